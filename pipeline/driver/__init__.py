@@ -1,0 +1,1 @@
+"""The one process that hands out work and writes the run folder."""

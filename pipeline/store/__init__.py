@@ -1,0 +1,1 @@
+"""The run folder: the plan, results and checkpoints. Imports no torch."""

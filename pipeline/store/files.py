@@ -1,0 +1,65 @@
+"""Writing files so that a crash leaves the old or the new one, and reading them so that damage shows."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+
+class Damaged(Exception):
+    """A stored file is not what was written."""
+
+    def __init__(self, path: Path, cause: str = "it does not match its checksum") -> None:
+        super().__init__(f"{path} is damaged ({cause})")
+
+
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def fingerprint(value: Any) -> str:
+    """A short digest of JSON data. Stream ids are made of these, so the encoding must never change."""
+    return sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode())[:16]
+
+
+def write_atomically(path: Path, *pieces: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.writelines(pieces)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        error.filename = error.filename or str(path)
+        raise
+
+
+def write_sealed(path: Path, data: bytes) -> None:
+    """Write binary data behind its own checksum."""
+    write_atomically(path, hashlib.sha256(data).digest(), data)
+
+
+def read_sealed(path: Path) -> bytes:
+    content = path.read_bytes()
+    if hashlib.sha256(data := content[32:]).digest() != content[:32]:
+        raise Damaged(path)
+    return data
+
+
+def write_record(path: Path, record: dict[str, Any]) -> None:
+    """Write JSON that people can read, with a checksum among its keys."""
+    write_atomically(path, json.dumps({**record, "checksum": fingerprint(record)}).encode())
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    try:
+        record = json.loads(path.read_bytes())
+    except ValueError:
+        raise Damaged(path, "it is not JSON") from None
+    if not isinstance(record, dict) or record.pop("checksum", None) != fingerprint(record):
+        raise Damaged(path)
+    return record

@@ -1,0 +1,116 @@
+"""The layout of a run folder. Anyone may read it at any time; only the driver that holds its lease writes."""
+
+import json
+import shutil
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipeline.errors import InputError
+from pipeline.store.files import Damaged, read_record, sha256, write_atomically, write_record
+from pipeline.store.outcomes import Failure, Result
+from pipeline.store.plan import Plan, Stream
+
+FORMAT = 1
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self.plan_file = self.path / "plan.json"
+        self.damage: list[str] = []  # What `result` found damaged, for the caller to show.
+
+    @cached_property
+    def plan(self) -> Plan:
+        if not self.plan_file.is_file():
+            raise InputError(f"{self.path} is not a run folder: it has no plan.json. `deyo run --out` makes one.")
+        try:
+            return Plan.model_validate(read_record(self.plan_file))
+        except Damaged as damage:
+            raise InputError(f"{damage}. Run the grid again with this folder as --out: its results are kept.") from None
+        finally:
+            self.check_format()
+
+    def check_format(self) -> None:
+        # Not through `read_record`: a later format may seal its plan in another way.
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            if (found := json.loads(self.plan_file.read_bytes())["format"]) > FORMAT:
+                raise InputError(f"{self.path} has format {found}, and this release reads up to {FORMAT}. Upgrade deyo.")
+
+    def save_plan(self, plan: Plan) -> None:
+        write_record(self.plan_file, {"format": FORMAT, **plan.model_dump(mode="json")})
+        self.__dict__["plan"] = plan
+        self.__dict__.pop("_computations", None)
+
+    @cached_property
+    def _computations(self) -> set[str]:
+        return {computation.id for computation in self.plan.computations}
+
+    def directory(self, stream: Stream) -> Path:
+        # Computations stand apart, so that a query over streams/*/predictions.parquet sees each stream and no more.
+        return self.path / ("computations" if stream.id in self._computations else "streams") / stream.id
+
+    def result(self, stream: Stream, thorough: bool = False) -> Result | None:
+        """The stream's result, if it is there and sound. `thorough` reads its predictions through as well."""
+        directory = self.directory(stream)
+        predictions = directory / "predictions.parquet"
+        try:
+            result = Result.model_validate(read_record(directory / "result.json"))
+            if result.stream_id != stream.id:
+                raise Damaged(directory / "result.json", "it belongs to another stream")
+            if not predictions.is_file() or predictions.stat().st_size != result.predictions_bytes:
+                raise Damaged(predictions, "it is missing or has the wrong size")
+            if thorough and sha256(predictions.read_bytes()) != result.predictions_digest:
+                raise Damaged(predictions)
+        except FileNotFoundError:
+            return None
+        except Damaged as damage:
+            self.damage.append(str(damage))
+            return None
+        return result
+
+    def failure(self, stream: Stream) -> Failure | None:
+        try:
+            return Failure.model_validate(read_record(self.directory(stream) / "failure.json"))
+        except (FileNotFoundError, Damaged):
+            return None
+
+    def predictions(self, stream: Stream, columns: list[str] | None = None) -> pa.Table:
+        """A row for each image. Those of `columns` that the stream does not have are left out."""
+        with pq.ParquetFile(self.directory(stream) / "predictions.parquet", page_checksum_verification=True) as file:
+            return file.read(columns)
+
+    def save_result(self, stream: Stream, result: Result, predictions: bytes) -> None:
+        directory = self.directory(stream)
+        write_atomically(directory / "predictions.parquet", predictions)
+        write_record(directory / "result.json", result.model_dump(mode="json"))
+        shutil.rmtree(directory / "checkpoint", ignore_errors=True)
+
+    def save_failure(self, stream: Stream, failure: Failure) -> None:
+        write_record(self.directory(stream) / "failure.json", failure.model_dump(mode="json"))
+
+    def clear_failure(self, stream: Stream) -> None:
+        (self.directory(stream) / "failure.json").unlink(missing_ok=True)
+
+    def clear(self, stream: Stream) -> None:
+        (self.directory(stream) / "result.json").unlink(missing_ok=True)
+        shutil.rmtree(self.directory(stream), ignore_errors=True)
+
+    def file(self, name: str) -> bytes:
+        """A plug-in bundle, an order or another input that the plan names by its digest."""
+        path = self.path / "files" / name
+        if not path.is_file() or file_name(data := path.read_bytes(), path.suffix) != name:
+            raise InputError(f"{path} is missing or damaged. Run the grid again with this folder as --out.")
+        return data
+
+    def save_file(self, name: str, data: bytes) -> None:
+        path = self.path / "files" / name
+        if not path.is_file() or path.read_bytes() != data:
+            write_atomically(path, data)
+
+
+def file_name(data: bytes, suffix: str) -> str:
+    return sha256(data)[:16] + suffix

@@ -1,0 +1,52 @@
+"""How a stream ended: result.json or failure.json."""
+
+from pipeline.store.plan import Frozen
+
+
+class Scores(Frozen):
+    """All that is computed from a stream's predictions."""
+
+    metrics: dict[str, float | None]  # accuracy, nll, worst_group_accuracy and so on. Never NaN or infinite.
+    group_accuracy: dict[str, float] = {}  # Empty groups are left out.
+    corruption_accuracy: dict[str, float] = {}  # For streams over several parts.
+    curve: list[tuple[int, float, float | None]]  # Per window: images seen at its end, accuracy, percent selected.
+    selected: int | None = None  # None where the method does not select.
+    collapsed: bool = False
+
+
+class Usage(Frozen):
+    """What it took to compute some predictions."""
+
+    seconds: float = 0.0  # In the stream loop.
+    forward_images: int = 0
+    backward_images: int = 0
+    peak_memory_mb: float = 0.0
+    shared_device: bool = False  # Other streams used the same GPU, so `seconds` is inflated.
+    threads: int
+    weights_digest: str
+    environment: dict[str, str]  # The worker's versions and hardware.
+
+
+class Result(Frozen):
+    stream_id: str
+    samples: int
+    scores: Scores
+    usage: Usage  # Time and passes are zero for a derived stream, so that sums count them once.
+    derived: bool = False  # It indexes into a computation that another stream accounts for.
+    seconds_per_image: float  # These two are the method's cost, for derived streams too.
+    passes_per_image: float
+    has_logits: bool = False
+    finished: float  # Unix time. It also tells a result from its rerun.
+    predictions_bytes: int
+    predictions_digest: str
+
+    @property
+    def never_selected(self) -> bool:
+        return self.scores.selected == 0
+
+
+class Failure(Frozen):
+    stream_id: str
+    error: str
+    traceback: str = ""
+    finished: float

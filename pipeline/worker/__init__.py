@@ -1,0 +1,1 @@
+"""What an actor does: run a stream, or train a source model."""

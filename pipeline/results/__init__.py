@@ -1,0 +1,1 @@
+"""From predictions to metrics and tables. Imports no torch."""

@@ -1,6 +1,6 @@
 """A resolved grid: every stream with all its defaults filled in. Stored as plan.json."""
 
-from functools import cached_property
+from dataclasses import asdict
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -67,13 +67,24 @@ class Model(Configured):
     departures: tuple[str, ...] = ()  # How it differs from that preset, in words.
 
 
+class Clean(Frozen):
+    """The clean images that a method looks at before its stream."""
+
+    samples: int
+    parts: tuple[Part, ...]
+    preprocessing: Preprocessing
+
+    @property
+    def digest(self) -> str:
+        return fingerprint([self.samples, [part.digest for part in self.parts], asdict(self.preprocessing)])
+
+
 class Method(Configured):
     revision: int
     settings: dict[str, Any]
     departures: tuple[str, ...] = ()  # The settings that are not the paper's.
     calibrated: bool = True  # False where NLL and ECE mean little.
-    clean_samples: int = 0
-    clean_parts: tuple[Part, ...] = ()
+    clean: Clean | None = None
 
 
 class Scenario(Frozen):
@@ -121,7 +132,7 @@ class Stream(Frozen):
         """Whether a part has fewer images than the real benchmark's."""
         return any(part.full_size is not None and part.size < part.full_size for part in self.parts)
 
-    @cached_property
+    @property
     def setup(self) -> dict[str, Any]:
         """All that decides the result apart from the seed and the test images, flat and free of labels and paths.
 
@@ -134,12 +145,12 @@ class Stream(Frozen):
             "model.code": model.plugin and model.plugin.code,
             "model.weights": model.weights,
             **{f"model.kwargs.{key}": value for key, value in model.with_files(model.kwargs).items()},
-            **{f"model.{key}": value for key, value in model.model_dump(mode="json")["preprocessing"].items()},
+            **{f"model.{key}": value for key, value in model.with_files(vars(model.preprocessing)).items()},
             "method.name": method.plugin.attribute if method.plugin else method.name,
             "method.code": method.plugin and method.plugin.code,
             "method.revision": method.revision,
             **{f"method.{key}": value for key, value in method.with_files(method.settings).items()},
-            "clean_data": fingerprint([part.digest for part in method.clean_parts]) if method.clean_parts else None,
+            "clean_data": method.clean and method.clean.digest,
             "scenario.name": scenario.name,
             "scenario.batch_size": scenario.batch_size,
             "scenario.imbalance_ratio": scenario.imbalance_ratio,

@@ -1,0 +1,33 @@
+"""Run jobs on a pool of Ray actors, or in this process, and survive their failure.
+
+A worker is a class with a `version` and a method `run(payload, link)`. The driver submits jobs and reads events:
+
+    with open_pool("my_module:MyWorker", Options()) as pool:
+        pool.submit(Job("first", payload=lambda: 21))
+        for event in pool.events():
+            ...
+"""
+
+from cluster.events import Event, Failed, Finished, Message, Notice, Progress, Retrying, Started
+from cluster.jobs import ClusterError, Job, Options, Permanent
+from cluster.link import Link
+from cluster.opening import open_pool
+from cluster.pool import Pool
+
+__all__ = [
+    "ClusterError",
+    "Event",
+    "Failed",
+    "Finished",
+    "Job",
+    "Link",
+    "Message",
+    "Notice",
+    "Options",
+    "Permanent",
+    "Pool",
+    "Progress",
+    "Retrying",
+    "Started",
+    "open_pool",
+]

@@ -1,0 +1,61 @@
+"""One worker in the driver's own process: no Ray, and a debugger works."""
+
+import math
+import socket
+from concurrent.futures import Future, wait
+
+from cluster.events import Started
+from cluster.jobs import Options
+from cluster.link import Grant
+from cluster.machine import usable_cores
+from cluster.pool import Pool, Ticket, no_usable_worker
+from cluster.runner import POLL_SECONDS, Fault, Runner
+
+
+class InProcessPool(Pool):
+    def __init__(self, worker: str, options: Options) -> None:
+        super().__init__(options)
+        self._worker = worker
+        self._grant = Grant(options.threads_per_worker or usable_cores(), 0 if options.gpus_per_worker == 0 else 1)
+        self._runner: Runner | None = None
+        self._loading: Future[str | Fault] = Future()
+        self._ticket: Ticket | None = None
+
+    def stop(self) -> None:
+        super().stop()
+        if self._runner:
+            self._runner.stop()
+
+    def close(self) -> None:
+        if self._runner:
+            self._runner.close()
+            self._runner = None
+
+    def _advance(self) -> None:
+        if self._runner is None:
+            # No hang is looked for: a thread cannot be killed, and a job at a breakpoint is silent.
+            self._runner = Runner(self._grant, self._shared.__getitem__, hang_seconds=math.inf)
+            self._loading = self._runner.load(self._worker)
+        elif self._ticket:
+            self._watch(self._runner, self._ticket)
+        elif wait([self._loading], POLL_SECONDS).done:
+            self._start(self._runner)
+
+    def _start(self, runner: Runner) -> None:
+        node = socket.gethostname()
+        if objection := self._objection(self._loading.result(), node):
+            raise no_usable_worker(objection)
+        if taken := self._take():
+            self._ticket, payload = taken
+            runner.start(lambda: payload)
+            self._outbox.append(Started(self._ticket.job.id, node))
+
+    def _watch(self, runner: Runner, ticket: Ticket) -> None:
+        if self._stopping:
+            runner.stop()  # The signal may have come just as the job was starting.
+        report = runner.poll()
+        self._receive(ticket, report)
+        if report.outcome is not None:
+            self._ticket = None
+        if isinstance(report.outcome, Fault) and report.outcome.kind != "permanent":
+            self.close()  # A new worker is as near to a new process as one can get here.

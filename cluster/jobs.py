@@ -1,0 +1,59 @@
+"""What a driver asks of a pool."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+
+class ClusterError(Exception):
+    """A bad request, an unreachable cluster or no usable worker. The message is meant for the user."""
+
+
+class Permanent(Exception):
+    """Raised by a job, or by its `payload`, to fail at once with this message and no further attempt."""
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    payload: Callable[[], Any]
+    """Called in the driver at every start, after the job's earlier events, so it can hold the newest checkpoint."""
+    cost: float = 0.0
+    """The costliest jobs start first."""
+    light: bool = False
+    """Leaves most of a GPU idle, so several such jobs may share one."""
+
+
+@dataclass(frozen=True)
+class Options:
+    address: str | None = None
+    """A running cluster. Without it, the one in RAY_ADDRESS, or else an embedded Ray."""
+    in_process: bool = False
+    workers: int | None = None
+    """At most this many."""
+    gpus_per_worker: float | None = None
+    """None: one each where the cluster has or can get GPUs. 0: the CPU."""
+    threads_per_worker: int | None = None
+    """None: chosen to suit the cores, the memory and `expected_jobs`."""
+    memory_per_worker: int = 0
+    """An estimate in bytes, which bounds the CPU workers of a machine."""
+    expected_jobs: int | None = None
+    """How many jobs can run side by side at most, counting those submitted later."""
+    hang_seconds: float = 600
+    attempts: int = 3
+    version: str = ""
+    """A worker whose `version` differs is refused. Empty: any will do."""
+    environment: Mapping[str, str] = field(default_factory=dict)
+    """Set in actors before their process starts."""
+
+    def __post_init__(self) -> None:
+        if self.in_process and self.address:
+            raise ClusterError("--in-process runs without Ray, so it cannot join --address. Drop one of the two.")
+        for name in ("workers", "threads_per_worker", "attempts", "hang_seconds"):
+            value = getattr(self, name)
+            if value is not None and not value > 0:
+                raise ClusterError(f"{name} must be above 0, not {value}.")
+        gpus = self.gpus_per_worker
+        if gpus and not (0.01 <= gpus <= 1 or (1 < gpus < math.inf and gpus == int(gpus))):
+            raise ClusterError(f"gpus_per_worker must be 0, a share from 0.01 to 1, or a whole number, not {gpus}.")

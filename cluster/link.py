@@ -1,0 +1,89 @@
+"""A running job's line to the driver."""
+
+import pickle
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+
+class Abandoned(BaseException):
+    """Unwinds a job whose pool has closed. A thread cannot be killed, so it has to leave by itself."""
+
+
+@dataclass(frozen=True)
+class Grant:
+    """What a worker may use."""
+
+    threads: int
+    gpus: float
+
+
+class Mailbox:
+    """The state of one run of a job, shared by the job's thread and the thread that reports to the driver."""
+
+    def __init__(self) -> None:
+        self.changed = threading.Condition()
+        self.signs_of_life = 0
+        self.excuses = 0  # Open `patient` blocks.
+        self.progress: tuple[Any] | None = None  # Boxed, so that None is a value and each call is a new object.
+        self.message: bytes | None = None  # Waiting to be picked up.
+        self.unhandled = False  # From `send` until the driver has dealt with the message.
+        self.stopping = False
+        self.abandoned = False
+
+
+class Link:
+    """The second argument of a worker's `run`."""
+
+    def __init__(self, mailbox: Mailbox, grant: Grant, fetch: Callable[[str], Any]) -> None:
+        self.threads = grant.threads
+        self.gpus = grant.gpus
+        """0 means the CPU."""
+        self.shared_device = 0 < grant.gpus < 1
+        self._mailbox = mailbox
+        self._fetch = fetch
+
+    @property
+    def stopping(self) -> bool:
+        """The driver is about to end: send what should be kept, and return."""
+        return self._mailbox.stopping
+
+    def progress(self, value: Any) -> None:
+        """A sign of life, cheap enough for every step. The driver gets the newest value about twice a second."""
+        mailbox = self._mailbox
+        if mailbox.abandoned:
+            raise Abandoned
+        mailbox.progress = (value,)
+        mailbox.signs_of_life += 1
+
+    def send(self, value: Any) -> None:
+        """Send a copy of `value`. Blocks only while the driver has not handled the previous one."""
+        mailbox = self._mailbox
+        with self.patient():
+            message = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+            with mailbox.changed:
+                mailbox.changed.wait_for(lambda: mailbox.abandoned or not mailbox.unhandled)
+                if mailbox.abandoned:
+                    raise Abandoned
+                mailbox.message, mailbox.unhandled = message, True
+                mailbox.changed.notify_all()
+
+    def fetch(self, key: str) -> Any:
+        """The value that the driver gave to `pool.share`. Do not change it."""
+        with self.patient():
+            return self._fetch(key)
+
+    @contextmanager
+    def patient(self) -> Iterator[None]:
+        """Around a download or a compilation: silence is no hang, as long as the process answers."""
+        mailbox = self._mailbox
+        with mailbox.changed:
+            mailbox.excuses += 1
+        try:
+            yield
+        finally:
+            with mailbox.changed:
+                mailbox.excuses -= 1
+                mailbox.signs_of_life += 1

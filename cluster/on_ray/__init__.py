@@ -1,0 +1,1 @@
+"""The pool on Ray. Nothing outside this package imports Ray."""

@@ -1,0 +1,87 @@
+"""The driver's side of an actor."""
+
+import os
+import sys
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import ray
+from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
+
+from cluster.pool import Ticket
+from cluster.runner import Fault
+from cluster.sizing import Shape
+
+
+@dataclass(eq=False)
+class Actor:
+    handle: Any
+    shares: bool
+    state: Literal["unplaced", "loading", "idle", "busy"] = "unplaced"
+    since: float = 0  # When it was last asked something, or fell idle.
+    answer: Any = None  # The one call in flight.
+    node: str = ""
+    ticket: Ticket | None = None
+    shared_sent: int = 0
+
+    def ask(self, now: float, method: str, *arguments: Any) -> None:
+        self.since, self.answer = now, self.handle.call.remote(method, *arguments)
+
+
+class Launcher:
+    def __init__(self, hang_seconds: float, environment: Mapping[str, str]) -> None:
+        self._class = _actor_class()
+        self._hang_seconds = hang_seconds
+        self._runtime_env = {"env_vars": dict(environment)} if environment else None
+        ours = Path(__file__).resolve().parents[2]
+        self._users_folders = [str(path) for path in {Path.cwd(), Path(sys.argv[0]).resolve().parent} - {ours}]
+        self._ours = str(ours)
+
+    def launch(self, shape: Shape, shares: bool, avoid: Collection[str]) -> Actor:
+        """Until it is placed, the actor is demand that an autoscaler sees."""
+        handle = self._class.options(
+            num_cpus=shape.cpus,
+            num_gpus=shape.gpus,
+            memory=shape.memory or None,
+            runtime_env=self._runtime_env,
+            label_selector={"ray.io/node-id": f"!in({','.join(avoid)})"} if avoid else None,
+        ).remote(self._users_folders, self._ours)
+        return Actor(handle, shares, answer=handle.locate.remote(shape.threads, shape.gpus, self._hang_seconds))
+
+
+def _actor_class() -> Any:
+    """Defined in a function, the class travels by value, and so runs before anything of ours is imported.
+
+    Ray puts the driver's folders first on the actor's path, where a user's `cluster.py` would replace this package.
+    """
+
+    class Worker:
+        def __init__(self, users_folders: list[str], ours: str) -> None:
+            users = {*users_folders, os.path.realpath(".")} - {ours}
+            first = sys.path[: sys.path.index(os.path.dirname(os.__file__))]  # noqa: PTH120
+            last = [entry for entry in first if os.path.realpath(entry) in users]
+            sys.path[:] = [entry for entry in first if entry not in last] + sys.path[len(first) :] + last
+
+        def locate(self, *settings: Any) -> str:
+            self.settings = settings
+            return str(ray.get_runtime_context().get_node_id())
+
+        def call(self, method: str, *arguments: Any) -> Any:
+            if method == "load":
+                from cluster.on_ray.host import Host
+
+                self.host = Host(*self.settings)
+            return getattr(self.host, method)(*arguments)
+
+    return ray.remote(enable_task_events=False)(Worker)
+
+
+def fault_of(error: RayError, node: str) -> Fault:
+    """What a failed call to an actor means for its job."""
+    if isinstance(error, RayTaskError):
+        return Fault("error", f"{type(error.cause).__name__}: {error.cause}", error.traceback_str)
+    if isinstance(error, OutOfMemoryError) or "running low on memory" in str(error):
+        return Fault("error", f"out of memory: Ray killed the worker on {node}", str(error))
+    return Fault("lost", f"the worker on {node} died", str(error))

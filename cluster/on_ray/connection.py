@@ -1,0 +1,145 @@
+"""Connects the driver to Ray, embedded or running, and leaves the driver's process as it was."""
+
+import logging
+import os
+import secrets
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest.mock import patch
+
+from cluster.jobs import ClusterError, Options
+from cluster.machine import usable_cores, usable_memory
+from cluster.on_ray.node import LoopbackNode
+
+MAX_OBJECT_STORE = 2 << 30  # Holds weights and checkpoints in transit. What does not fit goes to disk.
+MAX_PRESTARTED = 8  # Ray starts a process for each core in advance, which pays only on a small machine.
+
+
+@contextmanager
+def connect(options: Options) -> Iterator[bool]:
+    """Gives whether Ray is embedded."""
+    address = options.address or os.environ.get("RAY_ADDRESS") or "local"
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        if options.address not in (None, "auto", sys.modules["ray"].get_runtime_context().gcs_address):
+            raise ClusterError(f"Cannot join {address}: this process already uses another Ray. Call ray.shutdown().")
+        yield False  # The caller's own connection, which is not ours to close.
+    elif address == "local":
+        with _embedded(options):
+            yield True
+    else:
+        with _joined(address):
+            yield False
+
+
+@contextmanager
+def _embedded(options: Options) -> Iterator[None]:
+    token = {"RAY_AUTH_TOKEN": secrets.token_hex(32)}  # Given none, Ray would write one into HOME.
+    cores, memory = usable_cores(), usable_memory()
+    object_store = max(100 << 20, min(memory // 8, MAX_OBJECT_STORE))
+    with ExitStack() as stack:
+        try:
+            node = LoopbackNode(
+                {**options.environment, **token},
+                num_cpus=cores,
+                num_gpus=0 if options.gpus_per_worker == 0 else None,
+                memory=max(memory - object_store, object_store),
+                object_store_memory=object_store,
+                _system_config={"enable_worker_prestart": cores <= MAX_PRESTARTED, "enable_metrics_collection": False},
+            )
+            stack.callback(node.kill)
+            stack.enter_context(_environment(token))
+            import ray  # noqa: F401  (while the node starts)
+
+            stack.enter_context(_driver(node.wait()["address"], loopback=True))
+        except (OSError, RuntimeError) as error:
+            raise ClusterError(f"Ray did not start: {error}\n--in-process runs without it.") from error
+        yield
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[None]:
+    from ray.exceptions import AuthenticationError
+
+    loopback = address != "auto" and _probe(address)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(_driver(address, loopback))
+        except AuthenticationError as error:
+            raise ClusterError(
+                f"The Ray cluster at {address} wants its token. Put it in RAY_AUTH_TOKEN or in ~/.ray/auth_token."
+            ) from error
+        except (OSError, RuntimeError, ValueError) as error:
+            raise ClusterError(
+                f"Cannot join the Ray cluster at {address}: {error.__cause__ or error}\n"
+                "Run this on one of the cluster's nodes, or send it there with `ray job submit`."
+            ) from error
+        yield
+
+
+def _probe(address: str) -> bool:
+    """Refuse a wrong address now, where Ray would try for minutes. Gives whether it is a loopback address."""
+    host, _, port = address.rpartition(":")
+    if "://" in address or not host or not port.isdigit() or int(port) > 65535:
+        raise ClusterError(
+            f"{address!r} (from --address or RAY_ADDRESS) is neither `auto` nor the head's HOST:PORT, such as "
+            "head:6379. From outside the cluster, send the command with `ray job submit`."
+        )
+    try:
+        with socket.create_connection((host.strip("[]"), int(port)), timeout=10) as connection:
+            return connection.getpeername()[0] in ("127.0.0.1", "::1")
+    except OSError as error:
+        raise ClusterError(
+            f"No Ray cluster answers at {address} ({error}). Check --address or RAY_ADDRESS, or give neither."
+        ) from error
+
+
+@contextmanager
+def _driver(address: str, loopback: bool) -> Iterator[None]:
+    import ray
+    from ray._private import ray_constants, utils
+    from ray._raylet import AuthenticationTokenLoader
+
+    tokens = AuthenticationTokenLoader.instance()  # Ray keeps the first token that it sees for good.
+    with ExitStack() as stack:
+        stack.callback(tokens.reset_cache)
+        tokens.reset_cache()
+        stack.enter_context(patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
+        if loopback:  # Or Ray puts the machine's outside address in its place.
+            stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        try:
+            with _same_signal_handlers(), patch.object(utils, "set_sigterm_handler"):
+                ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+            yield
+        finally:
+            with _same_signal_handlers():
+                ray.shutdown()
+
+
+@contextmanager
+def _same_signal_handlers() -> Iterator[None]:
+    """Ray's C++ core sets its own, behind Python's back, when it starts and again when it ends."""
+    handlers: dict[int, Any] = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            if handler is not None and threading.current_thread() is threading.main_thread():
+                signal.signal(number, handler)
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Unlike `patch.dict`, this keeps what others set meanwhile."""
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)

@@ -1,0 +1,123 @@
+"""A private Ray node that listens on loopback only, contacts nobody and ends with the process that started it.
+
+This file also runs as a script, the node's keeper. The keeper leads a session of its own, so a signal to the driver's
+process group does not reach the actors. When the driver goes, however it goes, the keeper kills that session.
+"""
+
+import json
+import os
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import psutil
+
+PRIVATE = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite the name, this is what keeps Ray on loopback.
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Or Ray uploads the working directory, data and all.
+}
+MAX_FOLDER_LENGTH = 50  # Ray's sockets lie below, and a socket's path has about 100 bytes.
+
+
+class LoopbackNode:
+    """Starts in the background. `settings` are Ray's own `RayParams`; with `gcs_address`, it joins that head."""
+
+    def __init__(self, environment: Mapping[str, str], **settings: Any) -> None:
+        parent = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
+        fits = len(os.fsencode(parent)) <= MAX_FOLDER_LENGTH and Path(parent).is_dir()
+        self.folder = Path(tempfile.mkdtemp(prefix="deyo-", dir=parent if fits else "/tmp")).absolute()
+        with (self.folder / "keeper.log").open("w") as log:
+            self._keeper = subprocess.Popen(
+                [sys.executable, "-P", __file__, json.dumps({"temp_dir": str(self.folder), **settings})],
+                env={**os.environ, **environment, **PRIVATE},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+                start_new_session=True,
+            )
+        self.pid = self._keeper.pid
+
+    def wait(self) -> dict[str, str]:
+        """The node's `address`, `id` and `dashboard`, once it is up."""
+        assert self._keeper.stdout
+        answer: dict[str, str] = json.loads(self._keeper.stdout.readline() or '{"error": "it was killed"}')
+        if "error" in answer:
+            raise RuntimeError(answer["error"])
+        return answer
+
+    def kill(self) -> None:
+        if self._keeper.returncode is None:
+            with self._keeper:  # Reaps the keeper last: until then its id cannot be given to a stranger.
+                _kill_session(self.pid)
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _kill_session(leader: int) -> None:
+    """Kill all that the keeper started, directly or not. It repeats, since a process may fork meanwhile."""
+    for _ in range(50):
+        members = []
+        for pid in set(psutil.pids()) - {os.getpid()}:
+            with suppress(OSError, psutil.Error):
+                if os.getsid(pid) == leader and (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
+                    process.kill()
+                    members.append(process)
+        if not members:
+            return
+        select.select([], [], [], 0.05)
+
+
+def _start(settings: dict[str, Any]) -> Any:
+    """Neither `ray.init` nor `ray start` can leave out the API server, which asks cloud metadata addresses."""
+    from ray._private.node import Node
+    from ray._private.parameter import RayParams
+
+    start_api_server = Node.start_api_server
+
+    def start_if_asked(node: Any, **arguments: Any) -> None:
+        if settings.get("include_dashboard"):
+            # With this file in its HOME, the server takes the cloud for known and does not ask.
+            Path(settings["temp_dir"], "ray_bootstrap_config.yaml").write_text("{}")
+            with patch.dict(os.environ, HOME=settings["temp_dir"]):
+                start_api_server(node, **arguments)
+
+    head = "gcs_address" not in settings
+    defaults = {"node_ip_address": "127.0.0.1", "no_monitor": True, "include_log_monitor": False}
+    if head:
+        defaults["session_name"] = "session"
+    with patch.object(Node, "start_api_server", start_if_asked):
+        # `ray_init_cluster` keeps the server from reporting that usage statistics are off.
+        return Node(RayParams(**defaults | settings), head=head, shutdown_at_exit=False, ray_init_cluster=head)
+
+
+def _keep(settings: dict[str, Any]) -> None:
+    parent = os.getppid()
+    answer = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # Whatever Ray prints must not pass for the answer.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    try:
+        node = _start(settings)
+        print(json.dumps({"address": node.address, "id": node.node_id, "dashboard": node.webui_url}), file=answer)
+        answer.flush()
+        # The pipe closes with the parent, unless a fork of the parent still holds it.
+        while os.getppid() == parent and not select.select([sys.stdin], [], [], 1)[0]:
+            pass
+    except Exception as error:
+        print(json.dumps({"error": f"{type(error).__name__}: {error}"}), file=answer, flush=True)
+    finally:
+        _kill_session(os.getpid())
+        shutil.rmtree(settings["temp_dir"], ignore_errors=True)
+        os._exit(0)  # Ray's own clean-up would wait for the processes that are gone.
+
+
+if __name__ == "__main__":
+    _keep(json.loads(sys.argv[1]))

@@ -1,0 +1,179 @@
+"""A pool of Ray actors. The driver keeps one call in flight to each, and never waits for any one of them."""
+
+import itertools
+import math
+import time
+from collections import Counter
+from typing import Any
+
+import ray
+from ray import cloudpickle
+from ray.exceptions import RayError
+
+from cluster.events import Notice, Started
+from cluster.jobs import Job, Options
+from cluster.on_ray.actor import Actor, Launcher, fault_of
+from cluster.on_ray.capacity import MAX_FAILED_STARTS, Capacity
+from cluster.pool import Pool
+from cluster.runner import POLL_SECONDS, Fault, Report
+
+IDLE_SECONDS = 30.0  # Long enough to keep its weights for jobs that are about to be submitted.
+LOAD_SECONDS = 600.0  # At least. Imports from a shared disk can take minutes.
+NOTICE_SECONDS = 30.0
+SURVEY_SECONDS = 1.0
+
+
+class RayPool(Pool):
+    def __init__(self, worker: str, options: Options, embedded: bool) -> None:
+        super().__init__(options)
+        self._worker = worker
+        self._capacity = Capacity(options, embedded)
+        # An embedded node has the environment already, and actors start much sooner without one of their own.
+        self._launcher = Launcher(options.hang_seconds, {} if embedded else options.environment)
+        self._actors: list[Actor] = []
+        self._now = 0.0  # Time spent listening. While the driver itself is held up, no actor is late.
+        self._surveyed = self._served = 0.0
+        self._told = ""
+
+    def close(self) -> None:
+        for actor in list(self._actors):
+            self._dismiss(actor)
+
+    def _store(self, value: Any) -> Any:
+        return ray.put(value)
+
+    def _shares(self, job: Job) -> bool:
+        return job.light and self._capacity.shapes[True] != self._capacity.shapes[False]
+
+    def _advance(self) -> None:
+        if self._now - self._surveyed > SURVEY_SECONDS:
+            self._surveyed = self._now
+            self._capacity.refresh()
+        for actor in list(self._actors):
+            if actor.state == "busy" and actor.answer is None:
+                actor.ask(self._now, "poll", self._stopping)
+            elif actor.state == "idle":
+                self._employ(actor)
+        if not self._stopping:
+            self._scale()
+            self._explain_waiting()
+        if not self._outbox:
+            self._listen()
+
+    def _employ(self, actor: Actor) -> None:
+        own, other = self._queues[actor.shares], self._queues[not actor.shares]
+        # A whole GPU goes to light jobs that are far costlier, or they would be left for last.
+        outranked = own and other and not actor.shares and other[-1].job.cost > 2 * own[-1].job.cost
+        if outranked or (not own and (other or self._now - actor.since > IDLE_SECONDS)):
+            if not outranked or self._uncovered()[True]:
+                self._dismiss(actor)
+                return
+        if taken := self._take(actor.shares):
+            ticket, payload = taken
+            news = dict(itertools.islice(self._shared.items(), actor.shared_sent, None))
+            actor.state, actor.ticket, actor.shared_sent = "busy", ticket, len(self._shared)
+            actor.ask(self._now, "start", cloudpickle.dumps(payload), news)
+            self._outbox.append(Started(ticket.job.id, self._capacity.name(actor.node)))
+
+    def _uncovered(self) -> dict[bool, int]:
+        """Queued jobs for which no actor is idle or on its way; below zero where there are actors to spare."""
+        coming = Counter(actor.shares for actor in self._actors if actor.state != "busy")
+        return {shares: len(queue) - coming[shares] for shares, queue in self._queues.items()}
+
+    def _scale(self) -> None:
+        """Ask for an actor for each queued job, the costliest first, as far as the cluster could hold them."""
+        uncovered, capacity = self._uncovered(), self._capacity
+        for actor in self._actors[::-1]:
+            if actor.state == "unplaced" and uncovered[actor.shares] < 0:
+                uncovered[actor.shares] += 1
+                self._dismiss(actor)
+        part = {shares: 1 / count if count else math.inf for shares, count in capacity.at_most.items()}
+        room = 1 + 1e-9 - sum(min(1, part[actor.shares]) for actor in self._actors)  # Of the whole cluster.
+        while len(self._actors) < (self._options.workers or math.inf):
+            wanted = [shares for shares, count in uncovered.items() if count > 0 and part[shares] <= room]
+            if not wanted:
+                return
+            shares = max(wanted, key=lambda shares: self._queues[shares][uncovered[shares] - 1].job.cost)
+            self._actors.append(self._launcher.launch(capacity.shapes[shares], shares, avoid=capacity.refused))
+            uncovered[shares] -= 1
+            room -= part[shares]
+
+    def _explain_waiting(self) -> None:
+        if any(actor.state != "unplaced" for actor in self._actors) or not any(self._queues.values()):
+            self._served, self._told = self._now, ""
+            return
+        shares = not self._queues[False]
+        if not self._capacity.now[shares] or self._now - self._served > NOTICE_SECONDS:
+            reason = self._capacity.why_waiting(shares)
+            if reason != self._told:
+                self._told = reason
+                self._outbox.append(Notice(reason))
+
+    def _listen(self) -> None:
+        asked = {actor.answer: actor for actor in self._actors if actor.answer is not None}
+        began = time.monotonic()
+        if not asked:
+            time.sleep(POLL_SECONDS / 2)
+        elif ray.wait(list(asked), timeout=POLL_SECONDS / 2)[0]:
+            for answer in ray.wait(list(asked), num_returns=len(asked), timeout=0)[0]:
+                self._hear(asked[answer])
+        self._now += min(time.monotonic() - began, POLL_SECONDS)
+
+        hang = self._options.hang_seconds
+        limits = {"busy": hang + 2 * POLL_SECONDS, "loading": max(hang, LOAD_SECONDS)}
+        for actor in list(self._actors):
+            if actor.answer is not None and self._now - actor.since > limits.get(actor.state, math.inf):
+                reason = f"the worker on {self._capacity.name(actor.node)} hung: no answer for {hang:g} s"
+                self._lose(actor, Fault("lost", reason))
+
+    def _hear(self, actor: Actor) -> None:
+        answer, actor.answer = actor.answer, None
+        try:
+            value = ray.get(answer, timeout=self._options.hang_seconds)
+        except RayError as error:
+            self._lose(actor, fault_of(error, self._capacity.name(actor.node)))
+            return
+        if actor.state == "unplaced":
+            actor.state, actor.node = "loading", value
+            self._capacity.failed_starts[""] = 0
+            actor.ask(self._now, "load", self._worker)
+        elif actor.state == "loading":
+            self._admit(actor, value)
+        else:
+            self._follow(actor, value)
+
+    def _admit(self, actor: Actor, loaded: str | Fault) -> None:
+        if objection := self._objection(loaded, self._capacity.name(actor.node)):
+            self._dismiss(actor)
+            self._refuse(actor.node, objection)
+        else:
+            actor.state, actor.since = "idle", self._now
+            self._capacity.failed_starts[actor.node] = 0
+
+    def _follow(self, actor: Actor, report: Report) -> None:
+        assert actor.ticket
+        self._receive(actor.ticket, report)
+        if isinstance(report.outcome, Fault) and report.outcome.kind != "permanent":
+            self._dismiss(actor)  # After a CUDA error, say, the process is of no more use.
+        elif report.outcome is not None:
+            actor.state, actor.since, actor.ticket = "idle", self._now, None
+
+    def _lose(self, actor: Actor, fault: Fault) -> None:
+        self._dismiss(actor)
+        if actor.ticket:
+            self._settle(actor.ticket, fault)
+            return
+        self._capacity.failed_starts[actor.node] += 1
+        if fault.kind == "error" or self._capacity.failed_starts[actor.node] >= MAX_FAILED_STARTS:
+            detail = fault if actor.node else Fault("error", fault.traceback.strip())
+            self._refuse(actor.node, self._objection(detail, self._capacity.name(actor.node)) or fault.reason)
+
+    def _refuse(self, node: str, objection: str) -> None:
+        if node not in self._capacity.refused and not self._stopping:
+            self._capacity.refuse(node, objection)
+            self._outbox.append(Notice(f"{objection} The run goes on without that node."))
+
+    def _dismiss(self, actor: Actor) -> None:
+        """Its call in flight goes with it, so nothing that it still sends is ever read."""
+        self._actors.remove(actor)
+        ray.kill(actor.handle)

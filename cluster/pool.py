@@ -1,0 +1,154 @@
+"""What every pool does alike: the queue, the order of events, and when a job is given up."""
+
+import bisect
+import itertools
+import pickle
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from cluster.events import Event, Failed, Finished, Message, Notice, Progress, Retrying
+from cluster.jobs import ClusterError, Job, Options, Permanent
+from cluster.runner import Fault, Report
+
+GRACE_SECONDS = 5.0
+MAX_LOSSES = 100  # Ends a job that sends something at every start and then kills its worker.
+
+
+@dataclass
+class Ticket:
+    """A job with its history."""
+
+    job: Job
+    number: int
+    errors: int = 0
+    losses: int = 0
+    losses_in_silence: int = 0
+
+
+class Pool(ABC):
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._queues: dict[bool, list[Ticket]] = {False: [], True: []}  # By `_shares`; the next job is the last.
+        self._open: set[str] = set()
+        self._numbers = itertools.count()
+        self._outbox: deque[Event] = deque()
+        self._shared: dict[str, Any] = {}
+        self._stopping = False
+
+    def submit(self, job: Job) -> None:
+        """Queue a job, before or during `events`."""
+        if job.id in self._open:
+            raise ValueError(f"The job {job.id!r} is already queued or running.")
+        self._open.add(job.id)
+        self._enqueue(Ticket(job, next(self._numbers)))
+
+    def share(self, key: str, value: Any) -> None:
+        """Offer a large read-only value to `link.fetch`, in jobs that start from now on. The first value stays."""
+        if key not in self._shared:
+            self._shared[key] = self._store(value)
+
+    def stop(self) -> None:
+        """Start nothing new, and give running jobs a few seconds to save. Safe in a signal handler."""
+        self._stopping = True
+
+    def events(self) -> Iterator[Event]:
+        """Run the jobs. Ends when none is queued or running, or soon after `stop`."""
+        deadline = None
+        while True:
+            while self._outbox:
+                yield self._outbox.popleft()
+            if self._stopping:
+                deadline = deadline or time.monotonic() + GRACE_SECONDS
+                running = len(self._open) - sum(map(len, self._queues.values()))
+                if not running or time.monotonic() > deadline:
+                    return
+            elif not self._open:
+                return
+            self._advance()
+
+    @abstractmethod
+    def close(self) -> None:
+        """End the workers. `open_pool` does this."""
+
+    @abstractmethod
+    def _advance(self) -> None:
+        """Start what can start and wait a moment for news. All earlier events have been handled by now."""
+
+    def _store(self, value: Any) -> Any:
+        return value
+
+    def _shares(self, job: Job) -> bool:
+        """Whether the job waits for a worker with a small share of a GPU."""
+        return False
+
+    def _enqueue(self, ticket: Ticket) -> None:
+        bisect.insort(self._queues[self._shares(ticket.job)], ticket, key=lambda t: (t.job.cost, -t.number))
+
+    def _take(self, shares: bool = False) -> tuple[Ticket, Any] | None:
+        """The costliest queued job and its payload."""
+        queue = self._queues[shares]
+        while queue and not self._stopping:
+            ticket = queue.pop()
+            try:
+                return ticket, ticket.job.payload()
+            except Permanent as error:
+                self._settle(ticket, Fault.of(error))
+        return None
+
+    def _receive(self, ticket: Ticket, report: Report) -> None:
+        job_id = ticket.job.id
+        self._outbox.extend(Notice(line) for line in report.printed)
+        if report.progress is not None:
+            self._outbox.append(Progress(job_id, report.progress[0]))
+        if report.message is not None:
+            ticket.losses_in_silence = 0
+            self._outbox.append(Message(job_id, pickle.loads(report.message)))
+        if isinstance(report.outcome, Fault):
+            self._settle(ticket, report.outcome)
+        elif report.outcome is not None:
+            self._open.remove(job_id)
+            self._outbox.append(Finished(job_id, pickle.loads(report.outcome)))
+
+    def _settle(self, ticket: Ticket, fault: Fault) -> None:
+        """Queue the job again, or fail it."""
+        attempts, error = self._options.attempts, None
+        if fault.kind == "permanent":
+            error = fault.reason
+        elif self._stopping:
+            pass  # Whatever ends the driver may have hit the worker too. That is not the job's fault.
+        elif fault.kind == "error":
+            ticket.errors += 1
+            if ticket.errors >= attempts:
+                error = fault.reason
+        else:
+            ticket.losses += 1
+            ticket.losses_in_silence += 1
+            # Twice the attempts, since bad luck with machines should not fail a sound job.
+            if ticket.losses_in_silence >= 2 * attempts or ticket.losses >= MAX_LOSSES:
+                error = f"lost its worker {ticket.losses} times, the last time because {fault.reason}"
+        if error is not None:
+            self._open.remove(ticket.job.id)
+            self._outbox.append(Failed(ticket.job.id, error, fault.traceback))
+            return
+        self._enqueue(ticket)
+        if not self._stopping:
+            self._outbox.append(Retrying(ticket.job.id, fault.reason))
+
+    def _objection(self, loaded: str | Fault, node: str) -> str | None:
+        """Why a worker that answered `Runner.load` in this way must not run jobs."""
+        if isinstance(loaded, Fault):
+            return f"The worker cannot start on {node}: {loaded.reason}. Check what is installed there."
+        if self._options.version and loaded != self._options.version:
+            return (
+                f"The worker on {node} has version {loaded}, but the driver has {self._options.version}. "
+                "Install the same version on every node."
+            )
+        return None
+
+
+def no_usable_worker(*objections: str) -> ClusterError:
+    return ClusterError("No usable worker. " + "\n".join(objections))

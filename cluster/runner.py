@@ -1,0 +1,139 @@
+"""Runs a worker's jobs on a thread of their own, so that the calling thread is free to report on them."""
+
+import bdb
+import pickle
+import pkgutil
+import queue
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from cluster.jobs import Permanent
+from cluster.link import Grant, Link, Mailbox
+from cluster.silence import Silence
+
+POLL_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Why a job ended without a result. "lost" is the worker's fault, as far as anyone can tell."""
+
+    kind: Literal["error", "permanent", "lost"]
+    reason: str
+    traceback: str = ""
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Fault":
+        trace = "".join(traceback.format_exception(error))
+        if isinstance(error, Permanent):
+            return cls("permanent", str(error), trace)
+        if isinstance(error, bdb.BdbQuit):
+            return cls("permanent", "quit from the debugger", trace)
+        return cls("error", f"{type(error).__name__}: {error}".removesuffix(": "), trace)
+
+
+@dataclass(frozen=True)
+class Report:
+    """What happened since the last poll. The message and the result are pickled."""
+
+    progress: tuple[Any] | None = None
+    message: bytes | None = None
+    outcome: bytes | Fault | None = None
+    printed: tuple[str, ...] = ()
+
+
+class Runner:
+    """Every job runs on the same thread, because libraries keep their device and thread pool for each thread."""
+
+    def __init__(self, grant: Grant, fetch: Callable[[str], Any], hang_seconds: float) -> None:
+        self._grant, self._fetch, self._hang_seconds = grant, fetch, hang_seconds
+        self._worker: Any = None
+        self._mailbox = Mailbox()
+        self._calls: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._serve, name="job", daemon=True)
+        self._thread.start()
+
+    def load(self, worker: str) -> "Future[str | Fault]":
+        """Build the worker, and give its version."""
+        version: Future[str | Fault] = Future()
+
+        def build() -> None:
+            try:
+                self._worker = pkgutil.resolve_name(worker)()
+                version.set_result(str(getattr(self._worker, "version", "")))
+            except BaseException as error:
+                version.set_result(Fault.of(error))
+
+        self._calls.put(build)
+        return version
+
+    def start(self, payload: Callable[[], Any]) -> None:
+        """Run a job. `payload` is called on the job's thread, so a failure to unpack it is the job's error."""
+        mailbox = self._mailbox = Mailbox()
+        self._outcome: bytes | Fault | None = None
+        self._reported: tuple[Any] | None = None
+        self._silence = Silence(self._hang_seconds, _cpu_clock(self._thread))
+
+        def run() -> None:
+            outcome: bytes | Fault
+            try:
+                result = self._worker.run(payload(), Link(mailbox, self._grant, self._fetch))
+                outcome = pickle.dumps(result, pickle.HIGHEST_PROTOCOL)
+            except BaseException as error:  # A job's sys.exit is its error too.
+                outcome = Fault.of(error)
+            with mailbox.changed:
+                self._outcome = outcome
+                mailbox.changed.notify_all()
+
+        self._calls.put(run)
+
+    def poll(self) -> Report:
+        """Wait a moment for news. Polling again says that the last report's message has been handled."""
+        mailbox = self._mailbox
+        with mailbox.changed:
+            if mailbox.message is None:
+                mailbox.unhandled = False
+                mailbox.changed.notify_all()
+            mailbox.changed.wait_for(lambda: mailbox.message is not None or self._outcome is not None, POLL_SECONDS)
+            message, mailbox.message = mailbox.message, None
+            outcome, progress = self._outcome, mailbox.progress
+            hang = self._silence.check(mailbox.signs_of_life, excused=mailbox.excuses > 0)
+        if hang and outcome is None:
+            outcome = Fault("lost", hang, self._stack())
+        is_new, self._reported = progress is not self._reported, progress
+        return Report(progress if is_new else None, message, outcome)
+
+    def stop(self) -> None:
+        self._mailbox.stopping = True
+
+    def close(self) -> None:
+        """Let go of the worker. A job that is still running ends at its next use of the link."""
+        with self._mailbox.changed:
+            self._mailbox.stopping = self._mailbox.abandoned = True
+            self._mailbox.changed.notify_all()
+        self._calls.put(None)
+        self._thread.join(POLL_SECONDS)
+
+    def _serve(self) -> None:
+        while call := self._calls.get():
+            call()
+            del call  # It holds the payload.
+        self._worker = None
+
+    def _stack(self) -> str:
+        frame = sys._current_frames().get(self._thread.ident or 0)
+        return "The job hung here (most recent call last):\n" + "".join(traceback.format_stack(frame))
+
+
+def _cpu_clock(thread: threading.Thread) -> Callable[[], float]:
+    """The thread's own CPU time where the system tells it, so that Ray's background threads do not count."""
+    if thread.ident is None or not hasattr(time, "pthread_getcpuclockid"):
+        return time.process_time
+    clock = time.pthread_getcpuclockid(thread.ident)
+    return lambda: time.clock_gettime(clock)

@@ -1,0 +1,53 @@
+"""A worker without torch. Its payload is a function, which it calls with the link."""
+
+import os
+import time
+from pathlib import Path
+
+from cluster import Job, Options, open_pool
+
+WORKER = "tests.cluster.toys:Toy"
+
+
+class Toy:
+    def __init__(self):
+        self.version = os.environ.get("TOY_VERSION", "1")
+        self.jobs = 0
+        if os.environ.get("TOY_BROKEN"):
+            raise ImportError("No module named 'wheels'")
+
+    def run(self, function, link):
+        self.jobs += 1
+        link.jobs = self.jobs
+        return function(link)
+
+
+def toy_pool(**options):
+    return open_pool(WORKER, Options(**options))
+
+
+def job(name, function, **settings):
+    return Job(name, lambda: function, **settings)
+
+
+def run(pool, *jobs):
+    for each in jobs:
+        pool.submit(each)
+    return list(pool.events())
+
+
+def only(kind, events):
+    return [event for event in events if isinstance(event, kind)]
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+
+
+def meet(folder, name, count):
+    """Returns only when `count` jobs run side by side."""
+    Path(folder, name).touch()
+    wait_until(lambda: len(list(Path(folder).iterdir())) >= count)

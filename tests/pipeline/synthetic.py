@@ -1,0 +1,183 @@
+"""Real run folders from made-up predictions, for testing what reads them.
+
+folder = make_run(tmp_path, make_grid(methods=["source", "deyo"]), accuracy=lambda stream: 50 + stream.seed % 3)
+"""
+
+import itertools
+import time
+import uuid
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipeline.data.dataset import Part
+from pipeline.data.preprocessing import Preprocessing
+from pipeline.results.metrics import score
+from pipeline.store.files import fingerprint, sha256
+from pipeline.store.folder import RunFolder
+from pipeline.store.outcomes import Failure, Result, Usage
+from pipeline.store.plan import Data, Method, Model, Plan, Scenario, Stream
+
+SEEDS = (2023, 2024, 2025)
+SETTINGS = {
+    "tent": {"lr": 0.001, "layers": "lower"},
+    "deyo": {"lr": 0.001, "layers": "lower", "entropy_threshold": 0.5, "plpd_threshold": 0.2, "plpd_filter": True},
+}
+
+
+def make_method(name, label=None, *, departures=(), calibrated=True, **settings):
+    settings = SETTINGS.get(name, {}) | settings
+    fields = {"settings": settings, "departures": departures, "calibrated": calibrated}
+    return Method(label=label or name, name=name, revision=1, **fields)
+
+
+def make_model(name, **fields):
+    preprocessing = Preprocessing(28, 1.0, "bilinear", mean=(0.5, 0.5, 0.5), std=(0.5, 0.5, 0.5))
+    defaults = {"label": name, "architecture": name, "preprocessing": preprocessing, "weights": fingerprint(name)}
+    return Model(name=name, **defaults | fields)
+
+
+def make_scenario(name, **fields):
+    return Scenario(name=name, **{"label": name, "batch_size": 1 if name == "batch_size_1" else 64} | fields)
+
+
+def make_stream(
+    method="deyo",
+    corruption="noise",
+    seed=2023,
+    model="cnn",
+    scenario="mild",
+    *,
+    severity=5,
+    samples=200,
+    full_size=None,
+    dataset="digits",
+    **fields,
+):
+    """Axes are names or `make_*` objects. A tuple of corruptions is one stream over all. `fields` are `Stream`'s."""
+    names = [corruption] if isinstance(corruption, str) else corruption
+    sizes = {"size": samples // len(names), "full_size": full_size, "training": False}
+    parts = [Part(name=name, severity=severity, digest=fingerprint([dataset, name]), **sizes) for name in names]
+    return Stream(
+        dataset=dataset,
+        model=make_model(model) if isinstance(model, str) else model,
+        method=make_method(method) if isinstance(method, str) else method,
+        scenario=make_scenario(scenario) if isinstance(scenario, str) else scenario,
+        corruption=corruption if isinstance(corruption, str) else "all",
+        severity=severity,
+        seed=seed,
+        parts=parts,
+        samples=samples,
+        **fields,
+    ).identified()
+
+
+def make_grid(
+    methods=("source", "deyo"), corruptions=("noise", "blur"), seeds=SEEDS, models=("cnn",), scenarios=("mild",), **rest
+):
+    return [
+        make_stream(method, corruption, seed, model, scenario, **rest)
+        for model, scenario, method, corruption, seed in itertools.product(
+            models, scenarios, methods, corruptions, seeds
+        )
+    ]
+
+
+def make_predictions(stream, accuracy=50.0, classes=10, groups=(), *, nan=0, collapse=False, selects=None):
+    """Rows that score exactly `accuracy`: a percentage, or one for each of the equally large groups or parts.
+
+    The last `nan` rows had logits that were not finite. With `collapse` the right answers all come first, and the
+    wrong ones name one class. `selects` adds plpd, confident and selected; by default DeYO has them.
+    """
+    count, random = stream.samples, np.random.default_rng(int(stream.id, 16))
+    position = np.arange(count)
+    group, part = position % max(len(groups), 1), position * len(stream.parts) // count
+    cell = np.zeros(count, int) if np.isscalar(accuracy) else group if groups else part
+    correct = np.zeros(count, bool)
+    for index, percent in enumerate(np.atleast_1d(accuracy)):
+        right = percent * (cell == index).sum() / 100
+        assert abs(right - round(right)) < 1e-6, f"{(cell == index).sum()} images cannot score exactly {percent}"
+        rows = np.flatnonzero((cell == index) & (position < count - nan))
+        assert round(right) <= len(rows), f"with {nan} NaN rows, {percent} is out of reach"
+        correct[(rows if collapse else random.permutation(rows))[: round(right)]] = True
+
+    label = random.integers(classes, size=count)
+    wrong = (label == 0) if collapse else (label + random.integers(1, classes, size=count)) % classes
+    finite = position < count - nan
+    confidence = 1 / classes + (1 - 1 / classes) * random.beta(np.where(correct, 4, 2), 2)
+    other = (1 - confidence) / (classes - 1)
+    entropy = -confidence * np.log(confidence) - (1 - confidence) * np.log(other)
+    values = {"confidence": confidence, "entropy": entropy, "nll": -np.log(np.where(correct, confidence, other))}
+    columns = {
+        "position": position,
+        "key": pa.array(position).cast(pa.string()),
+        "label": label,
+        "prediction": np.where(finite, np.where(correct, label, wrong), -1),
+        **{name: np.where(finite, value, np.nan).astype(np.float32) for name, value in values.items()},
+        "top5": finite & (correct | (random.random(count) < 0.5)),
+    }
+    if groups:
+        columns["group"] = group
+    if len(stream.parts) > 1:
+        columns["corruption"] = pa.array([each.name for each in stream.parts]).take(part)
+    if stream.method.name == "deyo" if selects is None else selects:
+        settings = SETTINGS["deyo"] | stream.method.settings
+        confident = finite & (entropy < settings["entropy_threshold"] * np.log(classes))
+        plpd = np.where(confident, confidence - random.beta(2, np.where(correct, 4, 2)), np.nan).astype(np.float32)
+        columns |= {"plpd": plpd, "selected": plpd > settings["plpd_threshold"], "confident": confident}
+    return pa.table(columns)
+
+
+def make_folder(path, streams, *, name="synthetic", classes=10, groups=(), kind="image-folder", **fields):
+    """A folder with a plan and no results; a second call changes its plan. `fields` are `Plan`'s."""
+    folder = RunFolder(path)
+    run_id = folder.plan.run_id if folder.plan_file.exists() else uuid.uuid4().hex[:12]
+    data = Data(location="shards", name=streams[0].dataset, kind=kind, classes=classes, groups=groups)
+    defaults = {"run_id": run_id, "grid": {"name": name}, "environment": {"python": "3.11"}}
+    folder.save_plan(Plan(name=name, data=data, streams=streams, **defaults | fields))
+    return folder
+
+
+def finish(folder, stream, accuracy=50.0, *, predictions=None, derived=False, usage=None, **options):
+    """Store a result, of `predictions` or else of `make_predictions(**options)`. `usage` overrides `Usage` fields."""
+    classes, groups = folder.plan.data.classes, folder.plan.data.groups
+    if predictions is None:
+        predictions = make_predictions(stream, accuracy, classes, groups, **options)
+    sink = pa.BufferOutputStream()
+    pq.write_table(predictions, sink, write_page_checksum=True)
+    data, count = sink.getvalue().to_pybytes(), predictions.num_rows
+    learns = "lr" in stream.method.settings
+    cost = {"seconds": count * (0.003 if learns else 0.001), "forward_images": count, "backward_images": count * learns}
+    worker = {"threads": 1, "weights_digest": stream.model.weights, "environment": {"torch": "2.6", "device": "cpu"}}
+    result = Result(
+        stream_id=stream.id,
+        samples=count,
+        scores=score(predictions, classes, groups),
+        usage=Usage(**({} if derived else cost) | worker | {"peak_memory_mb": 300.0} | (usage or {})),
+        derived=derived,
+        seconds_per_image=cost["seconds"] / count,
+        passes_per_image=1 + learns,
+        finished=time.time(),
+        predictions_bytes=len(data),
+        predictions_digest=sha256(data),
+    )
+    folder.clear_failure(stream)
+    folder.save_result(stream, result, data)
+    return result
+
+
+def fail(folder, stream, error="RuntimeError: out of memory"):
+    traceback = f'Traceback (most recent call last):\n  File "ours.py", line 7, in step\n{error}'
+    folder.save_failure(stream, Failure(stream_id=stream.id, error=error, traceback=traceback, finished=time.time()))
+
+
+def make_run(path, streams, accuracy=50.0, *, missing=(), failed=(), **plan):
+    """A folder whose streams have ended. `accuracy` may be a function of the stream. `plan` is for `make_folder`."""
+    folder = make_folder(path, streams, **plan)
+    for stream in streams:
+        if stream in failed:
+            fail(folder, stream)
+        elif stream not in missing:
+            finish(folder, stream, accuracy(stream) if callable(accuracy) else accuracy)
+    return folder

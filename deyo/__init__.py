@@ -1,0 +1,71 @@
+"""Test-time adaptation: wrap a model in a method, and call it on one batch after another.
+
+    adapted = deyo.DeYO(model)
+    logits = adapted(images)
+
+A method adapts its own copy of the model, so the caller's is never changed.
+"""
+
+from deyo import defaults, views
+from deyo.clean import Batches
+from deyo.layers import Layers, batch_norms
+from deyo.losses import entropy, symmetric_cross_entropy
+from deyo.method import Method
+from deyo.passes import use_batch_statistics, use_source_statistics
+from deyo.seeding import seeded
+from deyo.settings import Count, Fraction, NonNegative, Positive, Range, Settings
+from deyo.shape import Destroy, destroy_shape, plpd, probability_drop
+
+# isort: split
+# The methods are written against the names above, like any plug-in, so they come last.
+from deyo.methods.bn import BN
+from deyo.methods.come import COME
+from deyo.methods.cotta import CoTTA
+from deyo.methods.deyo import DeYO
+from deyo.methods.eata import EATA, ETA
+from deyo.methods.lame import LAME
+from deyo.methods.memo import MEMO
+from deyo.methods.rdumb import RDumb
+from deyo.methods.roid import ROID
+from deyo.methods.sar import SAR
+from deyo.methods.sentry import SENTRY
+from deyo.methods.source import Source
+from deyo.methods.tent import Tent
+
+__all__ = [
+    "BN",
+    "COME",
+    "EATA",
+    "ETA",
+    "LAME",
+    "MEMO",
+    "ROID",
+    "SAR",
+    "SENTRY",
+    "Batches",
+    "CoTTA",
+    "Count",
+    "DeYO",
+    "Destroy",
+    "Fraction",
+    "Layers",
+    "Method",
+    "NonNegative",
+    "Positive",
+    "RDumb",
+    "Range",
+    "Settings",
+    "Source",
+    "Tent",
+    "batch_norms",
+    "defaults",
+    "destroy_shape",
+    "entropy",
+    "plpd",
+    "probability_drop",
+    "seeded",
+    "symmetric_cross_entropy",
+    "use_batch_statistics",
+    "use_source_statistics",
+    "views",
+]

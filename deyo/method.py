@@ -1,0 +1,315 @@
+"""The base class of every method, built-in or a user's."""
+
+import contextlib
+import copy
+import hashlib
+import operator
+import warnings
+from collections import deque
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import torch
+from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from torch import Tensor, nn
+
+from deyo import defaults, passes
+from deyo.clean import Batches, CleanBatches
+from deyo.layers import Layers, classifier_name, norm_parameters
+from deyo.seeding import seeded
+from deyo.settings import NonNegative
+from deyo.settings import Settings as BaseSettings
+from deyo.state import Snapshot
+
+# The columns that the benchmark itself stores for every image.
+RESERVED_RECORDS = frozenset({"position", "key", "label", "prediction", "confidence", "entropy", "group", "logits"})
+_HOOK_FOR = {"__init__": "setup(self)", "forward": "step(self, images)", "prepare": "study(self, batches)"}
+
+
+class Method(nn.Module):
+    """Adapts its own copy of a model to a stream of batches. The caller's model is never changed.
+
+    A subclass writes `step`, and may declare `Settings` and override `setup`, `study` and `make_optimizer`. Whatever
+    it keeps on `self` is saved, restored and reset for it.
+
+    Args:
+        model: Maps normalised images [B, 3, H, W] to logits [B, C]. The method works on its device and in its dtype.
+        seed: With the position in the stream, decides every random draw.
+        batch_size: The B of the stream, which sets the default learning rate. 64 unless given.
+        mean, std: How the images were normalised. By default timm's values for the model, or else ImageNet's.
+        settings: Fields of `Settings`. Those left out get the paper's values.
+    """
+
+    class Settings(BaseSettings):
+        lr: NonNegative = defaults.learning_rate
+        layers: Layers = "lower"
+
+    revision: ClassVar[int] = 1
+    """Goes up when a built-in method's results change, so that stored results are not reused."""
+    uses_order: ClassVar[bool] = True
+    """False promises that an image's result depends on no other image, nor on the batch size. Never inherited."""
+    uses_seed: ClassVar[bool] = True
+    """False promises that the seed does not matter. Never inherited."""
+    calibrated: bool = True
+    """False where the outputs rank the classes, but their softmax is not meant as a probability."""
+    clean_samples: int = 0
+    """How many clean images `study` wants."""
+
+    settings: Any
+    optimizer: torch.optim.Optimizer
+    _snapshot: Snapshot
+
+    def __init_subclass__(cls) -> None:
+        for name, hook in _HOOK_FOR.items():
+            if getattr(cls, name) is not getattr(Method, name):
+                raise TypeError(f"{cls.__name__} must not override {name}. Write {hook} instead.")
+        if not issubclass(cls.Settings, BaseSettings):
+            raise TypeError(f"{cls.__name__}.Settings must derive from deyo.Method.Settings or deyo.Settings.")
+        for promise in ("uses_order", "uses_seed"):  # A subclass may break its parent's promise without knowing.
+            setattr(cls, promise, vars(cls).get(promise, True))
+
+    def __init__(
+        self,
+        model: nn.Module,
+        *,
+        seed: int = 0,
+        batch_size: int | None = None,
+        mean: Sequence[float] | None = None,
+        std: Sequence[float] | None = None,
+        **settings: Any,
+    ) -> None:
+        super().__init__()
+        if isinstance(model, Method) or not isinstance(model, nn.Module):
+            raise ValueError(f"The model must be a plain torch.nn.Module, not a {type(model).__name__}.")
+        if batch_size is not None and batch_size < 1:
+            raise ValueError(f"batch_size must be at least 1, not {batch_size}.")
+        self.seed, self.batch_size = operator.index(seed), operator.index(batch_size or 64)
+        self.settings = defaults.resolve(type(self), model, settings, self.batch_size)
+        self._unsure_of_batch_size = settings if batch_size is None else None
+        like = next((p for p in model.parameters() if p.is_floating_point()), torch.empty(0))
+        self.device, self.dtype = like.device, like.dtype
+        self.position = self.batches = self.forward_images = self.backward_images = 0
+        self.records: dict[str, Tensor] = {}
+        self._rows = 0
+        self._prepared: dict[str, Tensor] | None = None
+        with self._running("setup"):
+            self.model = copy.deepcopy(model).eval().requires_grad_(False)
+            known = getattr(model, "pretrained_cfg", {})
+            self.mean = self._per_channel("mean", known.get("mean", IMAGENET_DEFAULT_MEAN) if mean is None else mean)
+            self.std = self._per_channel("std", known.get("std", IMAGENET_DEFAULT_STD) if std is None else std)
+            self._build()
+
+    # What a subclass writes.
+
+    def setup(self) -> None:
+        """Make the method's own modules and state. Every parameter that requires a gradient afterwards learns.
+
+        `self.model` arrives in evaluation mode, but with batch statistics, and frozen but for the setting `layers`.
+        """
+
+    def study(self, batches: Batches) -> None:
+        """Look at `clean_samples` clean images before the stream, as (images [B, 3, H, W], labels [B])."""
+
+    def step(self, images: Tensor) -> Tensor:
+        """Adapt to normalised images [B, 3, H, W] and return their logits [B, C]."""
+        raise NotImplementedError
+
+    def make_optimizer(self) -> torch.optim.Optimizer:
+        return torch.optim.SGD(self.learning, lr=self.settings.lr, momentum=0.9, foreach=True)
+
+    def preparation_key(self) -> Hashable | None:
+        """Equal keys promise that `study` leaves equal states, given one model, seed, batch size and data."""
+        return None
+
+    # What a subclass calls.
+
+    @property
+    def can_update(self) -> bool:
+        """False once BatchNorm has met one value per channel in this step, which rules an update out."""
+        return not passes.current().met_single_value
+
+    @property
+    def source_values(self) -> list[Tensor]:
+        """The values that the parameters in `self.learning` started from. Do not change them."""
+        return self._snapshot.initial(self.learning)
+
+    def update(self, losses: Tensor) -> bool:
+        """Step on the mean of `losses`, [n] or a scalar, and say whether it did. With n = 0 there is no step."""
+        # The mean of no rows is a scalar too, and momentum would move the weights on its zero gradient.
+        none_selected = losses.ndim == 0 and "selected" in self.records and not self.records["selected"].any()
+        if none_selected or not losses.numel() or not self.can_update:
+            return False
+        losses.mean().backward()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        torch.clear_autocast_cache()  # Inside a caller's autocast it would go on serving the old weights.
+        return True
+
+    @torch.no_grad()
+    def restore_source(self) -> None:
+        """Put the learning parameters back to their first values. The optimizer keeps its momentum."""
+        for parameter, source in zip(self.learning, self.source_values, strict=True):
+            parameter.copy_(source)
+
+    def record(self, **columns: Tensor | float) -> None:
+        """Keep a value for each image of this batch, as [B] or one value for all. Each name becomes a column."""
+        for name, values in columns.items():
+            if name in RESERVED_RECORDS:
+                raise ValueError(f"The predictions already have a column {name!r}. Record under another name.")
+            column = values.detach() if isinstance(values, Tensor) else torch.full((), values, device=self.device)
+            if column.shape not in ((), (self._rows,)):
+                raise ValueError(
+                    f"The record {name!r} has shape {list(column.shape)}, but the batch has {self._rows} images. "
+                    "Give each image a value, NaN where there is none."
+                )
+            if name == "selected" and column.dtype != torch.bool:
+                raise ValueError(f"The record 'selected' must be a mask of True and False, not {column.dtype}.")
+            self.records[name] = column.expand(self._rows).clone()
+
+    @property
+    def classifier(self) -> nn.Module:
+        """The model's last linear layer."""
+        if (name := classifier_name(self.model)) is None:
+            raise ValueError(
+                f"{type(self).__name__} reads the input of the model's last linear layer, and "
+                f"{type(self.model).__name__} has none. Use a model that ends in torch.nn.Linear."
+            )
+        return self.model.get_submodule(name)
+
+    def logits_and_features(self, images: Tensor, model: nn.Module | None = None) -> tuple[Tensor, Tensor]:
+        """One pass through `self.model` or a copy of it: the logits [B, C] and the classifier's input [B, D]."""
+        logits = (self.model if model is None else model)(images)
+        if (features := passes.current().features) is None:
+            raise ValueError(f"The model did not call its classifier, {self.classifier}, from step() or study().")
+        return logits, features.flatten(1)
+
+    def denormalise(self, images: Tensor) -> Tensor:
+        """Normalised images [..., 3, H, W] as floats in [0, 1]."""
+        return images * self.std + self.mean
+
+    def to_pixels(self, images: Tensor) -> Tensor:
+        """Normalised images [..., 3, H, W] as the uint8 pixels that they were made from."""
+        return self.denormalise(images).mul(255).round().clamp(0, 255).to(torch.uint8)
+
+    def normalise(self, pixels: Tensor) -> Tensor:
+        """Pixels [..., 3, H, W], uint8 or floats in [0, 1], as input for the model."""
+        scaled = pixels.to(self.dtype) / 255 if pixels.dtype == torch.uint8 else pixels.to(self.dtype)
+        return (scaled - self.mean) / self.std
+
+    # What a caller uses.
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Adapt to the stream's next batch, normalised [B, 3, H, W], and return its logits [B, C]."""
+        with self._running(self.position) as counted:
+            images = self._accept(images)
+            if not self.position:
+                self._check_start(len(images))
+            self.records, self._rows = {}, len(images)
+            logits = self.step(images)
+            if not isinstance(logits, Tensor) or logits.ndim != 2 or len(logits) != len(images):
+                found = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+                raise ValueError(f"{type(self).__name__}.step must return logits [{len(images)}, C], not {found}.")
+            if not self.can_update and "selected" in self.records:
+                self.record(selected=False)
+        self.position += len(images)
+        self.batches += 1
+        self.forward_images += counted.forward_images
+        self.backward_images += counted.backward_images
+        return logits.detach()
+
+    def prepare(self, batches: Batches) -> None:
+        """Start afresh and study the first `clean_samples` images of (normalised images, labels) batches."""
+        if self.clean_samples:
+            with self._running("prepare"):
+                self._snapshot.restore()
+                self.study(CleanBatches(batches, self.clean_samples, self._accept))
+                self._prepared = self._snapshot.changes()
+
+    @torch.inference_mode(False)
+    def reset(self) -> None:
+        """Go back to the start of the stream. What `prepare` computed is kept."""
+        prepared = self._prepared
+        self._snapshot.restore(prepared)
+        self._prepared = prepared
+
+    @torch.inference_mode(False)
+    def state_dict(self) -> dict[str, Tensor]:  # type: ignore[override]
+        """Return copies of all that has changed since the method was built, ready for safetensors."""
+        return self._snapshot.changes()
+
+    @torch.inference_mode(False)
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:  # type: ignore[override]
+        """Continue exactly from the `state_dict()` of a method that was built with the same arguments."""
+        self._snapshot.restore(state)
+
+    def train(self, mode: bool = True) -> Self:
+        """Do nothing: a method decides the modes of its layers, whatever the loop around it calls."""
+        return self
+
+    @contextlib.contextmanager
+    def _running(self, moment: int | str) -> Iterator[passes.Passes]:
+        with (
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            seeded(self.seed, moment, device=self.device),
+            passes.watching() as counted,
+        ):
+            yield counted
+
+    def _build(self) -> None:
+        name = type(self).__name__
+        if type(self).step is Method.step:
+            raise ValueError(f"{name} needs a step(self, images) that returns logits.")
+        for attribute in dir(type(self)):  # A list in the class's body would carry one stream into the next.
+            value = getattr(type(self), attribute, None)
+            if not attribute.startswith("__") and isinstance(value, list | dict | set | deque | Tensor):
+                setattr(self, attribute, copy.deepcopy(value))
+        passes.install_hooks(self.model)
+        passes.use_batch_statistics(self.model)
+        if hasattr(self.settings, "layers"):
+            for parameter in norm_parameters(self.model, self.settings.layers):
+                parameter.requires_grad_(True)
+        self.setup()
+        if type(self).study is not Method.study and type(self).clean_samples == 0 and "clean_samples" not in vars(self):
+            raise ValueError(f"{name}.study would never run. Set self.clean_samples in setup().")
+        self.to(self.device, None if self.dtype == torch.float32 else self.dtype)
+        self.learning = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        if self.learning:
+            if type(self).make_optimizer is Method.make_optimizer and not hasattr(self.settings, "lr"):
+                raise ValueError(f"{name} has parameters that learn, so its Settings need an lr.")
+            if "optimizer" in vars(self):
+                raise ValueError(f"{name} sets self.optimizer in setup(). Return it from make_optimizer() instead.")
+            self.optimizer = self.make_optimizer()
+        elif hasattr(self.settings, "lr"):
+            raise ValueError(f"{name} has nothing to adapt in {type(self.model).__name__}: no parameter learns.")
+        learning = [(key, tuple(p.shape)) for key, p in self.named_parameters() if p.requires_grad]
+        digest = hashlib.sha256(repr(learning).encode()).hexdigest()[:8]
+        Snapshot(self, self.device, f"{name} with {len(learning)} learning parameters ({digest})")
+
+    def _per_channel(self, name: str, values: Sequence[float]) -> Tensor:
+        column = torch.tensor([float(value) for value in values], dtype=self.dtype).view(-1, 1, 1)
+        if not len(column) or not column.isfinite().all() or (name == "std" and not (column > 0).all()):
+            raise ValueError(f"{name} needs a finite number for each channel, and std a positive one, not {values}.")
+        return column.to(self.device)
+
+    def _accept(self, images: Tensor) -> Tensor:
+        if not isinstance(images, Tensor) or images.ndim != 4 or not images.is_floating_point() or not len(images):
+            found = f"{images.dtype} {list(images.shape)}" if isinstance(images, Tensor) else type(images).__name__
+            raise ValueError(f"A batch must be normalised float images [B, 3, H, W] with B > 0, not {found}.")
+        # Autograd cannot use a tensor that was made in inference mode, but it can use a copy.
+        return images.to(self.device, self.dtype, copy=images.is_inference()).detach()
+
+    def _check_start(self, rows: int) -> None:
+        name = type(self).__name__
+        if self.clean_samples and self._prepared is None:
+            raise ValueError(
+                f"{name} needs {self.clean_samples} clean images first: call prepare(batches) with (images, labels) "
+                "batches. EATA needs none with fisher_weight=0."
+            )
+        if any((p.device, p.dtype) != (self.device, self.dtype) for p in self.learning[:1]):
+            raise ValueError(f"{name} was moved after it was built. Move or cast the model first, then wrap it.")
+        given = self._unsure_of_batch_size
+        if given is None or not self.learning or not self.uses_order:
+            return
+        if rows == 1 or defaults.resolve(type(self), self.model, given, rows) != self.settings:
+            warnings.warn(f"{name} is set up for batches of 64. Pass batch_size={rows}.", stacklevel=5)

@@ -1,0 +1,60 @@
+"""Wang et al., "Continual Test-Time Domain Adaptation", CVPR 2022."""
+
+import copy
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import deyo
+
+
+class CoTTA(deyo.Method):
+    """A student follows a slowly moving teacher, and a few of its weights go back to the source after every step."""
+
+    class Settings(deyo.Settings):
+        lr: deyo.NonNegative = 0.01
+        confidence_threshold: deyo.Fraction = 0.1
+        views: deyo.Count = 32
+        teacher_momentum: deyo.Fraction = 0.999
+        restore_probability: deyo.Fraction = 0.001
+
+    settings: Settings
+
+    def setup(self) -> None:
+        self.teacher, self.anchor = copy.deepcopy(self.model), copy.deepcopy(self.model)
+        self.followers = []
+        for (name, parameter), follower in zip(self.model.named_parameters(), self.teacher.parameters(), strict=True):
+            if name.endswith(("weight", "bias")):  # Not a ViT's class token or position embedding.
+                parameter.requires_grad_(True)
+                self.followers.append(follower)
+
+    def make_optimizer(self) -> torch.optim.Optimizer:
+        return torch.optim.SGD(self.learning, lr=self.settings.lr, momentum=0.9, nesterov=True)
+
+    def step(self, images: Tensor) -> Tensor:
+        settings = self.settings
+        augmented = bool(self.anchor(images).softmax(1).amax(1).mean() < settings.confidence_threshold)
+        self.record(augmented=augmented)
+        if augmented:
+            logits = torch.stack([self.teacher(self.view(images)) for _ in range(settings.views)]).mean(0)
+        else:
+            logits = self.teacher(images)
+
+        if self.can_update and self.update(deyo.symmetric_cross_entropy(self.model(images), logits)):
+            with torch.no_grad():
+                for parameter, follower, source in zip(self.learning, self.followers, self.source_values, strict=True):
+                    follower.lerp_(parameter, 1 - settings.teacher_momentum)
+                    elements = np.unravel_index(self.draw_restored(parameter.numel()), parameter.shape or (1,))
+                    index = tuple(torch.from_numpy(axis) for axis in elements)
+                    torch.atleast_1d(parameter)[index] = torch.atleast_1d(source)[index]
+        return logits
+
+    def view(self, images: Tensor) -> Tensor:
+        """One view of a normalised batch [B, 3, H, W]."""
+        return self.normalise(deyo.views.jitter(self.denormalise(images), padding="edge", blur_and_noise=True))
+
+    def draw_restored(self, size: int) -> np.ndarray:
+        """Each index below `size` with the restore probability, without paying for a draw for every weight."""
+        generator = np.random.default_rng(np.random.randint(2**31))
+        return generator.choice(size, generator.binomial(size, self.settings.restore_probability), replace=False)

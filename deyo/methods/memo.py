@@ -1,0 +1,52 @@
+"""Zhang, Levine and Finn, "MEMO: Test Time Robustness via Adaptation and Augmentation", NeurIPS 2022."""
+
+import math
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+import deyo
+
+
+class MEMO(deyo.Method):
+    """For each image alone, take one step towards agreement among its views, predict, and forget the step."""
+
+    class Settings(deyo.Settings):
+        optimizer: Literal["sgd", "adamw"] = deyo.defaults.memo_optimizer
+        lr: deyo.NonNegative = deyo.defaults.memo_learning_rate
+        views: deyo.Count = 64
+        bn_prior: deyo.Positive = 16.0
+
+    settings: Settings
+    uses_order = False
+
+    def setup(self) -> None:
+        self.model.requires_grad_(True)
+        deyo.use_batch_statistics(self.model, prior=self.settings.bn_prior)
+
+    def make_optimizer(self) -> torch.optim.Optimizer:
+        if self.settings.optimizer == "adamw":
+            return torch.optim.AdamW(self.learning, lr=self.settings.lr, weight_decay=0.01)
+        return torch.optim.SGD(self.learning, lr=self.settings.lr, foreach=True)
+
+    def step(self, images: Tensor) -> Tensor:
+        return torch.cat([self.predict(image) for image in images.split(1)])
+
+    def predict(self, image: Tensor) -> Tensor:
+        """[1, 3, H, W] to logits [1, C]."""
+        pixels = self.to_pixels(image[0]).contiguous()
+        # Seeded by the pixels and not by the position, so that the order of the stream cannot matter.
+        with deyo.seeded(self.seed, pixels.cpu().numpy().tobytes(), device=self.device):
+            views = self.normalise(self.views(pixels))
+        log_mean = self.model(views).log_softmax(1).logsumexp(0) - math.log(len(views))
+        self.update(-(log_mean.exp() * log_mean).sum())
+        with torch.no_grad():
+            logits: Tensor = self.model(image)
+        self.restore_source()
+        self.optimizer.state.clear()
+        return logits
+
+    def views(self, pixels: Tensor) -> Tensor:
+        """One uint8 image [3, H, W] to its views [views, 3, H, W], before normalisation."""
+        return torch.stack([deyo.views.augmix(pixels) for _ in range(self.settings.views)])

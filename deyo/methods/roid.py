@@ -1,0 +1,95 @@
+"""Marsden, Döbler and Yang, "Universal Test-time Adaptation through Weight Ensembling, Diversity Weighting, and Prior
+Correction", WACV 2024."""
+
+from typing import Annotated
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cosine_similarity
+
+import deyo
+
+
+class ROID(deyo.Method):
+    """Learn from certain and diverse predictions, stay near the source weights, and correct for the class prior."""
+
+    class Settings(deyo.Settings):
+        lr: deyo.NonNegative = 2.5e-4
+        layers: deyo.Layers = "all"
+        temperature: deyo.Positive = 1 / 3
+        probability_momentum: deyo.Fraction = 0.9
+        source_momentum: deyo.Fraction = 0.99
+        weighting: bool = True
+        consistency: bool = True
+        prior_correction: bool = True
+        window_length: Annotated[int, deyo.Range(2)] = 64
+
+    settings: Settings
+
+    def setup(self) -> None:
+        self.calibrated = not self.settings.prior_correction
+        self.rows_interact = bool(deyo.batch_norms(self.model))
+        self.recent: Tensor | None = None
+        self.window: list[Tensor] = []
+
+    def make_optimizer(self) -> torch.optim.Optimizer:
+        return torch.optim.SGD(self.learning, lr=self.settings.lr, momentum=0.9, nesterov=True, foreach=True)
+
+    def step(self, images: Tensor) -> Tensor:
+        if self.batch_size > 1:
+            logits, selected = self.adapt(images)
+            self.record(selected=selected)
+            return logits
+
+        if len(images) > 1:
+            raise ValueError(f"ROID was built with batch_size=1 and got {len(images)} images at once.")
+        self.window = [*self.window, images.clone()][-self.settings.window_length :]
+        if (self.position + 1) % self.settings.window_length == 0:
+            logits, selected = self.adapt(torch.cat(self.window))
+            self.record(selected=selected[-1])
+        else:
+            with torch.no_grad():
+                logits = self.model(torch.cat(self.window) if self.rows_interact else images)
+            self.record(selected=False)
+        return logits[-1:]
+
+    def adapt(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """One step on images [n, 3, H, W]. Return their logits [n, C] and which of them were selected [n]."""
+        settings = self.settings
+        logits = self.model(images)
+        count, classes = logits.shape
+        probabilities = logits.softmax(1)
+        mean = probabilities.detach().mean(0)
+
+        weights, selected = torch.ones_like(logits[:, 0]), torch.ones_like(logits[:, 0], dtype=torch.bool)
+        if settings.weighting:
+            recent = torch.full_like(mean, 1 / classes) if self.recent is None else self.recent
+            diversity = _unit(1 - cosine_similarity(probabilities.detach(), recent[None]))
+            weights = (diversity * _unit(-deyo.entropy(logits.detach())) / settings.temperature).exp()
+            if weights.isnan().any():  # All rows alike, or only one: the authors' weights would turn NaN.
+                return logits, ~selected
+            selected = diversity >= diversity.mean()
+            self.recent = settings.probability_momentum * recent + (1 - settings.probability_momentum) * mean
+
+        rows = selected.nonzero()[:, 0]
+        clipped = probabilities[rows].clamp(max=0.99)
+        losses = -(clipped * (clipped / (1 - clipped) + 1e-5).log()).sum(1)
+        if settings.consistency:
+            losses = losses + deyo.symmetric_cross_entropy(self.model(self.view(images[rows])), logits[rows])
+        if self.update((weights[rows] * losses).sum() / self.batch_size):
+            with torch.no_grad():
+                for parameter, source in zip(self.learning, self.source_values, strict=True):
+                    parameter.lerp_(source, 1 - settings.source_momentum)
+
+        if settings.prior_correction:
+            smoothing = max(1 / count, 1 / classes) / mean.max()
+            logits = logits * (mean + smoothing) / (1 + smoothing * classes)
+        return logits, selected
+
+    def view(self, images: Tensor) -> Tensor:
+        """One view of a normalised batch [B, 3, H, W]."""
+        return self.normalise(deyo.views.jitter(self.denormalise(images), padding="reflect", blur_and_noise=False))
+
+
+def _unit(values: Tensor) -> Tensor:
+    return (values - values.min()) / (values.max() - values.min())

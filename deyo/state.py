@@ -1,0 +1,193 @@
+"""Save and restore all that a method has changed since it was built, without being told where to look.
+
+A snapshot notes every tensor, container and object that the method can reach. A state is the difference from it: the
+changed tensors, and one more tensor with a JSON outline of everything else. So frozen weights and settings stay out,
+nothing is pickled, and a plain attribute is as safe as a buffer.
+"""
+
+import collections
+import enum
+import json
+import random
+import sys
+import types
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from deyo.outline import Reader, Writer
+
+OUTLINE = "outline"
+FORMAT = 1
+
+_CONTAINERS = (dict, list, set, collections.deque)
+_MODULE_TABLES = ("_parameters", "_buffers", "_modules")
+# Hooks, and a `forward` set from outside to compile the model, are how it runs and not what it has learnt.
+_MODULE_MACHINERY = {*vars(nn.Module()), "forward", "_compiled_call_impl"} - {"training", *_MODULE_TABLES}
+_HIDDEN_STATE = (torch.Generator, random.Random, np.random.RandomState, np.random.Generator, Iterator)
+
+
+class Snapshot:
+    """A method as it was when built."""
+
+    def __init__(self, root: nn.Module, device: torch.device, signature: str) -> None:
+        self.device, self.signature = device, signature
+        self.objects: dict[str, Any] = {}
+        self.tensors: dict[str, Tensor] = {}
+        self.entries: dict[str, dict[Any, Any]] = {}
+        vars(root)["_snapshot"] = self
+        self._visit("", root, set())
+
+    def initial(self, tensors: list[nn.Parameter]) -> list[Tensor]:
+        names = {id(value): name for name, value in self.objects.items()}
+        return [self.tensors[names[id(tensor)]] for tensor in tensors]
+
+    def changes(self) -> dict[str, Tensor]:
+        """Return copies of what differs from the snapshot."""
+        writer = Writer(self.objects, self.device)
+        changed, gradients, entries = [], {}, {}
+        for name, initial in self.tensors.items():
+            tensor = _as_tensor(self.objects[name])
+            if not _equal(tensor, initial):
+                changed.append(writer.keep(name, tensor))
+            if tensor.is_leaf and tensor.grad is not None:
+                gradients[name] = writer.write(f"{name}.grad", tensor.grad)
+        for name, before in self.entries.items():
+            now = _entries(self.objects[name])
+            if not _same_entries(now, before):
+                entries[name] = [
+                    [writer.write(name, key)]
+                    + ([] if key in before and _same(value, before[key]) else [writer.write(name, value, key)])
+                    for key, value in now.items()
+                ]
+        outline = {
+            "format": FORMAT,
+            "signature": self.signature,
+            "changed": changed,
+            "gradients": gradients,
+            "entries": entries,
+        }
+        return {**writer.tensors, OUTLINE: torch.frombuffer(bytearray(json.dumps(outline).encode()), dtype=torch.uint8)}
+
+    @torch.no_grad()
+    def restore(self, state: Mapping[str, Tensor] | None = None) -> None:
+        """Go back to the snapshot, and from there to `state`. A state that does not fit changes nothing."""
+        tensors, gradients, entries = ({}, {}, {}) if state is None else self._read(state)
+        for name, initial in self.tensors.items():
+            tensor, wanted = _as_tensor(self.objects[name]), tensors.get(name, initial)
+            if tensor.shape != wanted.shape:
+                tensor.data = wanted.to(tensor.device, copy=True)
+            elif name in tensors or not _equal(tensor, wanted):
+                tensor.copy_(wanted)
+            if tensor.is_leaf:
+                tensor.grad = gradients.get(name)
+        for name, before in self.entries.items():
+            _fill(self.objects[name], entries.get(name, before))
+
+    def _read(self, state: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Tensor], dict[str, Any]]:
+        if OUTLINE not in state:
+            raise ValueError("This is not a method's state. Pass all that a method's state_dict() returned.")
+        outline = json.loads(state[OUTLINE].cpu().numpy().tobytes())
+        if outline["format"] > FORMAT:
+            raise ValueError("This state was saved by a newer release of deyo. Upgrade to load it.")
+        if outline["signature"] != self.signature:
+            raise ValueError(
+                f"This state was saved by {outline['signature']}, and this is {self.signature}. "
+                "Build the same method on the same model with the same layers."
+            )
+        reader = Reader(self.objects, self.device, state)
+        try:
+            entries = {}
+            for name, rows in outline["entries"].items():
+                keyed = [(reader.read(key), value) for key, *value in rows]
+                entries[name] = {key: reader.read(*new) if new else self.entries[name][key] for key, new in keyed}
+            gradients = {name: reader.read(node) for name, node in outline["gradients"].items()}
+            if strangers := ({*outline["changed"], *gradients} - self.tensors.keys()) | (entries.keys() - self.entries):
+                raise KeyError(min(strangers))
+            return {name: state[name] for name in outline["changed"]}, gradients, entries
+        except KeyError as error:
+            raise ValueError(f"This state does not fit the method: one of them lacks {error}.") from None
+
+    def _visit(self, name: str, value: Any, seen: set[int]) -> None:
+        if isinstance(value, tuple):
+            for index, item in enumerate(value):
+                self._visit(f"{name}.{index}", item, seen)
+        elif id(value) not in seen and _can_change(name, value):
+            seen.add(id(value))
+            while name in self.objects or name == OUTLINE:
+                name += "'"
+            self.objects[name] = value
+            if isinstance(value, Tensor | np.ndarray):
+                self.tensors[name] = self._copy(name, _as_tensor(value))
+                return
+            self.entries[name] = _entries(value)
+            # A module's tables go first, and under its own name, so that a weight is called what PyTorch calls it.
+            tables = _MODULE_TABLES if isinstance(value, nn.Module) else ()
+            children = [item for table in tables for item in vars(value)[table].items()]
+            for index, (key, child) in enumerate([*children, *self.entries[name].items()]):
+                self._visit(f"{name}.{key if isinstance(key, str | int) else index}".lstrip("."), child, seen)
+
+    def _copy(self, name: str, tensor: Tensor) -> Tensor:
+        twin = self.tensors.get("model." + name.partition(".")[2])  # A teacher starts as the model: keep one copy.
+        return twin if twin is not None and _equal(twin, tensor) else tensor.detach().clone()
+
+
+def _can_change(name: str, value: Any) -> bool:
+    if isinstance(value, (Tensor, types.SimpleNamespace, *_CONTAINERS)):
+        return True
+    if isinstance(value, str | int | float | type | enum.Enum | Snapshot | None):
+        return False
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind in "biufc" and value.flags.writeable
+    module = type(value).__module__
+    foreign = module.partition(".")[0] in sys.stdlib_module_names or module.startswith("torch._")
+    if isinstance(value, _HIDDEN_STATE) or (not foreign and getattr(value, "__slots__", ())):
+        raise ValueError(
+            f"self.{name} is a {type(value).__name__}, whose state cannot be saved, so a resumed stream would differ. "
+            "Keep tensors, numbers, lists and ordinary objects, and draw from the global generators, which are "
+            "seeded for every step."
+        )
+    return not foreign and hasattr(value, "__dict__")
+
+
+def _as_tensor(value: Any) -> Tensor:
+    return value if isinstance(value, Tensor) else torch.from_numpy(value)
+
+
+def _equal(a: Tensor, b: Tensor) -> bool:
+    return a.dtype == b.dtype and a.device == b.device and torch.equal(a, b)
+
+
+def _same(a: object, b: object) -> bool:
+    return a is b or (type(a) is type(b) and isinstance(a, int | float | str) and a == b)
+
+
+def _same_entries(a: dict[Any, Any], b: dict[Any, Any]) -> bool:
+    return len(a) == len(b) and all(map(_same, a, b)) and all(map(_same, a.values(), b.values()))
+
+
+def _entries(holder: Any) -> dict[Any, Any]:
+    if isinstance(holder, dict):
+        return dict(holder)
+    if isinstance(holder, _CONTAINERS):
+        return dict(enumerate(holder))
+    machinery = _MODULE_MACHINERY if isinstance(holder, nn.Module) else ()
+    return {key: value for key, value in vars(holder).items() if key not in machinery}
+
+
+def _fill(holder: Any, entries: dict[Any, Any]) -> None:
+    now = _entries(holder)
+    if _same_entries(now, entries):
+        return
+    if isinstance(holder, list | set | collections.deque):
+        holder.clear()
+        (holder.update if isinstance(holder, set) else holder.extend)(entries.values())
+        return
+    table = holder if isinstance(holder, dict) else vars(holder)
+    for key in now:
+        del table[key]
+    for key, value in entries.items():
+        table[key] = value

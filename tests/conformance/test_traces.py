@@ -1,0 +1,119 @@
+"""Every method against traces of its authors' code. Only the random draws are replaced."""
+
+import functools
+import hashlib
+import itertools
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import timm
+import torch
+from safetensors.torch import load_file
+
+import deyo
+from deyo.catalogue import BUILT_IN
+from tests.conformance.inputs import conformance_inputs
+
+HERE = Path(__file__).parent
+SPEC = json.loads((HERE / "cases.json").read_text())
+TOLERANCE = {torch.float64: 1e-8, torch.float32: 1e-3}
+HALF = (0.5, 0.5, 0.5)
+# Name, precision, memory format. The benchmark runs its streams in the last one.
+PATHS = [
+    ("float64", torch.float64, torch.contiguous_format),
+    ("float32", torch.float32, torch.contiguous_format),
+    ("float32-channels-last", torch.float32, torch.channels_last),
+]
+
+
+@functools.cache
+def inputs():
+    return {name: torch.from_numpy(array) for name, array in conformance_inputs().items()}
+
+
+@functools.cache
+def network(name, dtype=torch.float32, memory_format=torch.contiguous_format):
+    spec = SPEC["models"][name]
+    model = timm.create_model(spec["timm"], **spec["kwargs"])
+    model.load_state_dict(load_file(HERE / spec["checkpoint"]))
+    return model.to(dtype=dtype, memory_format=memory_format)
+
+
+def normalised(pixels, dtype=torch.float32):
+    return (pixels.to(dtype) / 255 - 0.5) / 0.5
+
+
+def inject_draws(method, monkeypatch):
+    def orders(count, length):
+        if length == 64 * 64:
+            return inputs()["pixel_orders"][method.batches][None]
+        return inputs()[f"tile_orders_{method.settings.patch_grid}"][method.position :][:count]
+
+    def rolled(images, v):
+        return torch.roll(images, (v % 7 - 3, v % 5 - 2), dims=(2, 3))
+
+    cotta_views = itertools.cycle(range(32))
+    monkeypatch.setattr(deyo.shape, "draw_orders", orders)
+    monkeypatch.setattr(deyo.MEMO, "views", lambda self, pixels: inputs()["memo_views"][self.position])
+    monkeypatch.setattr(deyo.ROID, "view", lambda self, images: rolled(images, self.batches))
+    monkeypatch.setattr(deyo.CoTTA, "view", lambda self, images: rolled(images, next(cotta_views)))
+    monkeypatch.setattr(deyo.CoTTA, "draw_restored", lambda self, size: np.arange(self.batches % 1000, size, 1000))
+
+
+def counts(method, forwarded):
+    """What the traces count for the latest batch, which sent `forwarded` images through the model."""
+    found = {name: values.sum().item() for name, values in method.records.items() if values.dtype == torch.bool}
+    found |= {flag: min(found[flag], 1) for flag in ("reset", "augmented") if flag in found}
+    if isinstance(method, deyo.ROID) and method.batch_size == 1:
+        # A record speaks of the newest image alone. The trace counts the whole window's: those that got a view.
+        found["selected"] = forwarded - len(method.window)
+    return found
+
+
+def runs():
+    for case, (path, dtype, memory_format) in itertools.product(SPEC["cases"], PATHS):
+        # In float32, CoTTA on the BatchNorm network amplifies rounding beyond any useful tolerance.
+        if dtype == torch.float64 or (case["method"], case["model"]) != ("cotta", "bn"):
+            yield pytest.param(case, dtype, memory_format, id=f"{case['name']}-{path}")
+
+
+def test_the_inputs_are_those_of_the_traces():
+    assert hashlib.sha256(inputs()["images"].numpy().tobytes()).hexdigest().startswith("185335e3c87b931b")
+    assert {case["name"] for case in SPEC["cases"]} == {path.stem for path in (HERE / "expected").iterdir()}
+    assert {case["method"] for case in SPEC["cases"]} == BUILT_IN.keys() - {"sentry"}
+
+
+@pytest.mark.parametrize(("case", "dtype", "memory_format"), list(runs()))
+def test_trace(case, dtype, memory_format, monkeypatch):
+    settings = case["settings"] | ({"lr": case["lr"]} if "lr" in case else {})
+    if case["method"] == "eata":
+        settings["fisher_samples"] = len(inputs()["clean_images"])
+    model, size = network(case["model"], dtype, memory_format), case["batch_size"]
+    method = BUILT_IN[case["method"]](model, batch_size=size, mean=HALF, std=HALF, **settings)
+    inject_draws(method, monkeypatch)
+
+    def batches(pixels):
+        return [normalised(batch, dtype).contiguous(memory_format=memory_format) for batch in pixels.split(size)]
+
+    method.prepare((batch, torch.zeros(len(batch))) for batch in batches(inputs()["clean_images"]))
+    outputs, counted = [], []
+    for batch in batches(inputs()["images"][: case["samples"]]):
+        before = method.forward_images
+        outputs.append(method(batch))
+        counted.append(counts(method, method.forward_images - before))
+
+    expected = load_file(HERE / "expected" / f"{case['name']}.safetensors")
+    final = {name.removeprefix("final."): expected.pop(name) for name in list(expected) if name.startswith("final.")}
+    assert_close = functools.partial(torch.testing.assert_close, atol=TOLERANCE[dtype], rtol=0, check_dtype=False)
+    if case["method"] == "lame":
+        assert_close(torch.cat(outputs).exp(), expected.pop("probabilities"))
+    else:
+        assert_close(torch.cat(outputs), expected.pop("logits"))
+    for name, values in expected.items():
+        assert [batch[name] for batch in counted] == values.tolist(), name
+    parameters = dict(method.model.named_parameters())
+    assert_close({name: parameters[name].detach() for name in final}, final)
+    if case["method"] not in ("memo", "cotta"):  # Their traces do not list all that learns.
+        assert {name for name, parameter in parameters.items() if parameter.requires_grad} == final.keys()

@@ -83,20 +83,25 @@ def _start(settings: dict[str, Any]) -> Any:
 
     start_api_server = Node.start_api_server
 
-    def start_if_asked(node: Any, **arguments: Any) -> None:
-        if settings.get("include_dashboard"):
-            # With this file in its HOME, the server takes the cloud for known and does not ask.
-            Path(settings["temp_dir"], "ray_bootstrap_config.yaml").write_text("{}")
-            with patch.dict(os.environ, HOME=settings["temp_dir"]):
-                start_api_server(node, **arguments)
+    def start_in_own_home(node: Any, **arguments: Any) -> None:
+        # With this file in its HOME, the server takes the cloud for known and does not ask.
+        Path(settings["temp_dir"], "ray_bootstrap_config.yaml").write_text("{}")
+        with patch.dict(os.environ, HOME=settings["temp_dir"]):
+            start_api_server(node, **arguments)
+
+    if settings.get("include_dashboard"):
+        patch.object(Node, "start_api_server", start_in_own_home).start()
+    else:
+        patch.object(Node, "start_api_server", lambda *_, **__: None).start()
+        # As if the dashboard were not installed: the node's agent starts sooner and opens no port.
+        patch("ray._private.utils.get_dashboard_dependency_error", ImportError).start()
 
     head = "gcs_address" not in settings
     defaults = {"node_ip_address": "127.0.0.1", "no_monitor": True, "include_log_monitor": False}
     if head:
         defaults["session_name"] = "session"
-    with patch.object(Node, "start_api_server", start_if_asked):
-        # `ray_init_cluster` keeps the server from reporting that usage statistics are off.
-        return Node(RayParams(**defaults | settings), head=head, shutdown_at_exit=False, ray_init_cluster=head)
+    # `ray_init_cluster` keeps the server from reporting that usage statistics are off.
+    return Node(RayParams(**defaults | settings), head=head, shutdown_at_exit=False, ray_init_cluster=head)
 
 
 def _keep(settings: dict[str, Any]) -> None:

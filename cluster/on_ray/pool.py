@@ -64,11 +64,10 @@ class RayPool(Pool):
         own, other = self._queues[actor.shares], self._queues[not actor.shares]
         # A whole GPU goes to light jobs that are far costlier, or they would be left for last.
         outranked = own and other and not actor.shares and other[-1].job.cost > 2 * own[-1].job.cost
-        if outranked or (not own and (other or self._now - actor.since > IDLE_SECONDS)):
-            if not outranked or self._uncovered()[True]:
-                self._dismiss(actor)
-                return
-        if taken := self._take(actor.shares):
+        unneeded = not own and (other or self._now - actor.since > IDLE_SECONDS)
+        if unneeded or (outranked and self._uncovered()[True] > 0):
+            self._dismiss(actor)
+        elif taken := self._take(actor.shares):
             ticket, payload = taken
             news = dict(itertools.islice(self._shared.items(), actor.shared_sent, None))
             actor.state, actor.ticket, actor.shared_sent = "busy", ticket, len(self._shared)

@@ -1,0 +1,101 @@
+"""A Ray cluster of several nodes on this machine. It listens on loopback only and contacts nobody.
+
+    with LocalCluster() as cluster:
+        first = cluster.add_node("first", cpus=1, gpus=2)
+        subprocess.run(["deyo", "run", ..., "--address", cluster.address], env=cluster.environment)
+        first.kill()
+
+A driver in this process needs `with cluster.joined():` around it. CPUs and GPUs are only declared. The head has none
+unless asked, since the driver lives on it and so it must not be killed.
+"""
+
+import os
+import secrets
+import socket
+from unittest.mock import patch
+
+import psutil
+
+from cluster.on_ray.node import PRIVATE, LoopbackNode
+
+MEMORY = 16 << 30
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+class LocalNode(LoopbackNode):
+    """`kill()` ends all its processes at once, like a machine that is switched off."""
+
+    def actors(self):
+        """The processes of the pool's actors on this node."""
+        return actors_below(self.pid)
+
+
+def actors_below(pid):
+    """The pool's actors among a process's descendants. For an embedded Ray, give the driver's id."""
+    found = []
+    for process in psutil.Process(pid).children(recursive=True):
+        try:
+            if " ".join(process.cmdline()).startswith("ray::Worker"):
+                found.append(process)
+        except psutil.Error:
+            continue
+    return found
+
+
+class LocalCluster:
+    def __init__(self, cpus=0, gpus=0, job_server=False, environment=None, **head_settings):
+        """With `job_server`, `ray job submit --address` takes `self.job_address`."""
+        self.nodes = {}
+        self._variables = {**PRIVATE, "RAY_AUTH_TOKEN": secrets.token_hex(32), **(environment or {})}
+        if job_server:
+            head_settings |= {"include_dashboard": True, "dashboard_host": "127.0.0.1", "dashboard_port": free_port()}
+        config = {"enable_worker_prestart": False, "enable_metrics_collection": False, "health_check_period_ms": 1000}
+        head = self._start("head", cpus, gpus, MEMORY, {}, _system_config=config, **head_settings)
+        self.address = head["address"]
+        self.job_address = f"http://{head['dashboard']}" if job_server else None
+
+    @property
+    def environment(self):
+        """The whole environment for a process that joins."""
+        return {**os.environ, **self._variables}
+
+    def joined(self):
+        return patch.dict(os.environ, self._variables)
+
+    def add_node(self, name, cpus=1, gpus=0, memory=MEMORY, environment=None):
+        """Returns when the node is up. `Started.node` is its name, and its actors get `environment`."""
+        self._start(name, cpus, gpus, memory, environment or {}, gcs_address=self.address)
+        return self.nodes[name]
+
+    def close(self):
+        while self.nodes:
+            self.nodes.popitem()[1].kill()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    def _start(self, name, cpus, gpus, memory, environment, **settings):
+        assert name not in self.nodes, f"there has been a node {name} already"
+        devices = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, range(gpus)))}  # Ray refuses more GPUs than it lists.
+        node = self.nodes[name] = LocalNode(
+            self._variables | devices | environment,
+            node_name=name,
+            num_cpus=cpus,
+            num_gpus=gpus,
+            memory=memory,
+            object_store_memory=300 << 20,
+            **settings,
+        )
+        try:
+            return node.wait()
+        except BaseException:
+            self.close()
+            raise

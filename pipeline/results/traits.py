@@ -1,0 +1,55 @@
+"""Putting into words what sets a row of a table apart from its neighbours."""
+
+import re
+from typing import Any
+
+Traits = dict[str, Any]  # A stream's `setup`, and which data and weights it met.
+
+_CAVEATS = ("limit", "subset", "precision")
+
+
+def conditions(traits: Traits) -> Traits:
+    """All but the method."""
+    return {key: value for key, value in traits.items() if not key.startswith("method.") and key != "clean_data"}
+
+
+def caveats(traits: Traits, partial_data: bool) -> list[str]:
+    """What makes a figure other than the full benchmark's. These are always shown, whatever the other rows hold."""
+    words = [f"{key} {_short(traits[key])}" for key in ("limit", "subset") if key in traits]
+    if traits["precision"] != "float32":
+        words.append(traits["precision"])
+    return [*words, "partial data"] if partial_data else words
+
+
+def differences(traits: Traits, block: list[Traits], namesakes: list[Traits]) -> list[str]:
+    """The conditions that vary within the block, and the settings that vary among the rows with the same label."""
+    shared = conditions(traits)
+    keys = [key for key in traits if key not in _CAVEATS and _varies(key, block if key in shared else namesakes)]
+    # Another method or network differs in most of its settings too, and its name says it all.
+    for name, implied in (("method.name", "method."), ("model.architecture", "model.weights")):
+        if name in keys and len({(other.get(name), _implied(other, implied)) for other in namesakes}) == len(
+            {other.get(name) for other in namesakes}
+        ):
+            keys = [key for key in keys if key == name or not key.startswith(implied)]
+    return [_describe(key, traits[key]) for key in keys]
+
+
+def _implied(traits: Traits, prefix: str) -> str:
+    return repr({key: value for key, value in traits.items() if key.startswith(prefix)})
+
+
+def _varies(key: str, rows: list[Traits]) -> bool:
+    return any(row.get(key) != rows[0].get(key) for row in rows)
+
+
+def _describe(key: str, value: Any) -> str:
+    if key == "data":
+        return f"data #{value}"
+    name = key.replace(".", " ") if key.endswith((".code", ".name")) else key.split(".")[-1]
+    return f"{name}={_short(value)}"
+
+
+def _short(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return "/".join(_short(item) for item in value) or "[]"
+    return re.sub(r"\b([0-9a-f]{8})[0-9a-f]{8,}\b", r"\1", value) if isinstance(value, str) else str(value)

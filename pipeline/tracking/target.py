@@ -1,0 +1,78 @@
+"""Where a run folder is mirrored to."""
+
+import os
+import re
+import shlex
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from pipeline.errors import InputError
+from pipeline.store.folder import RunFolder
+
+# Without these, MLflow reports its use to its makers and fetches a price list from GitHub.
+OFFLINE = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
+
+# A password may hold @ and /, so it ends at the last @. Digits and a slash are a port and a path instead.
+_PASSWORD = re.compile(r"(?P<user>(?:^|://)[^:/]*):(?!//|\d+/)(?P<secret>.*)(?=@)")
+_IN_QUERY = re.compile(r"(?<=[?&;])(?:password|pwd|token)=(?P<secret>[^&;]*)[&;]?", re.IGNORECASE)
+
+
+class TrackingError(InputError):
+    """The tracking store cannot be used."""
+
+
+def without_password(uri: str) -> str:
+    """The URI as it may be stored or shown."""
+    return _PASSWORD.sub(r"\g<user>", _IN_QUERY.sub("", uri)).rstrip("?&;")
+
+
+@dataclass(frozen=True, repr=False)
+class Target:
+    uri: str
+    experiment: str
+    database: Path | None  # The file, if the store is SQLite.
+
+    @classmethod
+    def of(cls, folder: RunFolder, uri: str | None, experiment: str | None) -> "Target | None":
+        """None if tracking is off."""
+        uri = (uri or os.environ.get("MLFLOW_TRACKING_URI") or "").strip()
+        database = None
+        if uri.lower() == "none":
+            return None
+        if not uri:
+            database = folder.path / "mlflow.db"
+        elif uri.startswith("sqlite:///"):
+            database = Path(unquote(uri.removeprefix("sqlite:///").partition("?")[0])).expanduser().absolute()
+        elif uri.startswith("file:") or ("://" not in uri and uri != "databricks"):
+            raise TrackingError(
+                f"{without_password(uri)!r} is not a tracking URI that MLflow can write to. Give --tracking-uri or "
+                "MLFLOW_TRACKING_URI as http://HOST:PORT, sqlite:///FILE or none."
+            )
+        return cls(uri if database is None else f"sqlite:///{database}", experiment or folder.plan.name, database)
+
+    def __repr__(self) -> str:
+        return self.uri if self.database else without_password(self.uri)
+
+    def redact(self, message: str) -> str:
+        """Libraries quote the URI in their errors, whole or in pieces."""
+        message = message.replace(self.uri, repr(self))
+        for match in (*_PASSWORD.finditer(self.uri), *_IN_QUERY.finditer(self.uri)):
+            if secret := match["secret"]:
+                for spelling in (secret, unquote(secret), quote(secret, safe="")):
+                    message = message.replace(spelling, "***")
+        return message
+
+    @property
+    def ui_command(self) -> str | None:
+        """A shell command that opens the store. None for a server, which has its own address."""
+        if self.database is None:
+            return None
+        installed = Path(sys.executable).with_name("mlflow")
+        program = "mlflow" if shutil.which("mlflow") == str(installed) or not installed.exists() else str(installed)
+        start = f"MLFLOW_DISABLE_TELEMETRY=true {shlex.quote(program)} ui --backend-store-uri"
+        if set(str(self.database)) & set("%?#"):  # SQLAlchemy's versions disagree on how to write these in a URI.
+            return f"cd {shlex.quote(str(self.database.parent))} && {start} sqlite:///{shlex.quote(self.database.name)}"
+        return f"{start} {shlex.quote(self.uri)}"

@@ -1,0 +1,160 @@
+"""The process that writes the mirror. It reads pickled requests from its input, and answers in lines of JSON.
+
+It is a process of its own so that MLflow's import, its locks and its timeouts never touch the driver.
+"""
+
+import fcntl
+import json
+import os
+import pickle
+import queue
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pipeline.store.folder import RunFolder
+from pipeline.store.outcomes import Result
+from pipeline.store.plan import Stream
+from pipeline.tracking.records import stream_record, summary_records, tables_record
+from pipeline.tracking.target import Target, TrackingError
+
+RETRY_SECONDS = (1, 2, 4, 8, 15, 30)  # The last is repeated.
+
+
+@dataclass(frozen=True)
+class Finish:
+    """The last request. Those before it are stream ids."""
+
+    artifacts: Mapping[str, bytes] | None
+
+
+class Writer:
+    def __init__(self, folder: RunFolder, target: Target, answer: Callable[[str, Any], None]) -> None:
+        self.folder, self.target, self.answer = folder, target, answer
+        self.streams = {stream.id: stream for stream in folder.plan.streams}
+        self.results: dict[str, Result] = {}
+        self.written: set[str] = set()
+
+    def serve(self, requests: "queue.Queue[str | Finish]") -> None:
+        """Mirror until asked to finish. After a fault, start over: the store itself says what it still lacks."""
+        finish, faults = None, 0
+        while True:
+            try:
+                with ExitStack() as stack:
+                    self.lock(stack)
+                    self.catch_up()
+                    faults = 0
+                    while finish is None:
+                        if isinstance(request := requests.get(), Finish):
+                            finish = request
+                        elif request in self.streams:
+                            self.write(self.streams[request])
+                    self.summarise(finish.artifacts)
+                return self.answer("done", len(self.written))
+            except Exception as error:
+                faults += 1
+                if finish is not None and faults > 1:
+                    return self.answer("failed", self.explain(error))
+                if faults == 2:  # One fault alone may be a dropped connection.
+                    self.answer("down", self.explain(error))
+                deadline = time.monotonic() + RETRY_SECONDS[min(faults, len(RETRY_SECONDS)) - 1]
+                with suppress(queue.Empty):
+                    while finish is None:
+                        if isinstance(request := requests.get(timeout=max(0, deadline - time.monotonic())), Finish):
+                            finish = request
+
+    def lock(self, stack: ExitStack) -> None:
+        """Two writers for one folder would each create the runs that both found missing."""
+        with suppress(OSError):  # The folder may be read-only, or its file system without locks.
+            file = stack.enter_context((self.folder.path / ".mlflow.lock").open("w"))
+            for _ in range(20):
+                with suppress(BlockingIOError):
+                    return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                time.sleep(0.1)
+            raise TrackingError("another process is mirroring this folder")
+
+    def catch_up(self) -> None:
+        from pipeline.tracking.client import Experiment, connect
+
+        target, name = self.target, self.target.experiment
+        own = target.database is not None and target.database.resolve() == (self.folder.path / "mlflow.db").resolve()
+        self.client = connect(target, own)
+        about = (
+            "A run for each stream. Means over seeds and the tables are in the experiment of this name + `-summary`."
+        )
+        self.experiment = Experiment(self.client, target, name, about, self.folder.plan.run_id or "-")
+        for stream in self.streams.values():
+            self.write(stream)
+        for gone in self.experiment.runs.keys() - self.streams.keys():
+            self.note(gone, self.experiment.supersede(gone))
+
+    def write(self, stream: Stream) -> None:
+        self.results.pop(stream.id, None)
+        if result := self.folder.result(stream):
+            self.results[stream.id] = result
+        if outcome := result or self.folder.failure(stream):
+            self.note(stream.id, self.experiment.write(stream_record(stream, outcome)))
+        else:  # It is to be run, or run again. A failure stands until the next attempt has ended.
+            self.note(stream.id, self.experiment.supersede(stream.id, keep_failed=True))
+
+    def summarise(self, artifacts: Mapping[str, bytes] | None) -> None:
+        """These runs stand in an experiment of their own, so that a search of the main one finds streams alone."""
+        from pipeline.tracking.client import Experiment
+
+        for stream in self.streams.values():  # Not every change is announced: a result cleared for a rerun is not.
+            self.write(stream)
+        name, about = f"{self.target.experiment}-summary", "Mean and standard deviation over seeds, and the tables."
+        summary = Experiment(self.client, self.target, name, about, self.experiment.run_id)
+        records = list(summary_records(self.folder.plan.streams, self.results))
+        if artifacts:
+            records.append(tables_record(artifacts, time.time()))
+        summary.delete_all_but({record.key: record.version for record in records})
+        for record in records:
+            summary.write(record)
+            self.answer("alive", None)
+        if artifacts:
+            summary.upload("tables", artifacts)
+
+    def note(self, stream_id: str, changed: bool) -> None:
+        if changed:
+            self.written.add(stream_id)
+            self.answer("alive", None)
+
+    def explain(self, error: BaseException) -> str:
+        """The innermost network error if there is one, since the layers above it bury it in a paragraph."""
+        cause: BaseException | None = error
+        while cause is not None:
+            error = cause if isinstance(cause, OSError) else error
+            cause = cause.__cause__ or cause.__context__
+        text = " ".join(self.target.redact(str(error)).split()) or type(error).__name__
+        return text if len(text) < 400 else f"{text[:400]}..."
+
+
+def main() -> None:
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # MLflow prints links.
+    requests: queue.Queue[str | Finish] = queue.Queue()
+    path, target, driver = pickle.load(sys.stdin.buffer)
+
+    def listen() -> None:
+        try:
+            while True:
+                requests.put(pickle.load(sys.stdin.buffer))
+        finally:
+            os._exit(1)
+
+    def watch() -> None:
+        # A killed driver's input stays open for as long as any process that it forked lives.
+        while os.getppid() == driver:
+            time.sleep(0.2)
+        os._exit(1)
+
+    for task in (listen, watch):
+        threading.Thread(target=task, daemon=True).start()
+    Writer(RunFolder(Path(path)), target, lambda *answer: print(json.dumps(answer), file=answers)).serve(requests)
+    os._exit(0)

@@ -1,0 +1,158 @@
+"""Copies of remote parts on this node's disk, since a shuffled stream reads from all its shards at once.
+
+Processes share the cache through file locks, which the system releases however their holder ends. An entry is one
+part. Its folder's name carries its full size, which counts against the bound from the moment the folder exists.
+"""
+
+import fcntl
+import hashlib
+import math
+import os
+import re
+import shutil
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from pipeline.data.dataset import Dataset, Part, PartIndex
+from pipeline.data.index import Shard
+from pipeline.data.manifest import shard_name
+from pipeline.errors import InputError
+
+DEFAULT_GIGABYTES = 50.0
+COPY_BYTES = 8 << 20
+POLL_SECONDS = 0.2
+
+_held: list[object] = []  # One token for each `cached_parts` that is open in this process.
+
+
+@contextmanager
+def cached_parts(
+    dataset: Dataset, parts: Sequence[Part], indices: Sequence[PartIndex], on_progress: Callable[[], None]
+) -> Iterator[list[Path]]:
+    """A local folder of checked shards for each part, safe from eviction until the context ends."""
+    root, bound = _settings()
+    entries = [root / _entry_name(index) for index in indices]
+    if (needed := sum(map(_size, set(entries)))) > bound:
+        raise InputError(
+            f"the stream needs {needed / 1e9:.3g} GB of {dataset.location} on this node, but the cache in {root} may "
+            f"hold {bound / 1e9:.3g} GB. Raise DEYO_CACHE_GB on the workers."
+        )
+    with _wait_for_room(root, entries, bound, on_progress) as pins:
+        _held.append(pins)
+        pins.callback(_held.remove, pins)
+        for part, index, entry in zip(parts, indices, entries, strict=True):
+            with _exclusive(entry / "copying.lock", on_progress):
+                for number, shard in enumerate(index.shards):
+                    target = entry / shard_name(number)
+                    if not target.exists() or target.stat().st_size != shard.size:
+                        _copy(dataset, part, number, shard, target, on_progress)
+        yield entries
+
+
+def _settings() -> tuple[Path, float]:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "deyo"
+    root = Path(os.environ.get("DEYO_CACHE_DIR") or default).expanduser() / "parts"
+    given = os.environ.get("DEYO_CACHE_GB") or DEFAULT_GIGABYTES
+    try:
+        gigabytes = float(given)
+    except ValueError:
+        gigabytes = math.nan
+    if not gigabytes > 0:
+        raise InputError(f"DEYO_CACHE_GB must be a number of gigabytes above 0, not {given!r}.")
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot create the cache {root}: {error.strerror}. Set DEYO_CACHE_DIR.") from error
+    return root, gigabytes * 1e9
+
+
+def _entry_name(index: PartIndex) -> str:
+    content = hashlib.sha256("".join(shard.sha256 for shard in index.shards).encode()).hexdigest()[:32]
+    return f"{content}-{sum(shard.size for shard in index.shards)}"
+
+
+def _size(entry: Path) -> int:
+    return int(entry.name.partition("-")[2])
+
+
+def _wait_for_room(root: Path, entries: Sequence[Path], bound: float, on_progress: Callable[[], None]) -> ExitStack:
+    """Pin all the entries or none, so that two streams never wait for each other."""
+    told = False
+    while True:
+        with _exclusive(root / "cache.lock", on_progress), ExitStack() as pins:
+            if _make_room(root, set(entries), bound):
+                for entry in entries:
+                    entry.mkdir(exist_ok=True)
+                    os.utime(entry)
+                    fcntl.flock(pins.enter_context((entry / "used.lock").open("a+")), fcntl.LOCK_SH)
+                return pins.pop_all()
+        full = f"the cache in {root} ({bound / 1e9:.3g} GB) is full of parts in use"
+        if _held:  # It might be waiting for itself.
+            raise InputError(f"{full}. Raise DEYO_CACHE_GB on the workers.")
+        if not told:
+            print(f"Waiting for another stream to end: {full}. DEYO_CACHE_GB raises its size.", file=sys.stderr)
+            told = True
+        on_progress()
+        time.sleep(POLL_SECONDS)
+
+
+def _make_room(root: Path, wanted: set[Path], bound: float) -> bool:
+    """Evict idle entries, least recently used first, but only if that is enough."""
+    others = {path for path in root.iterdir() if re.fullmatch(r"[0-9a-f]{32}-\d+", path.name)} - wanted
+    excess = sum(map(_size, others | wanted)) - bound
+    evicted = []
+    for entry in sorted(others, key=lambda path: path.stat().st_mtime):
+        if excess > 0 and not _in_use(entry):
+            evicted.append(entry)
+            excess -= _size(entry)
+    if excess > 0:
+        return False
+    for entry in evicted:
+        shutil.rmtree(entry)
+    return True
+
+
+def _in_use(entry: Path) -> bool:
+    with (entry / "used.lock").open("a+") as lock:
+        return not _try_lock(lock.fileno())
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+@contextmanager
+def _exclusive(path: Path, on_progress: Callable[[], None]) -> Iterator[None]:
+    with path.open("a+") as lock:
+        while not _try_lock(lock.fileno()):
+            on_progress()
+            time.sleep(POLL_SECONDS)
+        yield
+
+
+def _copy(
+    dataset: Dataset, part: Part, number: int, shard: Shard, target: Path, on_progress: Callable[[], None]
+) -> None:
+    """A shard gets its name only once it is whole, checked and on the disk."""
+    partial = target.with_suffix(".partial")
+    digest = hashlib.sha256()
+    with dataset.open_shard(part, number) as source, partial.open("wb") as copy:
+        while copy.tell() <= shard.size and (block := source.read(COPY_BYTES)):
+            digest.update(block)
+            copy.write(block)
+            on_progress()
+        copy.flush()
+        os.fsync(copy.fileno())
+        copied = copy.tell()
+    if digest.hexdigest() != shard.sha256:
+        partial.unlink()
+        short = f"is cut short: {copied:,} of {shard.size:,} bytes"
+        raise dataset.bad_shard(part, number, short if copied < shard.size else "does not match its index")
+    partial.replace(target)

@@ -1,0 +1,154 @@
+"""Batches of pixels in any order, read from the shards by offset and decoded ahead of the model."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Event
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from pipeline.data.cache import cached_parts
+from pipeline.data.dataset import Dataset, Part, PartIndex
+from pipeline.data.decoding import decode
+from pipeline.data.index import checksum
+from pipeline.data.manifest import shard_name
+from pipeline.data.preprocessing import Preprocessing
+
+MAX_OPEN_SHARDS = 128  # Any further shard is opened for each read. macOS allows a process 256 files.
+CHUNK_IMAGES = 32  # Small batches are decoded together, or handing them between threads would cost more than decoding.
+
+
+@contextmanager
+def open_images(
+    dataset: Dataset, parts: Sequence[Part], on_progress: Callable[[], None] = lambda: None
+) -> Iterator["Images"]:
+    """The images of these parts, one part after another. `on_progress` is called while shards are being fetched."""
+    indices = []
+    for part in parts:
+        indices.append(dataset.index(part))
+        on_progress()
+    with ExitStack() as stack:
+        root = None if os.environ.get("DEYO_STAGE_DATA", "").lower() in ("1", "true", "yes") else dataset.local_path
+        if root is None:
+            folders = stack.enter_context(cached_parts(dataset, parts, indices, on_progress))
+        else:
+            folders = [root / part.folder for part in parts]
+        shards: list[_Shard] = []
+        for part, index, folder in zip(parts, indices, folders, strict=True):
+            for number, expected in enumerate(index.shards):
+                shard = _Shard(dataset, part, number, folder / shard_name(number), is_copy=root is None)
+                shard.check_size(expected.size)
+                if len(shards) < MAX_OPEN_SHARDS:
+                    stack.enter_context(shard.kept_open())
+                shards.append(shard)
+        images = Images(shards, indices)
+        del indices  # The keys of 15 parts take more memory than the rest of a small stream.
+        yield images
+
+
+@dataclass
+class _Shard:
+    dataset: Dataset
+    part: Part
+    number: int
+    path: Path
+    is_copy: bool
+    descriptor: int | None = None
+
+    def check_size(self, expected: int) -> None:
+        if not self.path.is_file():
+            raise self._problem("is missing")
+        if (size := self.path.stat().st_size) != expected:
+            raise self._problem(f"does not match its index: it has {size:,} bytes instead of {expected:,}")
+
+    @contextmanager
+    def kept_open(self) -> Iterator[None]:
+        with self.path.open("rb", buffering=0) as file:
+            self.descriptor = file.fileno()
+            try:
+                yield
+            finally:
+                self.descriptor = None
+
+    def read(self, offset: int, length: int, expected_checksum: int) -> bytes:
+        if self.descriptor is not None:
+            data = os.pread(self.descriptor, length, offset)
+        else:
+            with self.path.open("rb", buffering=0) as file:
+                data = os.pread(file.fileno(), length, offset)
+        if checksum(data) != expected_checksum:
+            raise self._problem(f"does not match its index: the image at byte {offset:,} is damaged or another one")
+        return data
+
+    def _problem(self, problem: str) -> Exception:
+        if not self.is_copy:
+            return self.dataset.bad_shard(self.part, self.number, problem)
+        self.path.unlink(missing_ok=True)  # It was intact when it arrived, so the user's input is not at fault.
+        return OSError(f"the cached shard {self.path} {problem}. The next attempt fetches it again.")
+
+
+class Images:
+    """Random access to images. Every read is checked against the index."""
+
+    def __init__(self, shards: Sequence[_Shard], indices: Sequence[PartIndex]) -> None:
+        first_shards = np.cumsum([0, *(len(index.shards) for index in indices)])
+        self._shards = shards
+        self._shard_numbers = np.concatenate([index.shard_numbers + first_shards[i] for i, index in enumerate(indices)])
+        self._offsets = np.concatenate([index.offsets for index in indices])
+        self._lengths = np.concatenate([index.lengths for index in indices])
+        self._checksums = np.concatenate([index.checksums for index in indices])
+        # Shards that were swapped can have equal sizes. One image of each finds that before any work is done.
+        for position in np.unique(self._shard_numbers, return_index=True)[1]:
+            self.read(position)
+
+    def __len__(self) -> int:
+        return len(self._offsets)
+
+    def read(self, position: int) -> bytes:
+        """The image's file, as it was packed."""
+        shard = self._shards[self._shard_numbers.item(position)]
+        return shard.read(self._offsets.item(position), self._lengths.item(position), self._checksums.item(position))
+
+    def batches(
+        self, order: NDArray[np.int64], batch_size: int, preprocessing: Preprocessing, workers: int, pin: bool = False
+    ) -> Generator[torch.Tensor, None, None]:
+        """uint8 [B, 3, H, W] in channels-last memory, decoded by `workers` threads, or by the caller's if that is 0."""
+        step = max(CHUNK_IMAGES // batch_size, 1) * batch_size
+        closed = Event()
+
+        def load(start: int) -> torch.Tensor:
+            positions, side = order[start : start + step].tolist(), preprocessing.input_size
+            chunk = torch.empty((len(positions), side, side, 3), dtype=torch.uint8, device="cpu", pin_memory=pin)
+            for pixels, position in zip(chunk.numpy(), positions, strict=True):
+                if closed.is_set():
+                    break
+                pixels[...] = np.asarray(preprocessing.apply(decode(self.read(position))))
+            return chunk.permute(0, 3, 1, 2)
+
+        with closing(_ahead(load, range(0, len(order), step), workers)) as chunks:
+            try:
+                for chunk in chunks:
+                    yield from chunk.split(batch_size)
+            finally:
+                closed.set()
+
+
+def _ahead(load: Callable[[int], torch.Tensor], starts: range, workers: int) -> Generator[torch.Tensor, None, None]:
+    """`map(load, starts)`, with a bounded number of results prepared in advance. Pillow decodes without the GIL."""
+    if workers == 0:
+        yield from map(load, starts)
+        return
+    with ThreadPoolExecutor(workers, thread_name_prefix="decode") as pool:
+        pending: deque[Future[torch.Tensor]] = deque()
+        for start in starts:
+            pending.append(pool.submit(load, start))
+            if len(pending) > workers + 1:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

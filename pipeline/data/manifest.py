@@ -1,0 +1,83 @@
+"""The stored format of a dataset. Every later release must go on reading it.
+
+dataset.json                     the manifest, written last
+gaussian_noise-5/index.parquet   a row for each image of this part, in the benchmark's order
+gaussian_noise-5/000000.tar      WebDataset shards, in the order in which the images arrived
+"""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from pipeline.data.preprocessing import PreprocessingRule
+from pipeline.errors import InputError
+
+FORMAT = 1
+MANIFEST = "dataset.json"
+INDEX = "index.parquet"
+STAGING = ".packing"  # Holds parts until they are whole. It outlives `deyo pack` only if that is killed.
+TRAINING = "train"  # The part of this name is the training split.
+
+
+@dataclass(frozen=True)
+class Part:
+    """One corruption at one severity, one domain or one split."""
+
+    name: str
+    severity: int | None
+    training: bool
+    size: int
+    full_size: int | None  # The number of images in the real benchmark, where it is known.
+    digest: str
+
+    def __str__(self) -> str:
+        return self.name if self.severity is None else f"{self.name} at severity {self.severity}"
+
+    @property
+    def folder(self) -> str:
+        return part_folder(self.name, self.severity)
+
+
+def part_folder(name: str, severity: int | None) -> str:
+    """A name that is safe in any file system and URL, and different for different parts."""
+    safe = re.sub(r"[^a-z0-9_-]", "_", name.lower())[:64]
+    if safe != name:
+        safe += "-" + hashlib.sha256(name.encode()).hexdigest()[:8]
+    return safe if severity is None else f"{safe}-{severity}"
+
+
+def shard_name(number: int) -> str:
+    return f"{number:06d}.tar"
+
+
+class Manifest(BaseModel):
+    """All that a reader needs to know, so that reading never depends on the kind of dataset."""
+
+    format: int = FORMAT
+    kind: str
+    name: str
+    parts: list[Part] = []
+    held_out: list[str] = []  # Parts that are streamed only when asked for by name.
+    preprocessing: PreprocessingRule = PreprocessingRule()
+    groups: list[str] = []
+    classes: list[str]
+    model_outputs: int
+    kept_logits: list[int] | None = None
+
+    @classmethod
+    def parse(cls, data: bytes, where: str) -> "Manifest":
+        try:
+            stored = json.loads(data)
+            if stored["format"] > FORMAT:
+                raise InputError(
+                    f"{where} has dataset format {stored['format']}, and this release of deyo reads up to {FORMAT}. "
+                    "Upgrade deyo, or pack the dataset again with this release."
+                )
+            return cls.model_validate(stored)
+        except (ValueError, TypeError, KeyError, RecursionError) as error:
+            raise InputError(
+                f"{where} is damaged, or was not written by `deyo pack`. Restore it, or pack into a new folder."
+            ) from error

@@ -1,0 +1,61 @@
+"""Small text files as editors and spreadsheets save them."""
+
+import codecs
+import json
+import re
+import unicodedata
+from collections import Counter
+from pathlib import Path
+
+from pipeline.errors import InputError
+
+
+def decode_text(data: bytes, name: str) -> str:
+    """UTF-8 or UTF-16 with or without a byte-order mark, else Windows-1252. Lines end in a line feed."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encodings = ["utf-16"]
+    elif b"\0" in data[:2]:
+        encodings = ["utf-16-be" if data[0] == 0 else "utf-16-le"]
+    else:
+        encodings = ["utf-8-sig", "cp1252"]
+    for encoding in encodings:
+        try:
+            text = data.decode(encoding).rstrip("\x1a")
+        except UnicodeError:
+            continue
+        if "\0" not in text:
+            return unicodedata.normalize("NFC", re.sub(r"\r*\n|\r", "\n", text))
+    raise InputError(f"{name} is not a text file. Save it as UTF-8.")
+
+
+def read_classes(path: Path) -> list[str]:
+    """A model's classes in the order of its outputs: a name on each line, a JSON list, or a JSON `class_to_idx`."""
+    try:
+        text = decode_text(path.expanduser().read_bytes(), str(path))
+    except OSError as error:
+        raise InputError(f"cannot read the classes from {path}: {error.strerror}.") from error
+    names = _from_json(text, path) if text.lstrip().startswith(("[", "{")) else _from_lines(text)
+    if len(names) < 2:
+        raise InputError(f"{path} must list at least two classes, one on each line, and it has {len(names)}.")
+    name, count = Counter(names).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"{path} lists the class {name!r} {count} times. Give each output a name of its own.")
+    return names
+
+
+def _from_lines(text: str) -> list[str]:
+    cells = (line.strip().rstrip(",;").strip() for line in text.split("\n"))  # Spreadsheets add empty columns.
+    return [cell[1:-1].replace('""', '"') if re.fullmatch(r'".+"', cell) else cell for cell in cells if cell]
+
+
+def _from_json(text: str, path: Path) -> list[str]:
+    try:
+        stored = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} starts like JSON but is not: {error}.") from error
+    if isinstance(stored, dict):
+        by_number = {str(number): name for name, number in stored.items()}
+        stored = [by_number.get(str(number), stored.get(str(number))) for number in range(len(stored))]
+    if not all(isinstance(name, str) for name in stored):
+        raise InputError(f"{path} must be a list of class names, or map each to its output: 0, 1, 2 and so on.")
+    return [unicodedata.normalize("NFC", name) for name in stored]

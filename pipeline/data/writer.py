@@ -1,0 +1,115 @@
+"""Write the images of one part into shards as they arrive, and then its index."""
+
+import hashlib
+import os
+import sys
+import tarfile
+from array import array
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+from urllib.parse import quote
+
+import numpy as np
+
+from pipeline.data.index import PartIndex, Shard, checksum
+from pipeline.data.manifest import INDEX, shard_name
+from pipeline.errors import InputError
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One image on its way into a dataset."""
+
+    part: str
+    key: str  # Unique in its part, and the same for the same image in every part.
+    label: int
+    image: bytes  # A file in any accepted format. It is stored as it is.
+    origin: str  # Where the user finds it, for messages.
+    severity: int | None = None
+    group: int | None = None
+    rank: int | None = None  # Its place in the dataset's own order. Without one, a part is sorted by label and key.
+
+
+class PartWriter:
+    """Keeps some tens of bytes for each image, and never the image."""
+
+    def __init__(self, folder: Path, shard_bytes: float) -> None:
+        folder.mkdir()
+        self._folder, self._shard_bytes = folder, shard_bytes
+        self._shards: list[Shard] = []
+        self._file: IO[bytes] | None = None
+        self._tar: Any = None
+        self._keys: list[str] = []
+        self._checksums = array("Q")
+        self._numbers = {name: array("q") for name in ("rank", "label", "group", "shard", "offset", "length")}
+
+    def add(self, sample: Sample, extension: str) -> None:
+        if self._file is None:
+            from webdataset import TarWriter  # It imports torch, which `deyo --help` must not.
+
+            self._file = (self._folder / shard_name(len(self._shards))).open("wb")
+            self._tar = TarWriter(self._file, encoder=False, mtime=0, user="", group="", format="PAX_FORMAT")
+        # WebDataset ends a key at its first dot, and skips names like __this__.
+        name = quote(sample.key).replace(".", "%2E").replace("__", "_%5F")
+        self._tar.write({"__key__": name, extension: sample.image})
+        stream = self._tar.tarstream
+        offset = stream.offset - len(sample.image) - (-len(sample.image) % tarfile.BLOCKSIZE)
+        group = {} if sample.group is None else {"group.cls": b"%d" % sample.group}
+        self._tar.write({"__key__": name, "cls": b"%d" % sample.label, **group})
+        stream.members.clear()  # tarfile would remember every header.
+
+        self._keys.append(sys.intern(sample.key))  # All corruptions share their keys.
+        self._checksums.append(checksum(sample.image))
+        rank = sample.label if sample.rank is None else sample.rank
+        row = (rank, sample.label, sample.group, len(self._shards), offset, len(sample.image))
+        for column, value in zip(self._numbers.values(), row, strict=True):
+            if value is not None:
+                column.append(value)
+        if stream.offset >= self._shard_bytes:
+            self._finish_shard()
+
+    def finish(self) -> PartIndex:
+        self._finish_shard()
+        keys = np.array(self._keys, dtype=np.str_)
+        distinct, counts = np.unique(keys, return_counts=True)
+        if len(distinct) < len(keys):
+            raise InputError(
+                f"the part {self._folder.name} would hold {distinct[counts.argmax()]} {counts.max()} times. "
+                "Give each source once, and each image a name of its own."
+            )
+        order = np.lexsort((keys, np.array(self._numbers["rank"])))
+        numbers = {name: np.array(column, dtype=np.int64)[order] for name, column in self._numbers.items() if column}
+        index = PartIndex(
+            keys=keys[order],
+            labels=numbers["label"],
+            groups=numbers.get("group"),
+            checksums=np.array(self._checksums, dtype=np.uint64)[order],
+            shard_numbers=numbers["shard"],
+            offsets=numbers["offset"],
+            lengths=numbers["length"],
+            shards=self._shards,
+        )
+        write_durably(self._folder / INDEX, index.to_bytes())
+        return index
+
+    def close(self) -> None:
+        if self._file is not None:
+            file, self._file = self._file, None
+            with file:
+                self._tar.close()
+
+    def _finish_shard(self) -> None:
+        if self._file is not None:
+            self.close()
+            with (self._folder / shard_name(len(self._shards))).open("rb") as file:
+                os.fsync(file.fileno())
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
+                self._shards.append(Shard(file.tell(), digest))
+
+
+def write_durably(path: Path, data: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())

@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 ARTIFACTS = "mlflow-artifacts"  # Beside the database.
+BUSY_SECONDS = 20
 
 
 def create(path: Path, migrate: Callable[[sqlite3.Connection], None]) -> None:
@@ -27,7 +28,7 @@ def create(path: Path, migrate: Callable[[sqlite3.Connection], None]) -> None:
 
 def is_damaged(path: Path) -> bool:
     try:
-        with closing(sqlite3.connect(path, timeout=20)) as connection:
+        with closing(sqlite3.connect(path, timeout=BUSY_SECONDS)) as connection:
             if connection.execute("PRAGMA quick_check").fetchall() != [("ok",)]:
                 return True
             # MLflow adds its default experiment last, so a database without any was never finished.
@@ -40,7 +41,7 @@ def is_damaged(path: Path) -> bool:
 
 def follow_move(path: Path) -> None:
     """MLflow stores where artifacts lie as absolute paths, and has no call that changes them."""
-    with closing(sqlite3.connect(path, timeout=20)) as connection, connection:
+    with closing(sqlite3.connect(path, timeout=BUSY_SECONDS)) as connection, connection:
         for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
             for row, stored in connection.execute(f"SELECT rowid, {column} FROM {table}").fetchall():
                 _, ours, rest = (stored or "").rpartition(f"/{ARTIFACTS}/")

@@ -1,0 +1,101 @@
+"""Reading a mirror back, and a real MLflow server to mirror to."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from urllib.request import urlopen
+
+from pipeline.results.frame import results_frame
+from pipeline.tracking.target import OFFLINE
+
+
+def client_of(uri):
+    from mlflow import MlflowClient
+
+    return MlflowClient(uri)
+
+
+def own_uri(folder):
+    return f"sqlite:///{folder.path}/mlflow.db"
+
+
+def runs_in(uri, experiment="synthetic", where=""):
+    client = client_of(uri)
+    found = client.get_experiment_by_name(experiment)
+    return list(client.search_runs([found.experiment_id], where, max_results=5000)) if found else []
+
+
+def assert_mirrored(folder, uri=None, experiment="synthetic", others=0):
+    """Each finished stream has one whole run with no point repeated, and the folder has `others` more."""
+    uri = uri or own_uri(folder)
+    runs = runs_in(uri, experiment, f"tags.deyo_run = '{folder.plan.run_id}'")
+    done = [run for run in runs if run.data.tags["state"] == "done"]
+    expected = [(row["stream_id"], row["accuracy"]) for row in results_frame(folder).to_pylist()]
+    assert sorted((run.data.tags["stream_id"], run.data.metrics["accuracy"]) for run in done) == sorted(expected)
+    assert len(runs) == len(done) + others
+    client, streams = client_of(uri), {stream.id: stream for stream in folder.plan.streams}
+    for run in done:
+        stream = streams[run.data.tags["stream_id"]]
+        assert (run.info.status, run.info.run_name) == ("FINISHED", stream.title)
+        assert not run.data.tags.keys() & {"superseded", "error", "traceback"}
+        assert len(client.get_metric_history(run.info.run_id, "accuracy")) == 1
+        curve = sorted((m.step, m.value) for m in client.get_metric_history(run.info.run_id, "online_accuracy"))
+        assert curve == [point[:2] for point in folder.result(stream).scores.curve]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_until(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.1)
+
+
+class Server:
+    """`mlflow server` on loopback. It keeps its port and its data in `directory` across a restart."""
+
+    def __init__(self, directory):
+        self.directory, self.port, self.process = directory, free_port(), None
+        self.uri = f"http://127.0.0.1:{self.port}"
+
+    def start(self, command=None):
+        self.directory.mkdir(exist_ok=True)
+        command = command or f"'{sys.executable}' -m mlflow server --backend-store-uri sqlite:///server.db"
+        with (self.directory / "server.log").open("a") as log:
+            self.process = subprocess.Popen(
+                f"{command} --host 127.0.0.1 --port {self.port} --workers 1",
+                shell=True,
+                cwd=self.directory,
+                env=os.environ | OFFLINE | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        wait_until(self.is_up)
+        return self
+
+    def is_up(self):
+        assert self.process.poll() is None, (self.directory / "server.log").read_text()
+        with suppress(OSError), urlopen(f"{self.uri}/health", timeout=5):
+            return True
+
+    def stop(self):
+        if self.process:
+            os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
+            self.process = None
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()

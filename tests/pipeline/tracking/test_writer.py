@@ -1,0 +1,219 @@
+"""The writer against a real SQLite store, in this process so that MLflow is imported once."""
+
+import itertools
+import queue
+import shutil
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from pipeline.store.folder import RunFolder
+from pipeline.tracking.mirror import sync
+from pipeline.tracking.target import Target, TrackingError
+from pipeline.tracking.writer import Finish, Writer
+from tests.pipeline.synthetic import fail, finish, make_folder, make_grid, make_method, make_run, make_stream
+from tests.pipeline.tracking.stores import assert_mirrored, client_of, own_uri, runs_in
+
+TABLES = {"table.md": b"| a |", "report.html": b"<p>"}
+
+
+def write(folder, uri=None, artifacts=None):
+    requests, answers = queue.Queue(), []
+    requests.put(Finish(artifacts))
+    Writer(folder, Target.of(folder, uri, None), lambda *answer: answers.append(answer)).serve(requests)
+    assert answers[-1][0] == "done", answers[-1]
+    return answers[-1][1]
+
+
+def states(folder):
+    return sorted((run.data.tags["state"], run.data.metrics.get("accuracy")) for run in runs_in(own_uri(folder)))
+
+
+def stored_tables(folder):
+    from mlflow.artifacts import download_artifacts
+
+    (run,) = runs_in(own_uri(folder), "synthetic-summary", "run_name = 'Tables and report'")
+    copy = download_artifacts(run.info.artifact_uri)
+    return {path.name: path.read_bytes() for path in Path(copy).iterdir()}
+
+
+@pytest.fixture
+def path(tmp_path, empty_database):
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run/mlflow.db").write_bytes(empty_database)
+    return tmp_path / "run"
+
+
+def test_every_axis_and_setting_can_be_filtered_on(path):
+    streams = make_grid(seeds=[1, 2], samples=1000)
+    folder = make_run(path, streams, lambda stream: 40 + stream.seed)
+    assert write(folder, artifacts=TABLES) == len(streams)
+    assert_mirrored(folder)
+    last = streams[-1]
+    settings = {"method_lr": "0.001", "method_plpd_filter": "true", "scenario_batch_size": "64"}
+    where = " and ".join(f"params.{name} = '{value}'" for name, value in (last.axes | settings).items())
+    (run,) = runs_in(own_uri(folder), where=where)
+    assert (run.data.tags["stream_id"], run.data.tags["environment_torch"]) == (last.id, "2.6")
+    assert run.data.metrics["online_selected_percent"] == folder.result(last).scores.curve[-1][2]
+
+    (row,) = runs_in(own_uri(folder), "synthetic-summary", "run_name = 'deyo / cnn / mild / average-5'")
+    assert (row.data.metrics["accuracy_mean"], row.data.metrics["accuracy_std"]) == (41.5, pytest.approx(0.5**0.5))
+    assert stored_tables(folder) == TABLES
+    assert write(folder, artifacts=TABLES) == 0
+
+
+def test_users_text_stays_text(path):
+    label = """=<b>Ours</b> & "co's" 50% | a_b é"""
+    settings = {"α (x,y)": "<i>&", "α (x+y)": "x" * 9000, **{f"knob{index}": index for index in range(120)}}
+    groups = ["y=0,red", "y=0+red", "../a", "a@b%"]
+    folder = make_run(path, [make_stream(make_method("ours", label, **settings))], [10, 20, 30, 40], groups=groups)
+    write(folder)
+    assert_mirrored(folder)
+    (run,) = runs_in(own_uri(folder))
+    assert (run.data.params["method"], run.data.params["method_α _x_y_"]) == (label, "<i>&")
+    assert run.data.params["method_knob119"] == "119"
+    assert sorted(v for name, v in run.data.metrics.items() if name.startswith("group_accuracy")) == [10, 20, 30, 40]
+
+
+def test_a_failed_stream_that_later_succeeds_stays_one_run(path):
+    stream = make_stream()
+    folder = make_run(path, [stream], failed=[stream])
+    write(folder)
+    fail(folder, stream, "ValueError: again")
+    write(folder)
+    folder.clear_failure(stream)
+    write(folder)
+    (failed,) = runs_in(own_uri(folder))
+    assert (failed.info.status, failed.data.tags["state"]) == ("FAILED", "failed")
+    assert failed.data.tags["error"] == "ValueError: again"
+    assert "ours.py" in failed.data.tags["traceback"]
+    finish(folder, stream)
+    write(folder)
+    assert_mirrored(folder)
+    assert runs_in(own_uri(folder))[0].info.run_id == failed.info.run_id
+
+
+def test_a_rerun_supersedes_the_old_result_and_replaces_its_mean(path):
+    stream = make_stream()
+    folder = make_run(path, [stream], 80)
+    write(folder)
+    folder.clear(stream)
+    write(folder)
+    assert states(folder) == [("superseded", 80)]
+    finish(folder, stream, 30)
+    write(folder)
+    assert states(folder) == [("done", 30), ("superseded", 80)]
+    assert [run.data.metrics["accuracy_mean"] for run in runs_in(own_uri(folder), "synthetic-summary")] == [30]
+
+
+@pytest.mark.parametrize("changed", [make_method("deyo", lr=0.5), make_method("deyo", "Relabelled")])
+def test_a_stream_that_leaves_the_plan_is_superseded_until_it_comes_back(path, changed):
+    old, new = make_stream(), make_stream(changed)
+    write(make_run(path, [old]))
+    folder = make_run(path, [new], missing=[new] if new.id == old.id else [])
+    write(folder)
+    assert_mirrored(folder, others=1)
+    (superseded,) = runs_in(own_uri(folder), where="tags.superseded = 'true'")
+    assert superseded.info.run_name == f"{old.title} (superseded)"
+    write(folder := make_folder(path, [old]))
+    assert_mirrored(folder, others=1)
+    assert runs_in(own_uri(folder), where="tags.state = 'done'")[0].info.run_id == superseded.info.run_id
+
+
+def test_two_peoples_runs_of_one_grid_stay_apart(tmp_path):
+    uri, streams = f"sqlite:///{tmp_path}/lab/shared.db", make_grid(["deyo"], ["noise"], [1])
+    folders = [make_run(tmp_path / name, streams, accuracy) for name, accuracy in [("ann", 10), ("bo", 20)]]
+    assert [write(folder, uri) for folder in folders * 2] == [1, 1, 0, 0]
+    for folder in folders:
+        assert_mirrored(folder, uri)
+    assert sorted(run.data.metrics["accuracy_mean"] for run in runs_in(uri, "synthetic-summary")) == [10, 20]
+
+
+def test_deleted_runs_and_experiments_come_back(path):
+    folder = make_run(path, make_grid(["deyo"], ["noise"]))
+    write(folder)
+    client, run = client_of(own_uri(folder)), runs_in(own_uri(folder))[0]
+    client.delete_run(run.info.run_id)
+    assert write(folder) == 1
+    assert_mirrored(folder)
+    client.delete_experiment(run.info.experiment_id)
+    write(folder)
+    assert_mirrored(folder, others=1)  # Restoring an experiment restores the run that was deleted before, too.
+
+
+@pytest.mark.parametrize("damage", ["deleted", "empty", "overwritten", "cut short"])
+def test_a_lost_database_is_rebuilt(path, damage):
+    folder = make_run(path, [make_stream()])
+    write(folder)
+    database = path / "mlflow.db"
+    if damage == "deleted":
+        database.unlink()
+    else:
+        database.write_bytes({"empty": b"", "overwritten": b"junk" * 999}.get(damage, database.read_bytes()[:50_000]))
+    assert write(folder) == 1
+    assert_mirrored(folder)
+    assert (path / "mlflow.db.damaged").exists() == (damage != "deleted")
+
+
+def test_a_damaged_database_that_others_share_is_left_alone(tmp_path):
+    (tmp_path / "lab.db").write_bytes(b"junk" * 999)
+    with pytest.raises(AssertionError, match="not a database"):
+        write(make_run(tmp_path / "run", [make_stream()]), f"sqlite:///{tmp_path}/lab.db")
+    assert (tmp_path / "lab.db").read_bytes() == b"junk" * 999
+
+
+def test_artifacts_follow_a_moved_folder(path):
+    write(make_run(path, [make_stream()]), artifacts=TABLES)
+    moved = RunFolder(shutil.move(path, path.with_name("moved here é")))
+    newer = TABLES | {"table.md": b"| b |"}
+    assert sync(moved, None, None, lambda: newer) == 0  # In a new process: this one remembers the old location.
+    assert stored_tables(moved) == newer
+    assert not path.exists()
+
+
+def test_a_second_writer_is_kept_out(path):
+    folder = make_run(path, [make_stream()])
+    first, second = (Writer(folder, Target.of(folder, None, None), print) for _ in range(2))
+    with ExitStack() as stack:
+        first.lock(stack)
+        with pytest.raises(TrackingError, match="another process"):
+            second.lock(stack)
+    assert write(folder) == 1
+
+
+def test_every_write_may_be_the_last(path, monkeypatch):
+    """Stop after each write in turn, of a story with a new run, a failure that is mended and a rerun."""
+    from mlflow import MlflowClient
+
+    class Killed(BaseException):
+        pass
+
+    def counted(method):
+        def call(*args, **kwargs):
+            value = method(*args, **kwargs)
+            if next(writes) == last:
+                raise Killed
+            return value
+
+        return call
+
+    for name in ("create_run", "log_batch", "set_terminated", "update_run", "delete_tag", "delete_run"):
+        monkeypatch.setattr(MlflowClient, name, counted(getattr(MlflowClient, name)))
+    uri, streams = f"sqlite:///{path}/mlflow.db", make_grid(["deyo"], ["noise"], [1, 2])
+    for last in itertools.count():
+        folder = make_run(path / str(last), streams, failed=streams[:1])
+        writes = itertools.repeat(None)
+        write(folder, uri)
+        for stream in streams:
+            finish(folder, stream, 70)
+        try:
+            writes = itertools.count()
+            write(folder, uri)
+            break
+        except Killed:
+            write(folder, uri)
+            assert_mirrored(folder, uri, others=1)
+            (mean,) = runs_in(uri, "synthetic-summary", f"tags.deyo_run = '{folder.plan.run_id}'")
+            assert mean.data.metrics["accuracy_mean"] == 70
+    assert last > 10

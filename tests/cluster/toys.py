@@ -4,9 +4,12 @@ import os
 import time
 from pathlib import Path
 
+import psutil
+
 from cluster import Job, Options, open_pool
 
 WORKER = "tests.cluster.toys:Toy"
+LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 
 class Toy:
@@ -51,3 +54,10 @@ def meet(folder, name, count):
     """Returns only when `count` jobs run side by side."""
     Path(folder, name).touch()
     wait_until(lambda: len(list(Path(folder).iterdir())) >= count)
+
+
+def gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

@@ -3,37 +3,38 @@
 import re
 import unicodedata
 
-_LATEX = {
-    **{sign: "\\" + sign for sign in "&%$#{}"},
-    # In LaTeX's default font encoding the text fonts lack these, and print others in their place.
-    **{sign: rf"\texttt{{\symbol{{{ord(sign)}}}}}" for sign in '"^~_'},
-    **{
-        sign: rf"\ensuremath{{{math}}}"
-        for sign, math in {"≈": r"\approx", "≤": r"\leq", "≥": r"\geq", "−": "-"}.items()
-    },
-    "\\": r"\textbackslash{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "'": r"\textquotesingle{}",
-    "`": r"\textasciigrave{}",
-    # After a line's end these would be read as its options.
-    "[": "{[}",
-    "]": "{]}",
-    "*": "{*}",
-    "–": r"\textendash{}",
-    "†": r"\dag{}",
-    "‡": r"\ddag{}",
-    "§": r"\S{}",
-    "¶": r"\P{}",
-    "°": r"\textdegree{}",
-    "·": r"\textperiodcentered{}",
-    "±": r"\ensuremath{\pm}",
-    "×": r"\ensuremath{\times}",
+# Math symbols, because their text forms come from a bitmap font in a plain LaTeX setup, and conferences refuse those.
+_MATH = {
+    "†": r"\dagger",
+    "‡": r"\ddagger",
+    "§": r"\mathsection",
+    "¶": r"\mathparagraph",
+    "°": r"\circ",
+    "·": r"\cdot",
+    "±": r"\pm",
+    "×": r"\times",
+    "≈": r"\approx",
+    "≤": r"\leq",
+    "≥": r"\geq",
+    "−": "-",
 }
 for _letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ":
     _name = unicodedata.name(_letter).split()[-1].replace("LAMDA", "LAMBDA")
-    _LATEX[_letter] = rf"\ensuremath{{\{_name.lower() if _letter.islower() else _name.title()}}}"
+    _MATH[_letter] = "\\" + (_name.lower() if _letter.islower() else _name.title())
+
+_LATEX = {
+    **{sign: "\\" + sign for sign in "&%$#_{}"},
+    **{sign: rf"\ensuremath{{{{{math}}}}}" for sign, math in _MATH.items()},
+    **{sign: f"{{{sign}}}" for sign in "[]*'`"},  # Read as options after a line's end, or fused with a neighbour.
+    '"': r"\texttt{\symbol{34}}",  # The default text font has no straight quote.
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "–": r"\textendash{}",
+}
 
 
 def printable(text: str) -> str:

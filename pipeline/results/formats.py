@@ -9,6 +9,7 @@ from pipeline.results.escaping import latex, markdown, spreadsheet
 from pipeline.results.layout import Cell, Table, families
 
 LEGEND = "Mean ± standard deviation over n seeds, with the best in bold."
+_LINES_ON_A_PAGE = 44  # A float cannot break, and what is too long for its page is cut off.
 
 
 def as_markdown(tables: list[Table]) -> str:
@@ -35,17 +36,24 @@ def _markdown_cell(cell: Cell) -> str:
 
 def as_latex(tables: list[Table]) -> str:
     """Neighbouring blocks with the same columns share a float, as in the paper."""
-    runs = groupby(tables, lambda table: (table.title, [column.title for column in table.columns]))
-    floats = ("\n".join(_latex_float(list(run))) for _, run in runs)
+    pages: list[list[Table]] = []
+    for _, run in groupby(tables, lambda table: (table.title, [column.title for column in table.columns])):
+        pages.append([])
+        for table in run:
+            if pages[-1] and sum(len(each.lines) + 2 for each in [*pages[-1], table]) > _LINES_ON_A_PAGE:
+                pages.append([])
+            pages[-1].append(table)
+    floats = ("\n".join(_latex_float(page)) for page in pages)
     return "% Needs \\usepackage{booktabs,graphicx}.\n" + "\n\n".join(floats) + "\n"
 
 
 def _latex_float(tables: list[Table]) -> Iterable[str]:
     columns = tables[0].columns
+    wide = len(columns) > 8
     environment = "table*" if len(columns) > 3 else "table"
     yield rf"\begin{{{environment}}}"
     yield rf"\caption{{{latex(f'{tables[0].title}. {LEGEND}')}}}"
-    yield r"\centering\small\setlength{\tabcolsep}{" + ("3pt}" if len(columns) > 8 else "6pt}")
+    yield r"\centering\small\setlength{\tabcolsep}{" + ("3pt}" if wide else "6pt}")
     yield r"\smallskip\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
     yield rf"\begin{{tabular}}{{l{'c' * (len(columns) + 1)}}}"
     yield r"\toprule"
@@ -65,7 +73,7 @@ def _latex_float(tables: list[Table]) -> Iterable[str]:
     yield r"\bottomrule"
     yield r"\end{tabular}}"
     if notes := _joint_notes(tables):
-        yield r"\par\smallskip\begin{minipage}{\linewidth}\scriptsize\raggedright"
+        yield r"\par\smallskip\begin{minipage}{\linewidth}\scriptsize" + (r"\raggedright" if wide else r"\centering")
         yield from (latex(note) + r"\par" for note in notes)
         yield r"\end{minipage}"
     yield rf"\end{{{environment}}}"

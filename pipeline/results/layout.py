@@ -1,7 +1,7 @@
 """A block as a table in the paper's layout, before it takes any format."""
 
 import statistics
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from pipeline.data.corruptions import CORRUPTIONS, EXTRA, FAMILIES
@@ -61,7 +61,7 @@ class Cell:
 
     @property
     def signs(self) -> str:
-        count = f"[{len(self.seeds)}]" if self.seeds and self.incomplete else ""
+        count = f"({len(self.seeds)})" if self.seeds and self.incomplete else ""
         return "".join(mark.sign for mark in self.marks) + count
 
 
@@ -105,8 +105,8 @@ def lay_out(block: Block, measures: list[Measure]) -> list[Table]:
     """One table for each measure, or one for them all where each takes a single column."""
     columns = [_columns(block, measure) for measure in measures]
     if len(measures) > 1 and all(len(own) == 1 for own in columns):
-        side_by_side = [Column(own.part, own.measure.title, own.measure, whole=own.whole) for (own,) in columns]
-        return [_table(block, "Accuracy by group (%)", side_by_side)]
+        side_by_side = [replace(own, title=own.measure.short_title, family="") for (own,) in columns]
+        return [_table(block, "Accuracy (%)", side_by_side)]
     return [_table(block, measure.title, own) for measure, own in zip(measures, columns, strict=True)]
 
 
@@ -180,7 +180,7 @@ def _table(block: Block, title: str, columns: list[Column]) -> Table:
     notes = explain_marks(block, list(dict.fromkeys(column.measure for column in columns)))
     if any(cell.incomplete for cell in cells):
         done = sum(entry.result is not None for entry in block.entries)
-        note = f"Incomplete: {done} of {len(block.entries)} streams have a result. [k] is over k seeds, – over none."
+        note = f"Incomplete: {done} of {len(block.entries)} streams have a result. (k) marks a cell of k seeds."
         averaged = any(column.average for column in columns)
         notes.append(note + " Avg. counts only the seeds that every column has." * averaged)
     if any(cell.seeds and cell.mean is None for cell in cells):

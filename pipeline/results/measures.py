@@ -8,6 +8,7 @@ from pipeline.results.metrics import METRICS
 from pipeline.store.outcomes import Result
 
 _GROUP = "group_accuracy_"  # Followed by the group's name, as in results.parquet.
+_BIASED = {"group_mean_accuracy": "Group mean", "worst_group_accuracy": "Worst group"}
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Measure:
     read: Callable[[Result], float | None]
     higher_is_better: bool | None  # None where neither end is the better one.
     decimals: int = 1
+    short_title: str = ""  # Above a column, beside other measures of groups.
 
     def of_part(self, result: Result, part: str) -> float | None:
         """One corruption's share of a stream over several, for the measures that are `by_part`."""
@@ -30,13 +32,13 @@ class Measure:
 
 def _metric(name: str) -> Measure:
     metric = METRICS[name]
-    return Measure(
-        name, metric.title, lambda result: result.scores.metrics.get(name), metric.higher_is_better, metric.decimals
-    )
+    look = metric.higher_is_better, metric.decimals, _BIASED.get(name, "")
+    return Measure(name, metric.title, lambda result: result.scores.metrics.get(name), *look)
 
 
 def _group(name: str) -> Measure:
-    return Measure(f"{_GROUP}{name}", name, lambda result: result.scores.group_accuracy.get(name), True)
+    title = f"Accuracy in group {name} (%)"
+    return Measure(_GROUP + name, title, lambda result: result.scores.group_accuracy.get(name), True, short_title=name)
 
 
 def _selected(result: Result) -> float | None:
@@ -67,7 +69,7 @@ def check_metric(name: str | None, groups: Sequence[str]) -> None:
 
 def choose_measures(name: str | None, groups: Sequence[str]) -> list[Measure]:
     if name is None:
-        return [MEASURES[key] for key in (("group_mean_accuracy", "worst_group_accuracy") if groups else ("accuracy",))]
+        return [MEASURES[key] for key in (_BIASED if groups else ["accuracy"])]
     if name == "groups":
         return [_group(group) for group in groups]
     return [_group(name.removeprefix(_GROUP)) if name.startswith(_GROUP) else MEASURES[name]]

@@ -1,0 +1,1 @@
+"""`deyo report`: one HTML page that shows the results and explains them. Imports no torch."""

@@ -1,0 +1,158 @@
+"""What each figure shows, as records. A figure is drawn from these alone, so its CSV is exactly its data."""
+
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import Any
+
+from pipeline.report.evidence import ENTROPY_BINS, PLPD_BINS, Evidence
+from pipeline.report.summaries import overall
+from pipeline.results.blocks import Block, Row, grouped
+from pipeline.results.measures import MEASURES, Measure, choose_measures
+
+Record = dict[str, Any]
+
+_AREAS = [(entropy, plpd) for entropy in ("high", "low") for plpd in ("low", "high", "not measured")]
+
+
+@dataclass
+class Chart:
+    kind: str
+    title: str
+    caption: str
+    records: list[Record]
+    series: dict[str, Row]  # By the records' "method".
+    axis: str = "Accuracy (%)"
+    stages: dict[str, int] = field(default_factory=dict)  # In a continual stream, where each corruption ends.
+
+
+def charts_of(block: Block) -> list[Chart]:
+    evidence = [found for row in block.rows if (found := Evidence(row)).streams]
+    charts = [*_curves(block), _quartiles(block, evidence), _plane(evidence), _calibration(evidence), _cost(block)]
+    return [chart for chart in charts if chart.records]
+
+
+def _curves(block: Block) -> list[Chart]:
+    accuracy, selected = [], []
+    for row in block.rows:
+        for entry in row.entries:
+            if entry.result:
+                place = {"method": row.label, "corruption": entry.stream.corruption, "seed": entry.stream.seed}
+                place["collapsed"] = entry.result.scores.collapsed
+                for images, right, share in entry.result.scores.curve:
+                    accuracy.append({**place, "images": images, "percent": right})
+                    selected += [{**place, "images": images, "percent": share}] * (share is not None)
+    series, stages = {row.label: row for row in block.rows}, _stages(block)
+    caption = "A faint line for each seed, and a strong one for their mean. A point covers the images since the last."
+    caption += " A cross ends a stream that collapsed." * any(record["collapsed"] for record in accuracy)
+    learnt = "The share of images that passed a method's filters, and so took part in its updates."
+    return [
+        Chart("accuracy", "Accuracy along the stream", caption, accuracy, series, stages=stages),
+        Chart("selected", "Samples selected", learnt, selected, series, "Selected (%)", stages),
+    ]
+
+
+def _stages(block: Block) -> dict[str, int]:
+    stream = block.stream
+    alike = all((row.stream.parts, row.stream.subset) == (stream.parts, stream.subset) for row in block.rows)
+    if stream.scenario.name != "continual" or len(stream.parts) == 1 or isinstance(stream.subset, str) or not alike:
+        return {}
+    ends = accumulate(min(part.size, stream.subset or part.size) for part in stream.parts)
+    return dict(zip((part.name for part in stream.parts), ends, strict=True))
+
+
+def _share(images: float, right: float) -> Record:
+    return {"images": int(images), "accuracy": float(100 * right / images)}
+
+
+def _series(evidence: list[Evidence]) -> dict[str, Row]:
+    return {found.label: found.row for found in evidence}
+
+
+def _quartiles(block: Block, evidence: list[Evidence]) -> Chart:
+    records, worst = [], []
+    for found in evidence:
+        keys: dict[tuple[str, str | None], str] = {("All images", None): "quartiles"}
+        if (group := found.worst_group(len(block.data.groups))) is not None:
+            keys[("Worst group", block.data.groups[group])] = f"quartiles {group}"
+            worst.append((block.data.groups[group], found.row.label))
+        for (among, name), key in keys.items():
+            place = {"method": found.label, "among": among, "group": name}
+            counts = enumerate(found.counts[key].T, 1)
+            records += [{**place, "quartile": number, **_share(*pair)} for number, pair in counts if pair[0]]
+    caption = (
+        "Each stream's images are ranked by entropy, and all seeds and parts are pooled. "
+        "If entropy told which predictions to trust, accuracy would fall from left to right."
+    )
+    if worst:
+        users = {name: [label for group, label in worst if group == name] for name, _ in worst}
+        names = [name + f" for {', '.join(labels)}" * (len(users) > 1) for name, labels in users.items()]
+        caption += f" The worst group is {'; '.join(names)}. Its images are ranked among themselves."
+    return Chart("quartiles", "Accuracy by entropy quartile", caption, records, _series(evidence))
+
+
+def _plane(evidence: list[Evidence]) -> Chart:
+    records: list[Record] = []
+    for found in evidence:
+        if "plane" not in found.counts or not found.counts["plane"].any():
+            continue
+        entropy, plpd = found.thresholds or (None, None)
+        place = {"method": found.label, "entropy_threshold": entropy, "plpd_threshold": plpd}
+        if found.thresholds:
+            areas = zip(_AREAS, found.counts["areas"].T, strict=True)
+            records += [{**place, "kind": "area", "entropy": e, "plpd": p, **_share(*n)} for (e, p), n in areas if n[0]]
+        for index, pair in enumerate(found.counts["plane"].T):
+            across, up = divmod(index, PLPD_BINS)
+            centre = {"entropy": (across + 0.5) / ENTROPY_BINS, "plpd": (2 * up + 1 - PLPD_BINS) / PLPD_BINS}
+            records += [{**place, "kind": "bin", **centre, **_share(*pair)}] if pair[0] else []
+    caption = (
+        "PLPD is how far the predicted class's probability falls when the object's shape is destroyed. A dot's area shows "
+        "its number of images, over all seeds and parts. With both filters on, DeYO learns from the upper left."
+    )
+    if any(mostly_unmeasured(own) for own in grouped(records, lambda record: record["method"]).values()):
+        caption += (
+            " It measures PLPD only for the images that pass its entropy filter, so the two areas on the right are "
+            "counted as one. A row with entropy_filter: false shows all four."
+        )
+    return Chart("plane", "Entropy and PLPD", caption, records, _series(evidence))
+
+
+def mostly_unmeasured(records: list[Record]) -> bool:
+    """Whether a row's plane has high-entropy areas, and no PLPD to tell the two apart."""
+    high = {r["plpd"]: r["images"] for r in records if r["entropy"] == "high" and r["entropy_threshold"] < 1}
+    return bool(2 * high.get("not measured", 0) > sum(high.values()))
+
+
+def _calibration(evidence: list[Evidence]) -> Chart:
+    series, records = {}, []
+    for found in evidence:
+        series[label := found.label + " §" * (not found.row.stream.method.calibrated)] = found.row
+        for images, confidence, right in found.counts["calibration"].T:
+            if images:
+                records.append(
+                    {"method": label, "confidence": float(100 * confidence / images), **_share(images, right)}
+                )
+    caption = (
+        "15 bins of confidence, over all seeds and parts. Below the diagonal a method is surer than it should be. "
+        "A dot's area shows its share of the images."
+    )
+    if not all(row.stream.method.calibrated for row in series.values()):
+        caption += " § The outputs are not calibrated logits."
+    return Chart("calibration", "Calibration", caption, records, series)
+
+
+def _cost(block: Block) -> Chart:
+    headline = choose_measures(None, block.data.groups)[0]
+    pace = Measure("seconds", "", lambda result: 1000 * result.seconds_per_image, False)
+    cells = [overall(block, measure) for measure in (headline, MEASURES["passes_per_image"], pace)]
+    series, records, waiting = {}, [], []
+    for row, score, passes, time in zip(block.rows, *cells, strict=True):
+        if score.mean is None or passes.mean is None:
+            waiting.append(row.label)
+            continue
+        shared = any(mark.name == "shared_device" for mark in time.marks)
+        series[label := row.label + f" {score.signs}" * bool(score.signs) + " ¶" * shared] = row
+        cost = {"passes_per_image": passes.mean, "milliseconds_per_image": time.mean}
+        records.append({"method": label, "mean": score.mean, "std": score.std, "n": len(score.seeds), **cost})
+    caption = "Mean and standard deviation over seeds. A pass is one image going forward or backward."
+    caption += f" Left out until a seed has finished every part: {', '.join(waiting)}." * bool(waiting)
+    return Chart("cost", "Accuracy against cost", caption, records, series, headline.title)

@@ -1,0 +1,96 @@
+"""Counts over a row's predictions. Streams are read one at a time, so memory does not grow with the run."""
+
+import math
+from collections import defaultdict
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline.results.blocks import Entry, Row
+from pipeline.results.metrics import Array, calibration_bins
+from pipeline.store.files import Damaged
+
+ENTROPY_BINS = 20  # From 0 to ln C.
+PLPD_BINS = 20  # From -1 to 1.
+
+_COLUMNS = ["label", "prediction", "confidence", "entropy", "group", "plpd"]
+
+
+class Evidence:
+    """Sums over all the row's finished streams.
+
+    `counts` has the number of images and of right ones, [2, bins], under these keys:
+    - "quartiles", and "quartiles 0" and so on for each group: by entropy within the stream, lowest first.
+    - "plane": by entropy × PLPD_BINS + PLPD, of the images whose PLPD was measured.
+    - "areas": by 3 × (entropy under its threshold) + (0 PLPD up to its threshold, 1 above it, 2 not measured).
+    "calibration" is [3, bins]: the number of images, their summed confidence, and the number of right ones.
+    """
+
+    def __init__(self, row: Row) -> None:
+        self.row = row
+        self.streams = 0
+        self.counts: dict[str, Array] = defaultdict(lambda: np.zeros(()))
+        for entry in row.entries:
+            if entry.result and (columns := _read(entry)):
+                self.streams += 1
+                self._add(columns, entry.folder.plan.data.classes)
+
+    @property
+    def label(self) -> str:
+        planned = len(self.row.entries)
+        return self.row.label + f" [{self.streams} of {planned} streams]" * (self.streams < planned)
+
+    @property
+    def thresholds(self) -> tuple[float, float] | None:
+        """For entropy, as a fraction of ln C, and for PLPD."""
+        settings = self.row.stream.method.settings
+        entropy, plpd = settings.get("entropy_threshold"), settings.get("plpd_threshold")
+        return (entropy, plpd) if isinstance(entropy, int | float) and isinstance(plpd, int | float) else None
+
+    def worst_group(self, groups: int) -> int | None:
+        totals = {g: self.counts[key].sum(axis=1) for g in range(groups) if (key := f"quartiles {g}") in self.counts}
+        return min(totals, key=lambda group: totals[group][1] / totals[group][0], default=None)
+
+    def _add(self, columns: dict[str, Array], classes: int) -> None:
+        correct, entropy = columns["prediction"] == columns["label"], columns["entropy"]
+        found = {
+            "calibration": np.stack(calibration_bins(columns["confidence"], correct)),
+            "quartiles": _quartiles(entropy, correct),
+        }
+        for group in np.unique(columns.get("group", [])):
+            members = columns["group"] == group
+            found[f"quartiles {group}"] = _quartiles(entropy[members], correct[members])
+        if "plpd" in columns and columns["plpd"].dtype.kind == "f":
+            plpd, share = columns["plpd"], entropy / math.log(max(classes, 2))
+            known = np.isfinite(plpd) & np.isfinite(share)
+            cells = _bin(share[known], ENTROPY_BINS) * PLPD_BINS + _bin((plpd[known] + 1) / 2, PLPD_BINS)
+            found["plane"] = _tally(cells, correct[known], ENTROPY_BINS * PLPD_BINS)
+            if self.thresholds:
+                areas = 3 * (share < self.thresholds[0]) + np.where(known, plpd > self.thresholds[1], 2)
+                found["areas"] = _tally(areas, correct, 6)
+        for key, counts in found.items():
+            self.counts[key] = self.counts[key] + counts
+
+
+def _read(entry: Entry) -> dict[str, Array]:
+    try:
+        table = entry.folder.predictions(entry.stream, _COLUMNS)
+    except (OSError, pa.ArrowException):
+        path = entry.folder.directory(entry.stream) / "predictions.parquet"
+        entry.folder.damage.append(str(Damaged(path, "it cannot be read, so the figures made from it leave it out")))
+        return {}
+    return {name: table[name].to_numpy() for name in table.column_names}
+
+
+def _bin(fractions: Array, bins: int) -> Array:
+    return np.asarray(np.clip(fractions * bins, 0, bins - 1), dtype=np.int64)
+
+
+def _tally(bins: Array, correct: Array, length: int) -> Array:
+    return np.stack([np.bincount(bins, minlength=length), np.bincount(bins, correct, length)])
+
+
+def _quartiles(entropy: Array, correct: Array) -> Array:
+    """By rank, so that ties cannot empty a quartile. Logits that were not finite have no entropy, and rank last."""
+    order = np.argsort(np.nan_to_num(entropy, nan=np.inf))
+    return _tally(np.arange(len(order)) * 4 // len(order), correct[order], 4)

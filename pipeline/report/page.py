@@ -1,0 +1,102 @@
+"""`deyo report`: everything on one page that needs no network, and the figures as files for a paper."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+import jinja2
+
+from pipeline.errors import InputError
+from pipeline.report.charts import Chart, charts_of
+from pipeline.report.palette import Palette, choose_palette
+from pipeline.report.provenance import provenance, settings
+from pipeline.report.summaries import at_a_glance, gains
+from pipeline.results.blocks import Block, grouped, load_blocks
+from pipeline.results.formats import write_csv
+from pipeline.results.layout import Table, families
+from pipeline.results.paper import beside_paper
+from pipeline.results.table import tables_of
+from pipeline.store.files import write_atomically
+from pipeline.store.folder import RunFolder
+
+
+@dataclass
+class Section:
+    name: str
+    block: Block
+    tables: list[Table]
+    paper: list[Table]
+    glance: Table
+    figures: list[tuple[Chart, str]]  # With its SVG.
+
+
+def write_report(folders: Sequence[RunFolder], figures: Path | None = None, out: Path | None = None) -> Path:
+    """Write the page to `out`, or report.html in the first folder, and each figure's PDF and CSV into `figures`."""
+    blocks = load_blocks(folders)
+    palette = choose_palette(blocks)
+    sections = [_section(number, block, palette, figures) for number, block in enumerate(blocks, 1)]
+    entries = [entry for block in blocks for entry in block.entries]
+    # A stream can stand in several rows: under two labels, or finished in one row and missing from another.
+    streams = [
+        min(copies, key=lambda entry: entry.result is None)
+        for copies in grouped(entries, lambda entry: entry.stream.id).values()
+    ]
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("pipeline.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = environment.get_template("page.html").render(
+        title=" + ".join(dict.fromkeys(folder.plan.name for folder in folders)),
+        written=datetime.now(UTC),
+        streams=streams,
+        sections=sections,
+        failures=grouped((e for e in streams if e.failure), lambda entry: entry.failure and entry.failure.error),
+        damage=list(dict.fromkeys(damage for folder in folders for damage in folder.damage)),
+        runs=[provenance(folder, streams) for folder in folders],
+        palette=palette,
+        families=families,
+        settings=settings,
+    )
+    out = out or folders[0].path / "report.html"
+    _write(out, page.encode())
+    return out
+
+
+def _section(number: int, block: Block, palette: Palette, figures: Path | None) -> Section:
+    from pipeline.report.drawing import draw  # matplotlib takes a while to import.
+
+    # The number keeps headings apart that differ only in what a file name cannot hold.
+    name = f"{number}-{re.sub(r'[^a-z0-9]+', '-', block.heading.lower())[:120].strip('-')}"
+    tables = tables_of(block)
+    compared = [beside_paper(replace(table, notes=[])) for table in tables]
+    drawn = []
+    for chart in charts_of(block):
+        svg, pdf = draw(chart, palette, f"{name}-{chart.kind}", pdf=figures is not None)
+        if figures:
+            _write(figures / f"{name}-{chart.kind}.pdf", pdf)
+            _write(figures / f"{name}-{chart.kind}.csv", write_csv(chart.records).encode())
+        drawn.append((replace(chart, records=[]), svg))
+    glance = at_a_glance(block)
+    by_group = tables_of(block, "groups") if len(block.data.groups) > 1 else []
+    if len(by_group) == 1:
+        by_group[0].title = "Accuracy in each group (%)"
+    return Section(
+        name,
+        block,
+        tables=[each for table in tables for each in (table, gains(table)) if each] + by_group,
+        paper=[table for table in compared if any(line.aside for line in table.lines)],
+        glance=replace(glance, notes=[note for note in glance.notes if note not in tables[0].notes]),
+        figures=drawn,
+    )
+
+
+def _write(path: Path, data: bytes) -> None:
+    try:
+        write_atomically(path, data)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Choose a place that you can write to.") from None

@@ -1,0 +1,73 @@
+"""What somebody needs in order to get the same results again."""
+
+import io
+from dataclasses import dataclass
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from pipeline.results.blocks import Block, Entry, grouped
+from pipeline.results.marks import listed
+from pipeline.store.folder import RunFolder
+from pipeline.store.plan import Plan
+
+
+@dataclass
+class Provenance:
+    plan: Plan
+    path: str
+    grid: str  # As YAML.
+    facts: list[tuple[str, str]]
+    parts: list[tuple[str, str]]
+
+
+def provenance(folder: RunFolder, entries: list[Entry]) -> Provenance:
+    plan = folder.plan
+    done = [(entry.stream, entry.result.usage) for entry in entries if entry.result and entry.folder is folder]
+    facts = [("Dataset", f"{plan.data.name} ({plan.data.kind}, {plan.data.classes} classes) at {plan.data.location}")]
+    if plan.clean_data:
+        facts.append(("Clean dataset", f"{plan.clean_data.name} at {plan.clean_data.location}"))
+    for label, model in {stream.model.label: stream.model for stream in plan.streams}.items():
+        digests = listed(usage.weights_digest for stream, usage in done if stream.model.label == label)
+        origin = (
+            ", trained by the grid's recipe" if model.recipe else f" from {model.checkpoint}" * bool(model.checkpoint)
+        )
+        facts.append(
+            (f"Model {label}", f"{model.architecture or model.name}{origin}" + f", weights {digests}" * bool(digests))
+        )
+    configured = [each for stream in plan.streams for each in (stream.model, stream.method)]
+    for name, plugin in {each.name: each.plugin for each in configured if each.plugin}.items():
+        facts.append((f"Plug-in {name}", f"code {plugin.code}, kept in the run folder as files/{plugin.bundle}"))
+    facts.append(("Driver", _pairs(plan.environment)))
+    workers = grouped(done, lambda pair: _pairs({**pair[1].environment, "threads": pair[1].threads}))
+    facts += [(f"Workers of {len(own):,} streams", words) for words, own in workers.items()]
+
+    parts = {(part.name, part.severity): part for stream in plan.streams for part in stream.parts}
+    described = [
+        (name + f", severity {severity}" * (severity is not None), f"{part.size:,} images, digest {part.digest}")
+        for (name, severity), part in parts.items()
+    ]
+    return Provenance(plan, str(folder.path), _yaml(plan.grid), facts, described)
+
+
+def settings(block: Block) -> list[tuple[str, str]]:
+    """Each row's settings with the defaults filled in, after what the first row has of the model and scenario."""
+    setup = block.stream.setup
+    shared = [
+        (axis.title(), _pairs({key.partition(".")[2]: value for key, value in setup.items() if key.startswith(axis)}))
+        for axis in ("model", "scenario")
+    ]
+    methods = [(row.label, row.stream.method) for row in block.rows]
+    return shared + [(label, _pairs({"name": method.name, **method.settings})) for label, method in methods]
+
+
+def _pairs(values: dict[str, Any]) -> str:
+    return ", ".join(f"{key}: {value}" for key, value in values.items())
+
+
+def _yaml(value: Any) -> str:
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.width = 110
+    yaml.dump(value, text)
+    return text.getvalue()

@@ -1,0 +1,48 @@
+"""The tables that only the report has: the gain over the source model, and each method at a glance."""
+
+from dataclasses import replace
+
+from pipeline.results.blocks import Block
+from pipeline.results.layout import Cell, Column, Line, Table, lay_out, mark_best
+from pipeline.results.marks import MARKS, explain_marks
+from pipeline.results.measures import MEASURES, Measure
+
+_GLANCE = ("ece", "nll", "selected_percent", "passes_per_image", "seconds", "peak_memory_mb")
+
+
+def gains(table: Table) -> Table | None:
+    """Each row less the source model's under the same conditions, seed by seed. None if there is no such pair."""
+    sources = {line.row.conditions: line for line in table.lines if line.row.stream.method.name == "source"}
+    others = [line for line in table.lines if line.row.stream.method.name != "source"]
+    lines = [
+        Line(line.row, [_gain(*pair) for pair in zip(line.cells, source.cells, strict=True)])
+        for line in others
+        if (source := sources.get(line.row.conditions))
+    ]
+    if not lines:
+        return None
+    mark_best(lines, table.columns)
+    alone = [line.label for line in others if line.row.conditions not in sources]
+    notes = [f"Left out, as source did not run under the same conditions: {', '.join(alone)}."] * bool(alone)
+    return Table(table.block, "Gain over source (points, paired by seed)", table.columns, lines, notes)
+
+
+def _gain(cell: Cell, source: Cell) -> Cell:
+    pairs = {seed: (value, source.seeds[seed]) for seed, value in cell.seeds.items() if seed in source.seeds}
+    seeds = {seed: None if new is None or old is None else new - old for seed, (new, old) in pairs.items()}
+    marks = [mark for mark in MARKS if mark in cell.marks + source.marks]
+    return replace(Cell.over(seeds, cell.expected, cell.decimals, marks), signed=True)
+
+
+def overall(block: Block, measure: Measure) -> list[Cell]:
+    """For each row, the figure for all its parts together, which is a table's last column."""
+    (table,) = lay_out(block, [measure])
+    return [line.cells[-1] for line in table.lines]
+
+
+def at_a_glance(block: Block) -> Table:
+    measures = [MEASURES[name] for name in _GLANCE]
+    columns = [Column("average", measure.title, measure) for measure in measures]
+    cells = zip(*(overall(block, measure) for measure in measures), strict=True)
+    lines = [Line(row, list(own)) for row, own in zip(block.rows, cells, strict=True)]
+    return Table(block, "Calibration and cost, for the average stream", columns, lines, explain_marks(block, measures))

@@ -1,0 +1,59 @@
+"""The benchmark: datasets, grids, streams, results and the `deyo` command. Only `__all__` is public."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pipeline.errors import InputError, StreamsFailed
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+__all__ = ["InputError", "StreamsFailed", "load_results", "run"]
+
+
+def run(
+    grid: str | Path,
+    out: str | Path | None = None,
+    *,
+    dataset: str | Path | None = None,
+    set: Sequence[str] = (),
+    only: Sequence[str] = (),
+    rerun: bool = False,
+    shard: str | None = None,
+    address: str | None = None,
+    workers: int | None = None,
+    in_process: bool = False,
+    tracking_uri: str | None = None,
+    experiment: str | None = None,
+) -> "pd.DataFrame":
+    """Do what `deyo run` does with the flags of these names, and return `load_results` of the run folder.
+
+    Raises `InputError` for bad input, and `StreamsFailed` at the end if any stream failed.
+    """
+    import cluster
+    from pipeline.driver import launch
+    from pipeline.driver.planning import Request
+
+    settings, only = ([items] if isinstance(items, str) else items for items in (set, only))
+    try:
+        where = launch.Where(cluster.Options(address, in_process, workers), tracking_uri, experiment)
+        ending = launch.run(Request(grid, out, dataset, settings, only, shard, rerun), where)
+    except cluster.ClusterError as error:
+        raise InputError(str(error)) from None
+    if ending.failed:
+        raise StreamsFailed(ending.failed, ending.folder.path)
+    return load_results(ending.folder.path)
+
+
+def load_results(out: str | Path) -> "pd.DataFrame":
+    """A row for each finished stream in a run folder, with the columns of results.parquet. Works during a run."""
+    import warnings
+
+    from pipeline.results.frame import results_frame
+    from pipeline.store.folder import RunFolder
+
+    frame: pd.DataFrame = results_frame(folder := RunFolder(out)).to_pandas()
+    for damage in folder.damage:
+        warnings.warn(f"{damage}, so that stream is left out.", stacklevel=2)
+    return frame

@@ -1,4 +1,4 @@
-"""The error that users see as a message and exit status 2, never as a traceback."""
+"""The errors that users see as a message and an exit status, never as a traceback."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,16 @@ from collections.abc import Iterable
 
 class InputError(Exception):
     """Something the user gave is wrong. The message names it, the cause and the way out."""
+
+
+class StreamsFailed(Exception):
+    """The run has ended, and the other streams' results are stored."""
+
+    def __init__(self, count: int, folder: object) -> None:
+        super().__init__(
+            f"{count} {'stream' if count == 1 else 'streams'} failed. `deyo status {folder}` shows why, "
+            f"and `deyo resume {folder}` tries again."
+        )
 
 
 def unknown(kind: str, name: object, valid: Iterable[str]) -> str:

@@ -38,10 +38,16 @@ class RunFolder:
         # Not through `read_record`: a later format may seal its plan in another way.
         with suppress(OSError, ValueError, KeyError, TypeError):
             if (found := json.loads(self.plan_file.read_bytes())["format"]) > FORMAT:
-                raise InputError(f"{self.path} has format {found}, and this release reads up to {FORMAT}. Upgrade deyo.")
+                raise InputError(
+                    f"{self.path} has format {found}, and this release reads up to {FORMAT}. Upgrade deyo."
+                )
 
     def save_plan(self, plan: Plan) -> None:
         write_record(self.plan_file, {"format": FORMAT, **plan.model_dump(mode="json")})
+        self.adopt(plan)
+
+    def adopt(self, plan: Plan) -> None:
+        """Read the folder by this plan from now on, without storing it."""
         self.__dict__["plan"] = plan
         self.__dict__.pop("_computations", None)
 

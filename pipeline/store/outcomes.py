@@ -33,6 +33,7 @@ class Result(Frozen):
     scores: Scores
     usage: Usage  # Time and passes are zero for a derived stream, so that sums count them once.
     derived: bool = False  # It indexes into a computation that another stream accounts for.
+    accounts_for: tuple[str, ...] = ()  # The computations whose time and passes are in `usage`.
     seconds_per_image: float  # These two are the method's cost, for derived streams too.
     passes_per_image: float
     has_logits: bool = False

@@ -63,6 +63,7 @@ class Model(Configured):
     checkpoint_digest: str | None = None
     recipe: Recipe | None = None
     weights: str  # Names the weights by their origin. They are stored as weights/<this>.safetensors.
+    activations: int = 0  # Numbers computed for one image: a rough measure of time and memory, for scheduling alone.
     preset: str | None = None  # The paper's model that this one stands for, if any.
     departures: tuple[str, ...] = ()  # How it differs from that preset, in words.
 
@@ -85,6 +86,8 @@ class Method(Configured):
     departures: tuple[str, ...] = ()  # The settings that are not the paper's.
     calibrated: bool = True  # False where NLL and ECE mean little.
     clean: Clean | None = None
+    uses_order: bool = True  # False where each image's result is independent of the rest of the stream.
+    uses_seed: bool = True
 
 
 class Scenario(Frozen):
@@ -114,7 +117,7 @@ class Stream(Frozen):
     precision: Literal["float32", "tf32", "bf16"] = "float32"
     samples: int
     cost: float = 0.0  # A rough relative estimate, for scheduling alone.
-    computations: tuple[str, ...] = ()  # For each part, the computation that this stream indexes into.
+    computations: tuple[str, ...] = ()  # The computations that this stream indexes into, if any.
 
     @property
     def axes(self) -> dict[str, Any]:

@@ -1,0 +1,137 @@
+"""A driver's life: take the folder, store the plan, compute what is missing, and bring the mirror up to date."""
+
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import cluster
+from pipeline.data.dataset import Dataset
+from pipeline.driver.mirroring import artifacts_of, remembered_uri, stored_uri
+from pipeline.driver.planning import Planned, Request, make_plan, own_streams, relocated
+from pipeline.driver.progress import say
+from pipeline.driver.results import Results
+from pipeline.driver.schedule import Schedule
+from pipeline.driver.signals import Interruption
+from pipeline.driver.weights import provide_weights
+from pipeline.environment import version
+from pipeline.errors import InputError
+from pipeline.store.folder import RunFolder
+from pipeline.store.lease import Lease
+from pipeline.store.plan import Execution, Stream
+from pipeline.tracking.mirror import Mirror
+
+WORKER = "pipeline.worker.worker:Worker"
+
+
+@dataclass(frozen=True)
+class Where:
+    """Where streams run, and where they are mirrored to."""
+
+    pool: cluster.Options
+    tracking_uri: str | None = None
+    experiment: str | None = None
+
+
+@dataclass(frozen=True)
+class Ending:
+    folder: RunFolder
+    failed: int
+    ui_command: str | None
+
+
+def run(request: Request, where: Where) -> Ending:
+    with Interruption() as interruption:
+        planned = make_plan(request)
+        plan = planned.plan.model_copy(update={"tracking_uri": stored_uri(where.tracking_uri, planned.folder)})
+        with Lease(planned.folder.path, say) as lease:
+            return _drive(replace(planned, plan=plan), where, lease, interruption, request.rerun)
+
+
+def resume(folder: RunFolder, where: Where) -> Ending:
+    folder.plan  # noqa: B018  What is no run folder is refused before anything is written into it.
+    with Interruption() as interruption, Lease(folder.path, say) as lease:
+        plan = (folder := RunFolder(folder.path)).plan
+        uri = remembered_uri(where.tracking_uri, plan)
+        moved = {
+            "data": relocated(plan.data, folder),
+            "clean_data": plan.clean_data and relocated(plan.clean_data, folder),
+        }
+        plan = plan.model_copy(update={**moved, "tracking_uri": stored_uri(uri, folder)})
+        where = replace(where, tracking_uri=uri, experiment=where.experiment or plan.experiment)
+        return _drive(Planned(folder, plan, {}, own_streams(plan)), where, lease, interruption, rerun=False)
+
+
+def _drive(planned: Planned, where: Where, lease: Lease, interruption: Interruption, rerun: bool) -> Ending:
+    folder, streams = planned.folder, planned.selected
+    folder.adopt(planned.plan.model_copy(update={"run_id": _run_id(folder), "experiment": where.experiment}))
+    mirror = Mirror(folder, where.tracking_uri, where.experiment, say)
+    results = Results(folder, mirror.update)
+    for damage in folder.damage:
+        say(f"{damage}, so that stream no longer counts as done.")
+    redone = results.forget(streams) if rerun else []
+
+    # All that can still be refused comes before the stored plan or any result is touched.
+    if work := results.work_for(streams):
+        for data in filter(None, (folder.plan.data, folder.plan.clean_data)):
+            Dataset.open(data.location)
+    for name, content in planned.files.items():
+        folder.save_file(name, content)
+    provide_weights(folder, (job.model for job in work))
+    folder.save_plan(folder.plan)
+    for stream in redone:
+        folder.clear(stream)
+    for stream in streams:
+        folder.clear_failure(stream)
+
+    schedule = Schedule(results, lease, streams)
+    say(f"{folder.plan.name}: {schedule.total} of {len(streams)} streams to run, in {folder.path}")
+    try:
+        results.write_frame()
+        mirror.start()
+        schedule.derive_ready(streams)
+        if schedule.jobs:
+            with cluster.open_pool(WORKER, _pool_options(where.pool, folder.plan.execution, work)) as pool:
+                interruption.stop = pool.stop
+                schedule.run(pool)
+            interruption.stop = None
+        if interruption.happened:
+            raise KeyboardInterrupt
+    except BaseException as error:
+        mirror.close(wait=False)
+        with suppress(OSError, InputError):
+            lease.check()
+            results.write_frame()
+        if isinstance(error, KeyboardInterrupt | OSError):
+            say(f"Stopped. The work so far is saved: `deyo resume {folder.path}` continues it.")
+        raise
+    results.write_frame()
+    mirror.close(lambda: artifacts_of(folder))
+    return Ending(folder, schedule.failed, mirror.ui_command)
+
+
+def _run_id(folder: RunFolder) -> str:
+    """Kept beside the plan, so that it outlives a damaged one."""
+    path = folder.path / "run-id"
+    if not path.exists() or not path.read_text().strip():
+        path.write_text(uuid.uuid4().hex)
+    return path.read_text().strip()
+
+
+def _pool_options(options: cluster.Options, execution: Execution, work: list[Stream]) -> cluster.Options:
+    return replace(
+        options,
+        gpus_per_worker=execution.gpus_per_worker,
+        threads_per_worker=execution.threads_per_worker,
+        hang_seconds=execution.hang_seconds,
+        memory_per_worker=max(map(_memory, work)),
+        expected_jobs=len(work),
+        version=version(),
+        # One heap for all threads, since only that one keeps freed memory. It must be set before threads exist.
+        environment={"MALLOC_ARENA_MAX": "1"},
+    )
+
+
+def _memory(job: Stream) -> int:
+    """Bytes, roughly: torch itself, and the activations that one step keeps."""
+    rows = max(job.scenario.batch_size, job.method.settings.get("views", 1) if job.method.name == "memo" else 1)
+    return 2**30 + 4 * int(rows) * job.model.activations

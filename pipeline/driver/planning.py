@@ -1,0 +1,100 @@
+"""From the arguments of `deyo run` to a plan, and to the streams of it that this call is to compute."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.driver.progress import say
+from pipeline.environment import environment
+from pipeline.errors import InputError
+from pipeline.grid.schema import Grid
+from pipeline.grid.source import DIGITS, read_grid
+from pipeline.store.folder import RunFolder
+from pipeline.store.plan import Data, Plan, Stream
+from pipeline.store.selection import select, shard_of
+
+
+@dataclass(frozen=True)
+class Request:
+    grid: str | Path
+    out: str | Path | None = None
+    dataset: str | Path | None = None
+    settings: Sequence[str] = ()
+    only: Sequence[str] = ()
+    shard: str | None = None
+    rerun: bool = False
+
+
+@dataclass(frozen=True)
+class Planned:
+    folder: RunFolder
+    plan: Plan
+    files: dict[str, bytes]
+    selected: list[Stream]
+
+
+def make_plan(request: Request, scratch: Path | None = None) -> Planned:
+    """With `scratch`, the bundled digits are packed there and not into the run folder."""
+    try:
+        written = read_grid(request.grid, request.settings, None if request.dataset is None else str(request.dataset))
+        grid = Grid.checked(written)
+        folder = RunFolder(request.out or Path("runs", re.sub(r"[^\w-]+", "-", grid.name)))
+        folder.check_format()
+        if folder.path.exists() and not folder.path.is_dir():
+            raise InputError(f"--out {folder.path} is a file. It should be a folder.")
+        if grid.dataset == DIGITS:
+            grid.dataset = _digits(folder.path / "digits", scratch)
+
+        from pipeline.grid.planner import Planner  # It imports torch, which a malformed grid need not wait for.
+
+        planner = Planner(grid, say)
+        plan = planner.plan(written)
+    except InputError as error:
+        raise InputError(f"{request.grid}: {error}") from None
+    plan = plan.model_copy(
+        update={
+            "data": _anchored(plan.data, folder),
+            "clean_data": plan.clean_data and _anchored(plan.clean_data, folder),
+            "shard": shard_of(plan, request.shard) if request.shard else None,
+            "environment": environment(),
+        }
+    )
+    wanted = {stream.id for stream in select(plan.streams + plan.aliases, request.only)}
+    return Planned(folder, plan, planner.inputs, [stream for stream in own_streams(plan) if stream.id in wanted])
+
+
+def own_streams(plan: Plan) -> list[Stream]:
+    share = None if plan.shard is None else set(plan.shard)
+    return [stream for stream in plan.streams if share is None or stream.id in share]
+
+
+def relocated(data: Data, folder: RunFolder) -> Data:
+    """The dataset where it lies now, if it has moved along with the run folder."""
+    if data.beside_run and not Path(data.location).exists() and (moved := folder.path / data.beside_run).exists():
+        return data.model_copy(update={"location": str(moved.resolve())})
+    return data
+
+
+def _anchored(data: Data, folder: RunFolder) -> Data:
+    beside = None if "://" in data.location else os.path.relpath(Path(data.location).resolve(), folder.path.resolve())
+    return data.model_copy(update={"beside_run": beside})
+
+
+def _digits(home: Path, scratch: Path | None) -> str:
+    from pipeline.data.kinds import pack
+
+    if home.exists():
+        return str(home)
+    if scratch:
+        return pack("digits", [], scratch / "digits").location
+    home.parent.mkdir(parents=True, exist_ok=True)
+    # No driver holds the folder yet, so the data appears in one step.
+    with tempfile.TemporaryDirectory(dir=home.parent, prefix=".") as packing:
+        packed = pack("digits", [], Path(packing, "digits")).location
+        if not home.exists():
+            shutil.move(packed, home)
+    return str(home)

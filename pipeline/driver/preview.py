@@ -1,0 +1,61 @@
+"""`--dry-run`: what a run would do. It writes and downloads nothing."""
+
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from pipeline.driver.planning import Request, make_plan
+from pipeline.driver.results import Results
+from pipeline.store.folder import RunFolder
+from pipeline.store.plan import Model, Stream
+from pipeline.store.weights import StoredWeights
+
+
+def preview(request: Request) -> str:
+    with tempfile.TemporaryDirectory() as scratch:
+        planned = make_plan(request, Path(scratch))
+    folder, streams = planned.folder, planned.selected
+    folder.adopt(planned.plan)
+    results = Results(folder)
+    if request.rerun:
+        results.forget(streams)
+    done, work = sum(map(results.is_done, streams)), results.work_for(streams)
+    lines = [
+        f"{planned.plan.name}: {len(streams):,} streams of {_images(streams):,} images, in {folder.path}",
+        f"{done:,} done already, {len(streams) - done:,} to run, which sends {_images(work):,} images through a model",
+        "",
+        "Weights",
+    ]
+    models = {stream.model.label: stream.model for stream in streams}
+    lines += [f"  {label}: {_weights(model, folder)}" for label, model in models.items()]
+    for (model, scenario), rows in _blocks(streams).items():
+        lines += ["", f"{model}, {scenario}"]
+        lines += [f"  {label} ({count} streams){settings}" for (label, settings), count in rows.items()]
+    return "\n".join(lines)
+
+
+def _images(streams: list[Stream]) -> int:
+    return sum(stream.samples for stream in streams)
+
+
+def _weights(model: Model, folder: RunFolder) -> str:
+    from pipeline.models.network import is_cached, needs_hub
+
+    if StoredWeights(folder.path, model).exists():
+        return "in the run folder"
+    if needs_hub(model):
+        origin = f"{model.architecture}, {'cached' if is_cached(model) else 'not cached: it will be downloaded'}"
+    else:
+        origin = model.checkpoint or (f"from {model.name}" if model.plugin else "random")
+    return f"to be trained for {model.recipe.epochs} epochs. Starting weights: {origin}" if model.recipe else origin
+
+
+def _blocks(streams: list[Stream]) -> dict[tuple[str, str], Counter[tuple[str, str]]]:
+    blocks: dict[tuple[str, str], Counter[tuple[str, str]]] = {}
+    for stream in streams:
+        settings = " ".join(f"{key}={value}" for key, value in stream.method.settings.items())
+        scenario = f"{stream.scenario.label}, batch size {stream.scenario.batch_size}"
+        blocks.setdefault((stream.model.label, scenario), Counter())[
+            stream.method.label, settings and f": {settings}"
+        ] += 1
+    return blocks

@@ -1,0 +1,65 @@
+"""Expanding sweeps, and giving every entry of an axis a label that tells it from its like."""
+
+import itertools
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+from pipeline.errors import InputError
+from pipeline.plugins.reference import is_plugin
+
+MAX_ENTRIES = 10_000
+_NOT_SETTINGS = ("name", "label", "only")
+
+
+def labelled_entries(axis: str, entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    for position, entry in enumerate(entries):
+        if not isinstance(entry.get("name"), str):
+            hint = "a name, or a mapping such as {name: tent, lr: 0.001}"
+            raise InputError(f"{axis}.{position}: an entry is {hint}, but this is {entry.get('name', entry)!r}.")
+    if (count := sum(math.prod(map(len, _sweeps(axis, entry).values())) for entry in entries)) > MAX_ENTRIES:
+        raise InputError(f"{axis}: {count:,} entries once the sweeps are expanded; the limit is {MAX_ENTRIES:,}.")
+    labelled = []
+    for entry in entries:
+        sweeps = _sweeps(axis, entry)
+        shown = [key for key in entry if key in sweeps or key in _distinguishing(entry, entries)]
+        base = _plain_label(entry) if entry.get("label") is None else str(entry["label"])
+        for values in itertools.product(*sweeps.values()):
+            expanded = entry | dict(zip(sweeps, values, strict=True))
+            details = ", ".join(f"{key}={_brief(expanded[key])}" for key in shown)
+            labelled.append(expanded | {"label": f"{base} ({details})" if details else base})
+    return labelled
+
+
+def _sweeps(axis: str, entry: dict[str, Any]) -> dict[str, list[Any]]:
+    sweeps = {key: value for key, value in entry.items() if isinstance(value, dict) and "sweep" in value}
+    for key, sweep in sweeps.items():
+        if len(sweep) > 1 or not isinstance(sweep["sweep"], list) or not sweep["sweep"] or key in _NOT_SETTINGS:
+            raise InputError(f"{axis}.{entry['name']}.{key}: a sweep is a setting written as {{sweep: [a, b]}}.")
+    return {key: sweep["sweep"] for key, sweep in sweeps.items()}
+
+
+def _plain_label(entry: dict[str, Any]) -> str:
+    name: str = entry["name"]
+    return name.rpartition(":")[2] if is_plugin(name) else name.lower()
+
+
+def _distinguishing(entry: dict[str, Any], entries: list[dict[str, Any]]) -> set[str]:
+    """The settings in which an unlabelled entry differs from others that would get the same row."""
+    if entry.get("label") is not None:
+        return set()
+    alike = [
+        other
+        for other in entries
+        if other.get("label") is None
+        and _plain_label(other) == _plain_label(entry)
+        and other.get("only") == entry.get("only")
+    ]
+    return {key for key in entry if key not in _NOT_SETTINGS and any(other.get(key) != entry[key] for other in alike)}
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, str):
+        return Path(value).name if Path(value).is_absolute() else value
+    return json.dumps(value)

@@ -1,0 +1,191 @@
+"""Expanding a grid into its streams."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from pipeline.data import scenarios
+from pipeline.data.dataset import Dataset, Part
+from pipeline.errors import InputError, unknown
+from pipeline.grid.computations import Computations, cost_of
+from pipeline.grid.inputs import Inputs, blaming, read
+from pipeline.grid.methods import MethodResolver
+from pipeline.grid.models import resolve_model
+from pipeline.grid.schema import Grid, MethodEntry, ScenarioEntry
+from pipeline.store.files import fingerprint
+from pipeline.store.plan import Data, Execution, Plan, Scenario, Stream
+from pipeline.store.selection import axis_named
+from pipeline.worker.images import StreamImages
+
+MAX_STREAMS = 100_000
+
+
+class Planner:
+    def __init__(self, grid: Grid, notify: Callable[[str], None]) -> None:
+        self.grid, self.notify, self.inputs = grid, notify, Inputs()
+        with blaming("dataset"):
+            self.dataset = Dataset.open(grid.dataset)
+        with blaming("clean_dataset"):
+            self.clean_dataset = Dataset.open(grid.clean_dataset) if grid.clean_dataset else None
+        with blaming("corruptions"):
+            self.parts = self._parts()
+        with blaming("subset"):
+            self.subset = self._subset()
+
+    def plan(self, written: dict[str, Any]) -> Plan:
+        grid = self.grid
+        axes = (grid.models, grid.methods, grid.scenarios, grid.seeds, list(itertools.chain(*self.parts)))
+        if (count := math.prod(map(len, axes))) > MAX_STREAMS:
+            raise InputError(f"the axes multiply to {count:,} streams; the limit is {MAX_STREAMS:,}. Split the grid.")
+        computations = Computations(self.dataset.location, self.inputs)
+        streams: dict[str, Stream] = {}
+        aliases, places = [], {}
+        for stream in self._streams():
+            if (place := tuple(stream.axes.values())) not in places:
+                places[place] = stream.id
+                if stream.id in streams:
+                    aliases.append(stream)
+                else:
+                    streams[stream.id] = computations.planned(stream)
+            elif places[place] != stream.id:
+                raise InputError(f"two different entries would both be {stream.title}. Give one of them a `label`.")
+        if not streams:
+            raise InputError("methods: their `only` conditions leave no stream to run.")
+        return Plan(
+            name=grid.name,
+            grid=written,
+            data=_data(self.dataset),
+            clean_data=self.clean_dataset and _data(self.clean_dataset),
+            execution=Execution(**{key: getattr(grid, key) for key in Execution.model_fields}),
+            streams=list(streams.values()),
+            aliases=aliases,
+            computations=list(computations.values()),
+        )
+
+    def _streams(self) -> Iterator[Stream]:
+        grid, dataset = self.grid, self.dataset
+        test_parts = list(itertools.chain(*self.parts))
+        runs = [self._runs(entry) for entry in grid.scenarios]
+        filters = [self._filter(entry) for entry in grid.methods]
+        kept_logits = None if dataset.kept_logits is None else fingerprint(dataset.kept_logits)
+        for model_entry in grid.models:
+            with blaming(f"models.{model_entry.label}", TypeError, ValueError, AssertionError, RuntimeError):
+                model, network = resolve_model(model_entry, dataset, self.inputs)
+            resolver = MethodResolver(model_entry, model, network, dataset, self.clean_dataset, test_parts, self.inputs)
+            for (scenario, lengths), (entry, applies) in itertools.product(
+                runs, zip(grid.methods, filters, strict=True)
+            ):
+                if not (
+                    applies("model", model.name, model.label) and applies("scenario", scenario.name, scenario.label)
+                ):
+                    continue
+                with blaming(f"methods.{entry.label} on {model.label}", ValueError, TypeError):
+                    method = resolver.resolve(entry, scenario)
+                for (parts, length), seed in itertools.product(lengths.items(), grid.seeds):
+                    corruption = "all" if scenarios.spans_parts(scenario.name) else parts[0].name
+                    severity, samples = parts[0].severity, min(length, grid.limit or length)
+                    if applies("corruption", corruption) and applies("severity", severity) and applies("seed", seed):
+                        stream = Stream(
+                            dataset=dataset.name,
+                            model=model,
+                            method=method,
+                            scenario=scenario,
+                            corruption=corruption,
+                            severity=severity,
+                            seed=seed,
+                            parts=parts,
+                            kept_logits=kept_logits,
+                            subset=self.subset,
+                            limit=samples if samples < length else None,
+                            precision=grid.precision,
+                            samples=samples,
+                            cost=cost_of(model, method, samples),
+                        )
+                        yield stream.identified()
+
+    def _parts(self) -> list[tuple[Part, ...]]:
+        """The chosen parts, for each severity."""
+        known = {part.name.lower(): part.name for part in self.dataset.parts}
+        exact = set(known.values())
+        names = []
+        for name in self.grid.corruptions:
+            everything = name.lower() == "all" and name not in exact
+            names += (
+                self.dataset.default_parts()
+                if everything
+                else [name if name in exact else known.get(name.lower(), name)]
+            )
+        if not names:
+            raise InputError(f"`all` takes in none of this dataset's parts. Name some: {', '.join(sorted(exact))}.")
+        chosen = [tuple(self.dataset.part(name, severity) for name in names) for severity in self.grid.severities]
+        if training := next((part for part in chosen[0] if part.training), None):
+            raise InputError(f"{training.name} is the training split, which is never a test stream.")
+        return list(dict.fromkeys(chosen))
+
+    def _subset(self) -> int | str | None:
+        if not isinstance(subset := self.grid.subset, str):
+            return subset
+        content = read(subset)
+        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
+        if not (keys := sorted({line.strip() for line in text.splitlines()} - {""})):
+            raise InputError(f"{subset} is empty. It should hold one key on each line.")
+        return self.inputs.add("\n".join(keys).encode(), ".txt")
+
+    def _runs(self, entry: ScenarioEntry) -> tuple[Scenario, dict[tuple[Part, ...], int]]:
+        """A scenario, with the parts and the length of each of its streams."""
+        with blaming(f"scenarios.{entry.label}"):
+            scenario = self._scenario(entry)
+            spans = scenarios.spans_parts(scenario.name)
+            groups = self.parts if spans else [(part,) for part in itertools.chain(*self.parts)]
+            location, fetch = self.dataset.location, self.inputs.__getitem__
+            lengths = {parts: StreamImages(location, parts, self.subset, scenario, fetch).length() for parts in groups}
+        if (limit := self.grid.limit) and limit > (shortest := min(lengths.values())):
+            self.notify(f"limit is {limit:,}, but a {scenario.label} stream has {shortest:,} images. It runs in full.")
+        return scenario, lengths
+
+    def _scenario(self, entry: ScenarioEntry) -> Scenario:
+        if (name := entry.name.lower()) not in scenarios.SCENARIOS:
+            raise InputError(unknown("scenario", entry.name, scenarios.SCENARIOS))
+        default = scenarios.default_scenario(name)
+        if (entry.order is None) == (name == "replay"):
+            raise InputError(
+                "`order` names a .npy file of indices. `replay` needs one, and no other scenario takes it."
+            )
+        if entry.imbalance_ratio is not None and default.imbalance_ratio is None:
+            raise InputError("only `label_shift` takes an `imbalance_ratio`.")
+        if name == "batch_size_1" and entry.batch_size not in (None, 1):
+            raise InputError("its batch size is 1. For another, write {name: mild, batch_size: ...}.")
+        if entry.order:
+            scenarios.read_order(order := read(entry.order), entry.order)
+        given = entry.model_dump(include={"batch_size", "imbalance_ratio"}, exclude_none=True)
+        return Scenario(
+            label=entry.label,
+            **vars(default) | given,
+            order=self.inputs.add(order, ".npy") if entry.order else None,
+            departures=tuple(f"{key}={value:g}" for key, value in given.items() if value != getattr(default, key)),
+        )
+
+    def _filter(self, entry: MethodEntry) -> Callable[..., bool]:
+        """From a method's `only`, a test of whether it applies to a value, given by its names, on an axis."""
+        grid = self.grid
+        known = {
+            "model": [name for model in grid.models for name in (model.name, model.label)],
+            "scenario": [name for scenario in grid.scenarios for name in (scenario.name, scenario.label)],
+            "corruption": ["all", *(part.name for part in self.dataset.parts)],
+            "severity": list("12345"),
+            "seed": [str(seed) for seed in grid.seeds],
+        }
+        wanted = {}
+        with blaming(f"methods.{entry.label}.only"):
+            for key, values in entry.only.items():
+                axis = axis_named(key, list(known))
+                wanted[axis] = {str(value).lower() for value in (values if isinstance(values, list) else [values])}
+                for value in wanted[axis] - (valid := {name.lower() for name in known[axis]}):
+                    raise InputError(unknown(axis, value, sorted(valid)))
+        return lambda axis, *names: axis not in wanted or any(str(name).lower() in wanted[axis] for name in names)
+
+
+def _data(dataset: Dataset) -> Data:
+    classes, groups = len(dataset.classes), tuple(dataset.groups)
+    return Data(location=dataset.location, name=dataset.name, kind=dataset.kind, classes=classes, groups=groups)

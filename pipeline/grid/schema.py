@@ -1,0 +1,123 @@
+"""What a grid may say."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from pipeline.errors import InputError, unknown
+from pipeline.grid.labels import labelled_entries
+from pipeline.grid.source import ENTRY_AXES
+
+Count = Annotated[int, Field(gt=0)]
+Positive = Annotated[float, Field(gt=0)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Text = Annotated[str, Field(min_length=1, max_length=1000)]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(strict=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def refuse_unknown_keys(cls, data: Any) -> Any:
+        if isinstance(data, dict) and cls.model_config.get("extra") != "allow":
+            for key in data:
+                if key not in cls.model_fields:
+                    raise ValueError(unknown("key", key, cls.model_fields))
+        return data
+
+
+class Entry(Strict):
+    name: Text
+    label: Text
+
+
+class ScenarioEntry(Entry):
+    batch_size: Count | None = None
+    imbalance_ratio: Annotated[float, Field(ge=1)] | None = None
+    order: Text | None = None
+
+
+class TrainEntry(Strict):
+    epochs: Count
+    lr: Positive = 1e-3
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    weight_decay: Annotated[float, Field(ge=0)] = 1e-4
+    batch_size: Annotated[int, Field(ge=2)] = 64
+    seed: Seed = 0
+    pretrained: bool = True
+
+
+class ModelEntry(Entry):
+    kwargs: dict[str, Any] = {}
+    checkpoint: Text | None = None
+    train: TrainEntry | None = None
+    input_size: Annotated[int, Field(gt=0, le=4096)] | None = None
+    crop_pct: Annotated[float, Field(ge=0.1, le=1)] | None = None
+    interpolation: Literal["nearest", "bilinear", "bicubic"] | None = None
+    mean: Annotated[list[float], Field(min_length=3, max_length=3)] | None = None
+    std: Annotated[list[Positive], Field(min_length=3, max_length=3)] | None = None
+
+    @property
+    def preprocessing(self) -> dict[str, Any]:
+        given = self.model_dump(include={"input_size", "crop_pct", "interpolation", "mean", "std"}, exclude_none=True)
+        return {key: tuple(value) if isinstance(value, list) else value for key, value in given.items()}
+
+
+class MethodEntry(Entry):
+    model_config = ConfigDict(extra="allow")
+    only: dict[str, Any] = {}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class Grid(Strict):
+    name: Annotated[str, Field(min_length=1, max_length=200)]
+    dataset: Text
+    clean_dataset: Text | None = None
+    corruptions: Annotated[list[str], Field(min_length=1)] = ["all"]
+    severities: Annotated[list[Annotated[int, Field(ge=1, le=5)]], Field(min_length=1)] = [5]
+    scenarios: Annotated[list[ScenarioEntry], Field(min_length=1)] = [ScenarioEntry(name="mild", label="mild")]
+    seeds: Annotated[list[Seed], Field(min_length=1)] = [2023, 2024, 2025]
+    models: Annotated[list[ModelEntry], Field(min_length=1)]
+    methods: Annotated[list[MethodEntry], Field(min_length=1)]
+    subset: Count | Text | None = None
+    limit: Count | None = None
+    precision: Literal["float32", "tf32", "bf16"] = "float32"
+    compile: bool = False
+    save_logits: bool = False
+    checkpoint_seconds: Annotated[float, Field(ge=0)] = 60
+    hang_seconds: Positive = 600
+    gpus_per_worker: Annotated[float, Field(ge=0, le=1)] | None = None
+    threads_per_worker: Count | None = None
+
+    @classmethod
+    def checked(cls, data: Mapping[str, Any]) -> Self:
+        data = {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
+        data |= {axis: labelled_entries(axis, data[axis]) for axis in ENTRY_AXES if axis in data}
+        if "corruptions" in data:  # A domain may be called 2019.
+            data["corruptions"] = [str(name) for name in data["corruptions"]]
+        if isinstance(data.get("name"), int):
+            data["name"] = str(data["name"])
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            raise InputError(_explain(error.errors()[0], data)) from None
+
+
+def _explain(error: Mapping[str, Any], data: Mapping[str, Any]) -> str:
+    steps = [step for step in error["loc"] if "constrained" not in str(step)]
+    if len(steps) > 1 and steps[0] in ENTRY_AXES:
+        steps[1] = data[steps[0]][steps[1]].get("label", steps[1])
+    key = ".".join(map(str, steps))
+    if error["type"] == "value_error":
+        return f"{key}: {error['ctx']['error']}".removeprefix(": ")
+    if error["type"] == "missing":
+        return f"{key}: missing." + (" Name the packed shards there or with --dataset." if key == "dataset" else "")
+    cause = error["msg"].replace("Input should", "should").replace("a valid ", "a ").replace("a integer", "an integer")
+    if error["type"] == "model_type":
+        cause = "should be a mapping"
+    return f"{key}: {cause[0].lower()}{cause[1:]}, but is {error['input']!r}."

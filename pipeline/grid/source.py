@@ -1,0 +1,167 @@
+"""Reading a grid as plain data: from a file or a bundled name, with `--set` applied and every path made absolute."""
+
+import codecs
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.error import MarkedYAMLError
+
+from pipeline.errors import InputError, unknown
+from pipeline.plugins.reference import anchored, is_plugin
+
+BUNDLED = Path(__file__).with_name("bundled")
+DIGITS = "bundled:digits"  # The quickstart's data, which is packed into the run folder on first use.
+ENTRY_AXES = ("scenarios", "models", "methods")
+MAX_BYTES, MAX_DEPTH, MAX_VALUES = 256_000, 20, 200_000
+
+
+def bundled_grids() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(BUNDLED.glob("*.yaml"))}
+
+
+def read_grid(grid: str | Path, settings: Sequence[str] = (), dataset: str | None = None) -> dict[str, Any]:
+    path = Path(grid).expanduser()
+    if not path.is_file():
+        if str(grid) not in bundled_grids():
+            raise InputError(f"no such file, and {unknown('bundled grid', str(grid), bundled_grids())}")
+        path = bundled_grids()[str(grid)]
+    if (size := path.stat().st_size) > MAX_BYTES:
+        raise InputError(f"the file has {size:,} bytes, and a grid may have {MAX_BYTES:,}. Is it the right file?")
+    data = _parse(_decode(path.read_bytes()))
+    if not isinstance(data, dict):
+        raise InputError("a grid is a mapping with keys such as `dataset` and `methods`. See `deyo grids quickstart`.")
+    data = _anchor(_normalise({"name": path.stem, **data}), path.absolute().parent)
+    for setting in settings:
+        try:
+            key, equals, value = setting.partition("=")
+            if not equals:
+                raise InputError("write KEY=VALUE.")
+            _assign(data, "corruptions" if key == "domains" else key.strip(), _parse(value))
+        except InputError as error:
+            raise InputError(f"--set {setting}: {error}") from None
+        data = _normalise(data)
+    if dataset is not None:
+        data["dataset"] = dataset
+    return _anchor(data, Path.cwd())
+
+
+def _decode(content: bytes) -> str:
+    try:
+        return content.decode("utf-16" if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(f"line {line} is not UTF-8. Save the file as UTF-8.") from None
+
+
+def _parse(text: str) -> Any:
+    """Read YAML 1.2, in which 1e-3 is a number and a repeated key is an error."""
+    try:
+        data = YAML(typ="safe", pure=True).load(text)
+    except MarkedYAMLError as error:
+        cause = str(error.problem).split(" with value")[0]
+        raise InputError(f"line {error.problem_mark.line + 1}: {cause}") from None
+    except (YAMLError, ValueError, TypeError) as error:
+        raise InputError(f"not valid YAML: {error}") from None
+    except RecursionError:
+        raise InputError(f"nested more than {MAX_DEPTH} levels deep.") from None
+    values = 0
+
+    def plain(value: Any, depth: int) -> Any:
+        # The copy parts entries that a YAML alias shares, and the count stops aliases that multiply.
+        nonlocal values
+        if depth > MAX_DEPTH:
+            raise InputError(f"nested more than {MAX_DEPTH} levels deep.")
+        if (values := values + 1) > MAX_VALUES:
+            raise InputError(f"it holds more than {MAX_VALUES:,} values once its aliases are expanded.")
+        if isinstance(value, dict):
+            return {str(key): plain(item, depth + 1) for key, item in value.items()}
+        if isinstance(value, list):
+            return [plain(item, depth + 1) for item in value]
+        return value if value is None or isinstance(value, str | int | float) else str(value)
+
+    return plain(data, 0)
+
+
+def _normalise(data: dict[str, Any]) -> dict[str, Any]:
+    """Reduce the spellings that a grid allows to one: axes are lists, and their entries are mappings."""
+    if "domains" in data:
+        if "corruptions" in data:
+            raise InputError("`domains` and `corruptions` are two spellings of one key. Keep one.")
+        data["corruptions"] = data.pop("domains")
+    for axis in (*ENTRY_AXES, "corruptions", "severities", "seeds"):
+        if data.get(axis) is not None and not isinstance(data[axis], list):
+            data[axis] = [data[axis]]
+    for axis in ENTRY_AXES:
+        if data.get(axis):
+            data[axis] = [entry if isinstance(entry, dict) else {"name": entry} for entry in data[axis]]
+    return data
+
+
+def _assign(node: Any, key: str, value: Any) -> None:
+    """Set a dotted key. In a list, a step is a position or the name or label of entries, which may hold dots."""
+    if isinstance(node, dict):
+        head, _, rest = key.partition(".")
+        if not rest:
+            node[head] = value
+            return
+        if node.get(head) is None:
+            node[head] = {}
+        _assign(node[head], rest, value)
+    elif isinstance(node, list):
+        steps = [(str(position), position) for position in range(len(node))]
+        for position, entry in enumerate(node):
+            if isinstance(entry, dict):
+                steps += [
+                    (Path(str(entry[field])).name.lower(), position) for field in ("label", "name") if field in entry
+                ]
+        found = {(step, position) for step, position in steps if f"{key.lower()}.".startswith(f"{step}.")}
+        if not found:
+            raise InputError(unknown("entry", key.split(".")[0], dict(steps)))
+        for step, position in found:
+            if rest := key[len(step) + 1 :]:
+                _assign(node[position], rest, value)
+            else:
+                node[position] = value
+    else:
+        raise InputError(f"{node!r} is a single value, so it has no key {key!r}.")
+
+
+def _anchor(data: dict[str, Any], base: Path) -> dict[str, Any]:
+    def path(value: Any) -> Any:
+        if isinstance(value, dict) and isinstance(value.get("sweep"), list):
+            return {**value, "sweep": [path(item) for item in value["sweep"]]}
+        if not isinstance(value, str) or "://" in value or value == DIGITS:
+            return value
+        return str((base / Path(value).expanduser()).resolve())
+
+    def named_files(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: named_files(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [named_files(item) for item in value]
+        return path(value) if isinstance(value, str) and names_file(value, base) else value
+
+    for key in data.keys() & {"dataset", "clean_dataset", "subset"}:
+        data[key] = path(data[key])
+    for entry in (entry for axis in ENTRY_AXES for entry in data.get(axis) or ()):
+        plugin = isinstance(entry.get("name"), str) and is_plugin(entry["name"])
+        for key, value in entry.items():
+            if plugin and key not in ("name", "label", "only"):
+                entry[key] = named_files(value)
+        if plugin:
+            entry["name"] = anchored(entry["name"], base)
+    for axis, key in (("scenarios", "order"), ("models", "checkpoint")):
+        for entry in data.get(axis) or ():
+            if key in entry:
+                entry[key] = path(entry[key])
+    return data
+
+
+def names_file(value: str, base: Path) -> bool:
+    """Whether a plug-in's setting is a path. A bare word is not, even where some file has that name."""
+    try:
+        return ("." in value or "/" in value) and (base / Path(value).expanduser()).is_file()
+    except (OSError, RuntimeError, ValueError):
+        return False

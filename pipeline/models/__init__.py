@@ -1,0 +1,1 @@
+"""Source models: the presets, building a network, and reading its weights."""

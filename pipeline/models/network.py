@@ -1,0 +1,70 @@
+"""Building a model's network, and giving it the weights that it starts from."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+import timm
+import torch
+from huggingface_hub import try_to_load_from_cache
+from torch import nn
+
+from pipeline.errors import InputError
+from pipeline.models.weights import load_checkpoint, to_bytes
+from pipeline.plugins.loading import Fetch, loaded, with_local_files
+from pipeline.store.plan import Model
+
+
+@contextmanager
+def built(model: Model, fetch: Fetch, from_hub: bool = False) -> Iterator[nn.Module]:
+    """Give the network, seeded and in evaluation mode. A plug-in's modules stay importable meanwhile."""
+    with loaded(model.plugin, fetch) if model.plugin else nullcontext() as build:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(model.recipe.seed if model.recipe else 0)
+            if model.architecture:
+                network = timm.create_model(model.architecture, pretrained=from_hub, **model.kwargs)
+            else:
+                network = build(**with_local_files(model, model.kwargs, fetch))
+        if not isinstance(network, nn.Module):
+            raise InputError(f"{model.name} returned {type(network).__name__}, not a torch.nn.Module.")
+        yield network.eval()
+
+
+def needs_hub(model: Model) -> bool:
+    return not (model.plugin or model.checkpoint) and (model.recipe is None or model.recipe.pretrained)
+
+
+def is_cached(model: Model) -> bool:
+    """Whether the hub's weights are on this machine already."""
+    config = timm.models.get_pretrained_cfg(model.architecture or "")
+    if config is None or not config.hf_hub_id:
+        return False
+    names = [config.hf_hub_filename or "model.safetensors", "pytorch_model.bin"]
+    return any(isinstance(try_to_load_from_cache(config.hf_hub_id, name), str) for name in names)
+
+
+def file_digest(path: Path) -> str:
+    if not path.is_file():
+        raise InputError(f"the checkpoint {path} does not exist.")
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def starting_weights(model: Model, fetch: Fetch) -> bytes:
+    """The model's weights as safetensors. For a model with a recipe, those that its training starts from."""
+    try:
+        with built(model, fetch, from_hub=needs_hub(model)) as network:
+            if model.checkpoint:
+                if file_digest(Path(model.checkpoint)) != model.checkpoint_digest:
+                    raise InputError(f"{model.checkpoint} has changed since this run was planned. Run the grid again.")
+                load_checkpoint(network, Path(model.checkpoint), new_head=model.recipe is not None)
+            return to_bytes(network.state_dict())
+    except Exception as error:
+        if not needs_hub(model):
+            raise
+        raise InputError(
+            f"the weights {model.architecture} cannot be had ({type(error).__name__}: {str(error)[:200]}).\n"
+            "No others are used in their place. Download them where you can, and name the file in the grid: "
+            f"{{name: {model.name}, checkpoint: model.safetensors}}"
+        ) from None

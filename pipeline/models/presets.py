@@ -1,0 +1,20 @@
+"""The paper's models. The tags matter: timm's untagged names point at other, stronger weights."""
+
+from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+
+from pipeline.data.preprocessing import Preprocessing
+
+PRESETS = {
+    "resnet50-bn": "resnet50.tv_in1k",
+    "resnet50-gn": "resnet50_gn.a1h_in1k",
+    "vit-base-ln": "vit_base_patch16_224.augreg_in21k_ft_in1k",
+    "resnet18-bn": "resnet18.tv_in1k",
+}
+
+# The paper feeds every model this way, also the ViT, whose weights were trained with a mean and std of 0.5.
+PAPER_PREPROCESSING = Preprocessing(
+    input_size=224, crop_pct=0.875, interpolation="bilinear", mean=IMAGENET_DEFAULT_MEAN, std=IMAGENET_DEFAULT_STD
+)
+
+# The datasets on which the paper fine-tunes a preset first, with the number of epochs.
+PAPER_EPOCHS = {"colored-mnist": 20, "waterbirds": 200}

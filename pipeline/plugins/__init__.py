@@ -1,0 +1,1 @@
+"""Users' own methods and networks: found, bundled for the workers, and loaded."""

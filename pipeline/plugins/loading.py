@@ -1,0 +1,75 @@
+"""Running a plug-in from its bundle, in the driver and in workers alike."""
+
+import functools
+import importlib
+import io
+import sys
+import tempfile
+import traceback
+import zipfile
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from pipeline.errors import InputError, unknown
+from pipeline.store.plan import Configured, Plugin
+
+Fetch = Callable[[str], bytes]  # From the name of one of the run folder's files to its content.
+
+_imported: defaultdict[str, dict[str, ModuleType]] = defaultdict(dict)
+
+
+@functools.cache
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="deyo-plugins-")
+
+
+@contextmanager
+def loaded(plugin: Plugin, fetch: Fetch) -> Iterator[Any]:
+    """Give the plug-in's class or function.
+
+    Its modules are importable only meanwhile. So two plug-ins may each have a `losses.py`, and an edited one is never
+    mistaken for the version that this process imported earlier.
+    """
+    root = Path(_scratch().name, Path(plugin.bundle).stem)
+    if not root.exists():
+        zipfile.ZipFile(io.BytesIO(fetch(plugin.bundle))).extractall(root)
+    packages = {path.stem for path in root.iterdir()}
+
+    def take_out() -> dict[str, ModuleType]:
+        return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in packages}
+
+    displaced = take_out()
+    sys.modules.update(_imported[plugin.bundle])
+    sys.path.insert(0, str(root))
+    try:
+        module = importlib.import_module(plugin.module)
+        if not hasattr(module, plugin.attribute):
+            names = [name for name in vars(module) if not name.startswith("_")]
+            raise InputError(f"in {plugin.module}: {unknown('name', plugin.attribute, names)}")
+        yield getattr(module, plugin.attribute)
+    finally:
+        sys.path.remove(str(root))
+        _imported[plugin.bundle] |= take_out()
+        sys.modules.update(displaced)
+
+
+def with_local_files(entry: Configured, settings: dict[str, Any], fetch: Fetch) -> dict[str, Any]:
+    """The settings, with each file that they name swapped for a copy on this machine."""
+    for name in entry.files.values():
+        if not (path := Path(_scratch().name, name)).exists():
+            path.write_bytes(fetch(name))
+    local: dict[str, Any] = entry.with_files(settings, f"{_scratch().name}/")
+    return local
+
+
+def users_traceback(error: BaseException) -> str | None:
+    """The traceback from the first frame in a plug-in on, or None if the error never passed through one."""
+    frames = traceback.extract_tb(error.__traceback__)
+    first = next((index for index, frame in enumerate(frames) if "deyo-plugins-" in frame.filename), None)
+    if first is None:
+        return None
+    return "".join(traceback.format_list(frames[first:]) + traceback.format_exception_only(error)).rstrip()

@@ -1,0 +1,71 @@
+"""A stream's progress: its newest state, and its predictions in pieces, so that a save never rewrites earlier ones."""
+
+import json
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pyarrow as pa
+
+from pipeline.store.files import Damaged, read_sealed, write_sealed
+from pipeline.store.outcomes import Usage
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    position: int  # Images done.
+    usage: Usage  # Since the start of the stream.
+    has_logits: bool
+    state: bytes  # The method's, as safetensors. Empty at the end of the stream.
+    predictions: pa.Table | None = None  # The rows since the checkpoint before.
+
+
+class Checkpoints:
+    def __init__(self, stream_directory: Path) -> None:
+        self.directory = stream_directory / "checkpoint"
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        assert checkpoint.predictions is not None
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, checkpoint.predictions.schema) as writer:
+            writer.write_table(checkpoint.predictions)
+        # The state goes last. Until then the new piece is ignored, and a resumed stream overwrites it.
+        write_sealed(self._piece(checkpoint.position - len(checkpoint.predictions)), sink.getvalue().to_pybytes())
+        header = {"position": checkpoint.position, "has_logits": checkpoint.has_logits}
+        header_line = json.dumps({**header, "usage": checkpoint.usage.model_dump()}).encode() + b"\n"
+        write_sealed(self.directory / "state", header_line + checkpoint.state)
+
+    def load(self) -> Checkpoint | None:
+        """The newest checkpoint, with all predictions so far. Raises `Damaged`."""
+        if not (self.directory / "state").exists():
+            return None
+        header_line, _, state = read_sealed(self.directory / "state").partition(b"\n")
+        header = json.loads(header_line)
+        checkpoint = Checkpoint(header["position"], Usage.model_validate(header["usage"]), header["has_logits"], state)
+        return replace(checkpoint, predictions=join(self._pieces(checkpoint.position)))
+
+    def completed_by(self, last: Checkpoint) -> pa.Table:
+        """The whole stream's predictions. Raises `Damaged`."""
+        assert last.predictions is not None
+        return join([*self._pieces(last.position - len(last.predictions)), last.predictions])
+
+    def clear(self) -> None:
+        shutil.rmtree(self.directory, ignore_errors=True)
+
+    def _piece(self, start: int) -> Path:
+        return self.directory / f"{start:09}.predictions"
+
+    def _pieces(self, end: int) -> list[pa.Table]:
+        pieces, start = [], 0
+        while start < end:
+            if not (path := self._piece(start)).exists():
+                raise Damaged(path, "it is missing")
+            pieces.append(piece := pa.ipc.open_stream(read_sealed(path)).read_all())
+            if piece["position"][0].as_py() != start or (start := start + len(piece)) > end:
+                raise Damaged(path, "it holds other positions than it should")
+        return pieces
+
+
+def join(pieces: list[pa.Table]) -> pa.Table:
+    """Concatenate predictions. A value that a method records in some batches only is null in the others."""
+    return pa.concat_tables(pieces, promote_options="permissive")

@@ -1,0 +1,46 @@
+"""Where a run stands, read from its folder alone."""
+
+from collections import Counter
+from typing import Any
+
+from pipeline.store.folder import RunFolder
+from pipeline.store.lease import running_streams
+
+STATES = ("done", "failed", "running", "pending")
+
+
+def status(folder: RunFolder) -> dict[str, Any]:
+    """The count of each of `STATES`, and the streams that deserve a look."""
+    plan, running = folder.plan, running_streams(folder.path)
+    share = None if plan.shard is None else set(plan.shard)
+    sizes = {stream.id: stream.samples for stream in plan.streams + plan.computations}
+    counts: Counter[str] = Counter()
+    details: dict[str, list[dict[str, Any]]] = {"failures": [], "in_progress": [], "flagged": []}
+    for stream in plan.streams:
+        named = {"stream_id": stream.id, "stream": stream.title}
+        if result := folder.result(stream):
+            counts["done"] += 1
+            if result.scores.collapsed or result.never_selected:
+                flag = "collapsed" if result.scores.collapsed else "never selected a sample"
+                details["flagged"].append({**named, "flag": flag})
+        elif active := next((name for name in (stream.id, *stream.computations) if name in running), None):
+            counts["running"] += 1
+            details["in_progress"].append({**named, "position": running[active], "samples": sizes[active]})
+        elif failure := folder.failure(stream):
+            counts["failed"] += 1
+            details["failures"].append({**named, "error": failure.error, "traceback": failure.traceback})
+        elif share is None or stream.id in share:
+            counts["pending"] += 1
+    return {"name": plan.name, **{state: counts[state] for state in STATES}, **details}
+
+
+def describe(found: dict[str, Any]) -> str:
+    lines = [f"{found['name']}: " + ", ".join(f"{found[state]} {state}" for state in STATES)]
+    lines += [
+        f"running  {item['stream']}: {item['position']:,} of {item['samples']:,}" for item in found["in_progress"]
+    ]
+    lines += [f"flagged  {item['stream']}: {item['flag']}" for item in found["flagged"]]
+    lines += [f"failed   {item['stream']} ({item['stream_id']}): {item['error']}" for item in found["failures"]]
+    # One fault tends to fail many streams, so each error's traceback is shown once.
+    lines += [f"\n{text}" for text in {item["error"]: item["traceback"] for item in found["failures"]}.values() if text]
+    return "\n".join(lines)

@@ -1,0 +1,63 @@
+"""Setting up the process and its device for speed and for repeatable bits."""
+
+import ctypes
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import psutil
+import torch
+
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing every large tensor back to the kernel, and faulting its pages in again a step later."""
+    if _GLIBC:
+        _GLIBC.mallopt(_M_MMAP_MAX, 0)
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, -1)
+        _GLIBC.mallopt(_M_ARENA_MAX, 1)  # Other arenas map large blocks whatever they are told.
+
+
+@contextmanager
+def prepared(use_gpu: bool, threads: int, precision: str = "float32") -> Iterator[torch.device]:
+    """Give the device for one job. Its memory is handed back afterwards, so the next job's peak is its own."""
+    device = torch.device("cuda" if use_gpu and torch.cuda.is_available() else "cpu")
+    threads_before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    keep_freed_memory()
+    if device.type == "cuda":
+        _make_repeatable(tf32=precision == "tf32")
+        torch.cuda.reset_peak_memory_stats()
+    try:
+        yield device
+    finally:
+        torch.set_num_threads(threads_before)
+        if device.type == "cuda":
+            torch.cuda.empty_cache()
+        if _GLIBC:
+            _GLIBC.malloc_trim(0)
+
+
+def _make_repeatable(tf32: bool) -> None:
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    # PyTorch allows TF32 in convolutions by default. Its 10-bit mantissa is more than rounding, so here it is opt-in.
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = tf32
+    torch.backends.cudnn.benchmark = False
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    # With `warn_only`, the fused attention kernels keep a backward pass that is not repeatable.
+    torch.backends.cuda.enable_flash_sdp(False)
+    torch.backends.cuda.enable_mem_efficient_sdp(False)
+    torch.backends.cuda.enable_cudnn_sdp(False)
+
+
+def peak_memory_mb(device: torch.device) -> float:
+    """Tensors on a GPU; on the CPU, the whole process, which `keep_freed_memory` holds at its peak."""
+    used = torch.cuda.max_memory_allocated() if device.type == "cuda" else psutil.Process().memory_info().rss
+    return used / 2**20
+
+
+def device_name(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"

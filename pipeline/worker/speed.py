@@ -1,0 +1,80 @@
+"""Memory format, precision and compilation, applied to a network from outside so that no method knows of them."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pipeline.data.preprocessing import Preprocessing
+
+
+class Forward:
+    """Stands in for a network's `forward`.
+
+    An object and not a closure, so that a method's deep copy of the network gets one that runs the copy.
+    """
+
+    def __init__(self, network: nn.Module, kept_logits: Sequence[int] | None, precision: str, compile: bool) -> None:
+        self.network, self.precision, self.compile = network, precision, compile
+        device = next(network.parameters()).device
+        self.kept_logits = None if kept_logits is None else torch.tensor(kept_logits, device=device)
+        self.channels_last = any(_is_channels_last(parameter) for parameter in network.parameters())
+
+    def __call__(self, images: Tensor) -> Tensor:
+        forward = type(self.network).forward
+        if self.channels_last:
+            images = images.contiguous(memory_format=torch.channels_last)
+        if self.compile:
+            forward = _compiled(forward)
+            # Filters leave subsets of every size, and one graph must serve them all. The view takes the mark.
+            torch._dynamo.maybe_mark_dynamic(images := images.view_as(images), 0)
+        if self.precision == "bf16":
+            with torch.autocast(images.device.type, torch.bfloat16):
+                logits: Tensor = forward(self.network, images).float()
+        else:
+            logits = forward(self.network, images)
+        return logits if self.kept_logits is None else logits[:, self.kept_logits]
+
+
+@functools.cache
+def _compiled(forward: Callable[..., Any]) -> Callable[..., Any]:
+    # A worker meets many methods, and each needs its own graphs: with and without gradient, for one image or more.
+    torch._dynamo.config.recompile_limit = 256
+    return torch.compile(forward)
+
+
+def _is_channels_last(tensor: Tensor) -> bool:
+    return tensor.dim() == 4 and not tensor.is_contiguous() and tensor.is_contiguous(memory_format=torch.channels_last)
+
+
+def prefer_channels_last(network: nn.Module, input_size: int) -> None:
+    """Convolutions are faster so. A network that cannot take it, as one that flattens with `view`, stays as it is."""
+    convolutions = [module for module in network.modules() if isinstance(module, nn.Conv2d)]
+
+    def convert(memory_format: torch.memory_format) -> None:
+        for convolution in convolutions:
+            convolution.weight.data = convolution.weight.data.to(memory_format=memory_format)
+
+    convert(torch.channels_last)
+    example = next(network.parameters()).new_zeros(2, 3, input_size, input_size)
+    try:
+        with torch.no_grad():
+            network(example.contiguous(memory_format=torch.channels_last))
+    except RuntimeError:
+        convert(torch.contiguous_format)
+
+
+class Normaliser:
+    """From uint8 [B, 3, H, W] on the host to what a method sees. The bytes travel, and become floats on the device."""
+
+    def __init__(self, preprocessing: Preprocessing, device: torch.device) -> None:
+        self.mean = torch.tensor(preprocessing.mean, device=device).view(3, 1, 1)
+        self.std = torch.tensor(preprocessing.std, device=device).view(3, 1, 1)
+
+    def __call__(self, pixels: Tensor) -> Tensor:
+        pixels = pixels.to(self.mean.device, non_blocking=True)
+        # Methods get the ordinary memory format, in which a user's `images.view(...)` works.
+        images = pixels.to(torch.float32, memory_format=torch.contiguous_format)
+        return images.div_(255).sub_(self.mean).div_(self.std)

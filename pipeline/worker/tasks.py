@@ -1,0 +1,35 @@
+"""What the driver asks of a worker. Imports no torch, so that the driver need not either."""
+
+from dataclasses import dataclass
+
+from pipeline.store.checkpoints import Checkpoint
+from pipeline.store.plan import Data, Execution, Model, Stream
+
+
+@dataclass(frozen=True)
+class StreamTask:
+    """The worker sends `Checkpoint`s, and returns a last one unless it was stopped."""
+
+    stream: Stream
+    data: Data
+    clean_data: Data | None
+    execution: Execution
+    weights_digest: str  # Also the name under which the weights are shared.
+    checkpoint: Checkpoint | None
+
+
+@dataclass(frozen=True)
+class TrainingTask:
+    """The worker sends `Epoch`s, and returns the trained weights unless it was stopped."""
+
+    model: Model
+    data: Data
+    state: bytes  # The starting weights, or the last epoch's state.
+
+
+@dataclass(frozen=True)
+class Epoch:
+    number: int
+    loss: float
+    accuracy: float
+    state: bytes

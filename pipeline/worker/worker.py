@@ -1,0 +1,54 @@
+"""The object that lives in each actor."""
+
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from cachetools import LRUCache
+from torch import nn
+
+from cluster import Link, Permanent
+from pipeline.environment import version
+from pipeline.errors import InputError
+from pipeline.models.network import built
+from pipeline.models.weights import from_bytes
+from pipeline.plugins.loading import loaded
+from pipeline.store.checkpoints import Checkpoint
+from pipeline.worker import machine
+from pipeline.worker.speed import prefer_channels_last
+from pipeline.worker.stream import Preparations, StreamRun
+from pipeline.worker.tasks import StreamTask, TrainingTask
+from pipeline.worker.training import train
+
+
+class Worker:
+    """Keeps loaded networks from stream to stream. Methods adapt a copy, so nothing leaks from one to the next."""
+
+    def __init__(self) -> None:
+        self.version = version()
+        self.networks: LRUCache[Any, nn.Module] = LRUCache(3)
+        self.preparations: Preparations = LRUCache(32)
+
+    def run(self, task: StreamTask | TrainingTask, link: Link) -> Checkpoint | bytes | None:
+        try:
+            return train(task, link) if isinstance(task, TrainingTask) else self._stream(task, link)
+        except InputError as error:
+            raise Permanent(str(error)) from error
+
+    def _stream(self, task: StreamTask, link: Link) -> Checkpoint | None:
+        # The thread count decides the order of sums, so a resumed stream keeps the one that it began with.
+        threads = task.checkpoint.usage.threads if task.checkpoint else link.threads
+        plugin = task.stream.model.plugin
+        with machine.prepared(link.gpus > 0, threads, task.stream.precision) as device:
+            network = self._network(task, link, device)
+            with loaded(plugin, link.fetch) if plugin else nullcontext():
+                return StreamRun(task, link, device).run(network, self.preparations)
+
+    def _network(self, task: StreamTask, link: Link, device: torch.device) -> nn.Module:
+        model = task.stream.model
+        if (key := (model.weights, task.weights_digest)) not in self.networks:
+            with link.patient(), built(model, link.fetch) as network:
+                network.load_state_dict(from_bytes(link.fetch(task.weights_digest)))
+                prefer_channels_last(network.to(device), model.preprocessing.input_size)
+            self.networks[key] = network
+        return self.networks[key]

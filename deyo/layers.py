@@ -17,7 +17,7 @@ def batch_norms(model: nn.Module) -> list[_BatchNorm]:
 
 def norm_parameters(model: nn.Module, layers: Layers) -> list[nn.Parameter]:
     """Return the scales and shifts of the chosen BatchNorm, GroupNorm and LayerNorm layers."""
-    norms = {
+    norms: dict[str, nn.Module] = {
         name: module
         for name, module in model.named_modules()
         if isinstance(module, _BatchNorm | nn.GroupNorm | nn.LayerNorm) and module.weight is not None
@@ -42,7 +42,7 @@ def classifier_name(model: nn.Module) -> str | None:
     """Name the layer whose input is the model's features: timm's classifier, or else the last linear layer."""
     head = getattr(model, "get_classifier", lambda: None)()
     if isinstance(head, nn.Linear | nn.Conv2d):
-        return next(name for name, module in model.named_modules() if module is head)
+        return next(str(name) for name, module in model.named_modules() if module is head)
     linear = [name for name, module in model.named_modules() if isinstance(module, nn.Linear)]
     return linear[-1] if linear else None
 
@@ -70,7 +70,7 @@ def _lower(model: nn.Module, norms: dict[str, nn.Module]) -> set[nn.Module]:
 def _top(model: nn.Module) -> list[nn.Module]:
     """A ResNet's last stage, or a ViT's last quarter of blocks and what follows them."""
     if isinstance(model, timm.models.ResNet | torchvision.models.ResNet):
-        return [model.layer4]
+        return [model.get_submodule("layer4")]
     if isinstance(model, timm.models.VisionTransformer):
         blocks, final = list(model.blocks), [model.norm, model.fc_norm, model.attn_pool]
     elif isinstance(model, torchvision.models.VisionTransformer):

@@ -9,11 +9,12 @@ from collections import deque
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import torch
 from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
-from deyo import defaults, passes
+from deyo import checks, defaults, passes
 from deyo.clean import Batches, CleanBatches
 from deyo.layers import Layers, classifier_name, norm_parameters
 from deyo.seeding import seeded
@@ -21,9 +22,10 @@ from deyo.settings import NonNegative
 from deyo.settings import Settings as BaseSettings
 from deyo.state import Snapshot
 
-# The columns that the benchmark itself stores for every image.
-RESERVED_RECORDS = frozenset({"position", "key", "label", "prediction", "confidence", "entropy", "group", "logits"})
-_HOOK_FOR = {"__init__": "setup(self)", "forward": "step(self, images)", "prepare": "study(self, batches)"}
+_OWNED = frozenset(
+    {"settings", "seed", "batch_size", "device", "dtype", "learning", "source_values", "classifier", "can_update"}
+    | {"position", "batches", "records", "forward_images", "backward_images"}
+)
 
 
 class Method(nn.Module):
@@ -56,17 +58,31 @@ class Method(nn.Module):
     """How many clean images `study` wants."""
 
     settings: Any
+    seed: int
+    batch_size: int
+    device: torch.device
+    dtype: torch.dtype
+    learning: list[nn.Parameter]
     optimizer: torch.optim.Optimizer
+    position: int
+    """The images before this batch, and `batches` the batches."""
+    batches: int
+    records: dict[str, Tensor]
+    """What the latest step recorded, each [B]."""
+    forward_images: int
+    """The rows that the stream has sent through the model or a copy, and `backward_images` those sent back."""
+    backward_images: int
     _snapshot: Snapshot
 
     def __init_subclass__(cls) -> None:
-        for name, hook in _HOOK_FOR.items():
-            if getattr(cls, name) is not getattr(Method, name):
-                raise TypeError(f"{cls.__name__} must not override {name}. Write {hook} instead.")
-        if not issubclass(cls.Settings, BaseSettings):
-            raise TypeError(f"{cls.__name__}.Settings must derive from deyo.Method.Settings or deyo.Settings.")
+        checks.subclass(cls, Method)
         for promise in ("uses_order", "uses_seed"):  # A subclass may break its parent's promise without knowing.
             setattr(cls, promise, vars(cls).get(promise, True))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _OWNED:
+            raise AttributeError(f"self.{name} belongs to deyo.Method and is read-only. Choose another name.")
+        super().__setattr__(name, value)
 
     def __init__(
         self,
@@ -83,20 +99,19 @@ class Method(nn.Module):
             raise ValueError(f"The model must be a plain torch.nn.Module, not a {type(model).__name__}.")
         if batch_size is not None and batch_size < 1:
             raise ValueError(f"batch_size must be at least 1, not {batch_size}.")
-        self.seed, self.batch_size = operator.index(seed), operator.index(batch_size or 64)
-        self.settings = defaults.resolve(type(self), model, settings, self.batch_size)
-        self._unsure_of_batch_size = settings if batch_size is None else None
+        size = operator.index(batch_size or 64)
         like = next((p for p in model.parameters() if p.is_floating_point()), torch.empty(0))
-        self.device, self.dtype = like.device, like.dtype
-        self.position = self.batches = self.forward_images = self.backward_images = 0
-        self.records: dict[str, Tensor] = {}
+        vars(self).update(settings=defaults.resolve(type(self), model, settings, size), records={})
+        vars(self).update(seed=operator.index(seed), batch_size=size, device=like.device, dtype=like.dtype)
+        vars(self).update(position=0, batches=0, forward_images=0, backward_images=0)
+        self._given_without_batch_size = settings if batch_size is None else None
         self._rows = 0
         self._prepared: dict[str, Tensor] | None = None
+        known = {"mean": IMAGENET_DEFAULT_MEAN, "std": IMAGENET_DEFAULT_STD, **getattr(model, "pretrained_cfg", {})}
         with self._running("setup"):
+            self._mean = checks.per_channel("mean", known["mean"] if mean is None else mean).to(like, copy=True)
+            self._std = checks.per_channel("std", known["std"] if std is None else std).to(like, copy=True)
             self.model = copy.deepcopy(model).eval().requires_grad_(False)
-            known = getattr(model, "pretrained_cfg", {})
-            self.mean = self._per_channel("mean", known.get("mean", IMAGENET_DEFAULT_MEAN) if mean is None else mean)
-            self.std = self._per_channel("std", known.get("std", IMAGENET_DEFAULT_STD) if std is None else std)
             self._build()
 
     # What a subclass writes.
@@ -131,7 +146,7 @@ class Method(nn.Module):
     @property
     def source_values(self) -> list[Tensor]:
         """The values that the parameters in `self.learning` started from. Do not change them."""
-        return self._snapshot.initial(self.learning)
+        return [self._snapshot.initial[parameter] for parameter in self.learning]
 
     def update(self, losses: Tensor) -> bool:
         """Step on the mean of `losses`, [n] or a scalar, and say whether it did. With n = 0 there is no step."""
@@ -154,16 +169,8 @@ class Method(nn.Module):
     def record(self, **columns: Tensor | float) -> None:
         """Keep a value for each image of this batch, as [B] or one value for all. Each name becomes a column."""
         for name, values in columns.items():
-            if name in RESERVED_RECORDS:
-                raise ValueError(f"The predictions already have a column {name!r}. Record under another name.")
             column = values.detach() if isinstance(values, Tensor) else torch.full((), values, device=self.device)
-            if column.shape not in ((), (self._rows,)):
-                raise ValueError(
-                    f"The record {name!r} has shape {list(column.shape)}, but the batch has {self._rows} images. "
-                    "Give each image a value, NaN where there is none."
-                )
-            if name == "selected" and column.dtype != torch.bool:
-                raise ValueError(f"The record 'selected' must be a mask of True and False, not {column.dtype}.")
+            checks.record(name, column, self._rows)
             self.records[name] = column.expand(self._rows).clone()
 
     @property
@@ -185,7 +192,7 @@ class Method(nn.Module):
 
     def denormalise(self, images: Tensor) -> Tensor:
         """Normalised images [..., 3, H, W] as floats in [0, 1]."""
-        return images * self.std + self.mean
+        return images * self._std + self._mean
 
     def to_pixels(self, images: Tensor) -> Tensor:
         """Normalised images [..., 3, H, W] as the uint8 pixels that they were made from."""
@@ -194,7 +201,7 @@ class Method(nn.Module):
     def normalise(self, pixels: Tensor) -> Tensor:
         """Pixels [..., 3, H, W], uint8 or floats in [0, 1], as input for the model."""
         scaled = pixels.to(self.dtype) / 255 if pixels.dtype == torch.uint8 else pixels.to(self.dtype)
-        return (scaled - self.mean) / self.std
+        return (scaled - self._mean) / self._std
 
     # What a caller uses.
 
@@ -204,17 +211,17 @@ class Method(nn.Module):
             images = self._accept(images)
             if not self.position:
                 self._check_start(len(images))
-            self.records, self._rows = {}, len(images)
+            vars(self).update(records={}, _rows=len(images))
             logits = self.step(images)
-            if not isinstance(logits, Tensor) or logits.ndim != 2 or len(logits) != len(images):
-                found = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
-                raise ValueError(f"{type(self).__name__}.step must return logits [{len(images)}, C], not {found}.")
+            checks.logits(logits, len(images), f"{type(self).__name__}.step")
             if not self.can_update and "selected" in self.records:
                 self.record(selected=False)
-        self.position += len(images)
-        self.batches += 1
-        self.forward_images += counted.forward_images
-        self.backward_images += counted.backward_images
+        vars(self).update(
+            position=self.position + len(images),
+            batches=self.batches + 1,
+            forward_images=self.forward_images + counted.forward_images,
+            backward_images=self.backward_images + counted.backward_images,
+        )
         return logits.detach()
 
     def prepare(self, batches: Batches) -> None:
@@ -257,45 +264,29 @@ class Method(nn.Module):
             yield counted
 
     def _build(self) -> None:
-        name = type(self).__name__
-        if type(self).step is Method.step:
-            raise ValueError(f"{name} needs a step(self, images) that returns logits.")
-        for attribute in dir(type(self)):  # A list in the class's body would carry one stream into the next.
-            value = getattr(type(self), attribute, None)
-            if not attribute.startswith("__") and isinstance(value, list | dict | set | deque | Tensor):
-                setattr(self, attribute, copy.deepcopy(value))
+        for name in dir(type(self)):  # A list in the class's body would carry one stream into the next.
+            value = getattr(type(self), name, None)
+            if not name.startswith("__") and isinstance(value, list | dict | set | deque | Tensor | np.ndarray):
+                vars(self)[name] = copy.deepcopy(value)
         passes.install_hooks(self.model)
         passes.use_batch_statistics(self.model)
         if hasattr(self.settings, "layers"):
             for parameter in norm_parameters(self.model, self.settings.layers):
                 parameter.requires_grad_(True)
         self.setup()
-        if type(self).study is not Method.study and type(self).clean_samples == 0 and "clean_samples" not in vars(self):
-            raise ValueError(f"{name}.study would never run. Set self.clean_samples in setup().")
         self.to(self.device, None if self.dtype == torch.float32 else self.dtype)
-        self.learning = [parameter for parameter in self.parameters() if parameter.requires_grad]
-        if self.learning:
-            if type(self).make_optimizer is Method.make_optimizer and not hasattr(self.settings, "lr"):
-                raise ValueError(f"{name} has parameters that learn, so its Settings need an lr.")
-            if "optimizer" in vars(self):
-                raise ValueError(f"{name} sets self.optimizer in setup(). Return it from make_optimizer() instead.")
+        learning = {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
+        vars(self)["learning"] = list(learning.values())
+        checks.after_setup(self, Method)
+        if learning:
             self.optimizer = self.make_optimizer()
-        elif hasattr(self.settings, "lr"):
-            raise ValueError(f"{name} has nothing to adapt in {type(self.model).__name__}: no parameter learns.")
-        learning = [(key, tuple(p.shape)) for key, p in self.named_parameters() if p.requires_grad]
-        digest = hashlib.sha256(repr(learning).encode()).hexdigest()[:8]
-        Snapshot(self, self.device, f"{name} with {len(learning)} learning parameters ({digest})")
-
-    def _per_channel(self, name: str, values: Sequence[float]) -> Tensor:
-        column = torch.tensor([float(value) for value in values], dtype=self.dtype).view(-1, 1, 1)
-        if not len(column) or not column.isfinite().all() or (name == "std" and not (column > 0).all()):
-            raise ValueError(f"{name} needs a finite number for each channel, and std a positive one, not {values}.")
-        return column.to(self.device)
+        digest = hashlib.sha256(repr([(name, [*p.shape]) for name, p in learning.items()]).encode()).hexdigest()[:8]
+        signature = f"{type(self).__name__} with {len(learning)} learning parameters ({digest})"
+        self._snapshot = Snapshot(self, self.device, signature)
+        checks.nothing_left_out(self, self._snapshot.objects)
 
     def _accept(self, images: Tensor) -> Tensor:
-        if not isinstance(images, Tensor) or images.ndim != 4 or not images.is_floating_point() or not len(images):
-            found = f"{images.dtype} {list(images.shape)}" if isinstance(images, Tensor) else type(images).__name__
-            raise ValueError(f"A batch must be normalised float images [B, 3, H, W] with B > 0, not {found}.")
+        checks.images(images)
         # Autograd cannot use a tensor that was made in inference mode, but it can use a copy.
         return images.to(self.device, self.dtype, copy=images.is_inference()).detach()
 
@@ -308,7 +299,7 @@ class Method(nn.Module):
             )
         if any((p.device, p.dtype) != (self.device, self.dtype) for p in self.learning[:1]):
             raise ValueError(f"{name} was moved after it was built. Move or cast the model first, then wrap it.")
-        given = self._unsure_of_batch_size
+        given = self._given_without_batch_size
         if given is None or not self.learning or not self.uses_order:
             return
         if rows == 1 or defaults.resolve(type(self), self.model, given, rows) != self.settings:

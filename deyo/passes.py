@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from deyo import checks
 from deyo.layers import batch_norms, classifier_name
 
 
@@ -110,10 +111,8 @@ def _keep_features(classifier: Any, inputs: tuple[Tensor, ...]) -> None:
     classifier.deyo_features = inputs[0]
 
 
-def _after_model(classifier: str | None, model: nn.Module, inputs: object, logits: object) -> None:
-    if not isinstance(logits, Tensor) or logits.ndim != 2:
-        found = list(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
-        raise ValueError(f"The model must return logits of shape [images, classes], not {found}.")
+def _after_model(classifier: str | None, model: nn.Module, inputs: object, logits: Tensor) -> None:
+    checks.logits(logits, None, "The model")
     passes, rows = current(), len(logits)
     passes.forward_images += rows
     passes.features = None if classifier is None else vars(model.get_submodule(classifier)).pop("deyo_features", None)

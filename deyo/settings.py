@@ -77,7 +77,7 @@ def checked(cls: type, name: str, value: object) -> Any:
     hint = _hints(cls)[name]
     try:
         return _convert(value, hint)
-    except _MismatchError:
+    except (_MismatchError, OverflowError):
         raise ValueError(f"{name} must be {_describe(hint)}, not {value!r}.{nearest(value, _choices(hint))}") from None
 
 
@@ -93,7 +93,7 @@ class _MismatchError(Exception):
 
 def _convert(value: Any, hint: Any) -> Any:
     origin, args = typing.get_origin(hint) or hint, typing.get_args(hint)
-    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool) and abs(value) < 1e300  # Not NaN.
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
     if origin is Annotated:
         value = _convert(value, args[0])
         if value is None or all(value in limits for limits in args[1:] if isinstance(limits, Range)):

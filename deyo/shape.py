@@ -46,7 +46,8 @@ def _shuffle_tiles(images: Tensor, orders: Tensor, grid: int) -> Tensor:
     fitted = tuple(side // grid * grid for side in size)
     if fitted != size:
         shuffled = _shuffle_tiles(interpolate(images, fitted, mode="bilinear"), orders, grid)
-        return interpolate(shuffled, size, mode="bilinear")
+        resized: Tensor = interpolate(shuffled, size, mode="bilinear")
+        return resized
 
     def tiles(x: Tensor) -> Tensor:
         """A view of [B, 3, H, W] as [B, grid, grid, 3, H / grid, W / grid]."""

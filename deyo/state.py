@@ -8,6 +8,7 @@ nothing is pickled, and a plain attribute is as safe as a buffer.
 import collections
 import enum
 import json
+import queue
 import random
 import sys
 import types
@@ -26,8 +27,8 @@ FORMAT = 1
 _CONTAINERS = (dict, list, set, collections.deque)
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 # Hooks, and a `forward` set from outside to compile the model, are how it runs and not what it has learnt.
-_MODULE_MACHINERY = {*vars(nn.Module()), "forward", "_compiled_call_impl"} - {"training", *_MODULE_TABLES}
-_HIDDEN_STATE = (torch.Generator, random.Random, np.random.RandomState, np.random.Generator, Iterator)
+_MODULE_MACHINERY = {*vars(nn.Module()), "forward", "_compiled_call_impl", "_snapshot"} - {"training", *_MODULE_TABLES}
+_HIDDEN_STATE = (torch.Generator, random.Random, np.random.RandomState, np.random.Generator, queue.Queue, Iterator)
 
 
 class Snapshot:
@@ -38,12 +39,8 @@ class Snapshot:
         self.objects: dict[str, Any] = {}
         self.tensors: dict[str, Tensor] = {}
         self.entries: dict[str, dict[Any, Any]] = {}
-        vars(root)["_snapshot"] = self
         self._visit("", root, set())
-
-    def initial(self, tensors: list[nn.Parameter]) -> list[Tensor]:
-        names = {id(value): name for name, value in self.objects.items()}
-        return [self.tensors[names[id(tensor)]] for tensor in tensors]
+        self.initial = {value: self.tensors[name] for name, value in self.objects.items() if isinstance(value, Tensor)}
 
     def changes(self) -> dict[str, Tensor]:
         """Return copies of what differs from the snapshot."""
@@ -100,11 +97,13 @@ class Snapshot:
             )
         reader = Reader(self.objects, self.device, state)
         try:
-            entries = {}
-            for name, rows in outline["entries"].items():
-                keyed = [(reader.read(key), value) for key, *value in rows]
-                entries[name] = {key: reader.read(*new) if new else self.entries[name][key] for key, new in keyed}
+            # In the order of writing, since a later value may refer to an earlier one.
             gradients = {name: reader.read(node) for name, node in outline["gradients"].items()}
+            entries: dict[str, dict[Any, Any]] = {name: {} for name in outline["entries"]}
+            for name, rows in outline["entries"].items():
+                for node, *new in rows:
+                    key = reader.read(node)
+                    entries[name][key] = reader.read(*new) if new else self.entries[name][key]
             if strangers := ({*outline["changed"], *gradients} - self.tensors.keys()) | (entries.keys() - self.entries):
                 raise KeyError(min(strangers))
             return {name: state[name] for name in outline["changed"]}, gradients, entries
@@ -136,15 +135,16 @@ class Snapshot:
 
 
 def _can_change(name: str, value: Any) -> bool:
-    if isinstance(value, (Tensor, types.SimpleNamespace, *_CONTAINERS)):
+    if isinstance(value, (Tensor, nn.Module, types.SimpleNamespace, *_CONTAINERS)):
         return True
-    if isinstance(value, str | int | float | type | enum.Enum | Snapshot | None):
+    if isinstance(value, str | int | float | type | enum.Enum | None):
         return False
     if isinstance(value, np.ndarray):
         return value.dtype.kind in "biufc" and value.flags.writeable
     module = type(value).__module__
     foreign = module.partition(".")[0] in sys.stdlib_module_names or module.startswith("torch._")
-    if isinstance(value, _HIDDEN_STATE) or (not foreign and getattr(value, "__slots__", ())):
+    has_slots = bool(getattr(value, "__slots__", None))
+    if isinstance(value, _HIDDEN_STATE) or (has_slots and not foreign):
         raise ValueError(
             f"self.{name} is a {type(value).__name__}, whose state cannot be saved, so a resumed stream would differ. "
             "Keep tensors, numbers, lists and ordinary objects, and draw from the global generators, which are "
@@ -172,6 +172,8 @@ def _same_entries(a: dict[Any, Any], b: dict[Any, Any]) -> bool:
 def _entries(holder: Any) -> dict[Any, Any]:
     if isinstance(holder, dict):
         return dict(holder)
+    if isinstance(holder, set):
+        return {item: item for item in holder}
     if isinstance(holder, _CONTAINERS):
         return dict(enumerate(holder))
     machinery = _MODULE_MACHINERY if isinstance(holder, nn.Module) else ()

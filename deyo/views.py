@@ -10,6 +10,8 @@ from torch import Tensor
 from torchvision.transforms import InterpolationMode, RandomResizedCrop
 from torchvision.transforms.v2 import functional as tv
 
+__all__ = ["augmix", "jitter", "rand_augment"]
+
 Operation = Callable[[Tensor], Tensor]
 
 

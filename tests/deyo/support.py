@@ -1,0 +1,85 @@
+"""Small networks and streams for the library's tests."""
+
+import functools
+import runpy
+
+import timm
+import torch
+from safetensors.torch import load, save
+
+from tests.shared import ROOT
+
+CLASSES = 5
+# What lets a method select samples, augment and restart on a tiny random network. Each gets the settings that it has.
+LIVELY = {
+    "lr": 0.05,
+    "entropy_threshold": 1.0,
+    "plpd_threshold": 0.0,
+    "similarity_threshold": 0.95,
+    "confidence_threshold": 1.0,
+    "restore_probability": 0.05,
+    "fisher_samples": 12,
+    "samples": 12,
+    "views": 3,
+    "reset_every": 4,
+    "window_length": 2,
+}
+
+
+@functools.cache
+def _network(kind):
+    torch.manual_seed(0)
+    if kind == "vit":
+        sizes = {"img_size": 32, "patch_size": 8, "embed_dim": 16, "depth": 4, "num_heads": 2, "dynamic_img_size": True}
+        model = timm.create_model("vit_tiny_patch16_224", num_classes=CLASSES, drop_rate=0.5, **sizes)
+    else:
+        sizes = {"layers": [1, 1, 1, 1], "channels": [32] * 4, "zero_init_last": False, "drop_rate": 0.5}
+        norm = {"bn": "batchnorm", "gn": "groupnorm1"}[kind]
+        model = timm.create_model("resnet18", num_classes=CLASSES, norm_layer=norm, **sizes)
+    torch.nn.init.normal_(model.get_classifier().weight, std=0.7)
+    return model
+
+
+def network(kind="bn"):
+    """A ResNet that ends at 1x1 on 32 px, or a ViT. It is shared, and in training mode with dropout on purpose."""
+    return _network(kind)
+
+
+def images(count, size=(40, 40), seed=0):
+    """Smooth random pictures, normalised with mean and std 0.5."""
+    coarse = torch.rand(count, 3, 5, 5, generator=torch.Generator().manual_seed(seed))
+    return (torch.nn.functional.interpolate(coarse, size, mode="bilinear") * 255).round() / 127.5 - 1
+
+
+def stream(lengths=(4, 4, 4, 4, 4, 3), size=(40, 40)):
+    return images(sum(lengths), size).split(list(lengths))
+
+
+def clean_batches(size=(40, 40)):
+    return list(zip(images(12, size, seed=1).split(4), (torch.arange(12) % CLASSES).split(4), strict=True))
+
+
+def build(cls, model=None, *, prepared=True, batch_size=4, **arguments):
+    names = cls.Settings.__dataclass_fields__
+    arguments = {"mean": [0.5] * 3, "std": [0.5] * 3} | {k: v for k, v in LIVELY.items() if k in names} | arguments
+    method = cls(network() if model is None else model, batch_size=batch_size, **arguments)
+    if prepared:
+        method.prepare(clean_batches())
+    return method
+
+
+def run(method, batches):
+    """Everything that a caller can observe of a stream."""
+    return [(method(batch), method.records, method.forward_images, method.backward_images) for batch in batches]
+
+
+def through_safetensors(state):
+    return load(save(state))
+
+
+def assert_identical(actual, expected):
+    torch.testing.assert_close(actual, expected, atol=0, rtol=0, equal_nan=True)
+
+
+def example(file, name):
+    return runpy.run_path(str(ROOT / "examples" / file))[name]

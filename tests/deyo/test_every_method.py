@@ -1,0 +1,202 @@
+"""What holds for every built-in method and every example plug-in, so that a new one is covered for free."""
+
+import copy
+import inspect
+import random
+import re
+import runpy
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+
+import deyo
+from deyo.catalogue import BUILT_IN
+from deyo.defaults import paper_settings, setting_names
+from tests.deyo.support import (
+    CLASSES,
+    assert_identical,
+    build,
+    example,
+    images,
+    network,
+    run,
+    stream,
+    through_safetensors,
+)
+
+EXAMPLES = {"sample_filter.py": "MirrorFilter", "input_prompt.py": "InputPrompt", "prototypes.py": "Prototypes"}
+METHODS = BUILT_IN | {name: example(file, name) for file, name in EXAMPLES.items()}
+SHORT = (3, 2)
+
+
+@pytest.fixture(params=METHODS)
+def cls(request):
+    return METHODS[request.param]
+
+
+def generator_states():
+    return (
+        torch.get_rng_state().tolist(),
+        random.getstate(),
+        np.random.get_state()[1].tolist(),
+        np.random.get_state()[2],
+    )
+
+
+def test_the_same_seed_gives_the_same_result_and_the_callers_generators_are_left_alone(cls):
+    network()
+    before = generator_states()
+    first = run(build(cls, seed=7), stream(SHORT))
+    assert generator_states() == before
+    torch.rand(1), random.random(), np.random.rand()
+    assert_identical(run(build(cls, seed=7), stream(SHORT)), first)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "memory_format"), [((4, 4, 4, 2, 3), torch.channels_last), ((1,) * 5, torch.contiguous_format)]
+)
+def test_saving_and_loading_after_every_batch_changes_nothing(cls, lengths, memory_format):
+    model = copy.deepcopy(network()).to(memory_format=memory_format)
+    batches = [batch.contiguous(memory_format=memory_format) for batch in stream(lengths)]
+    whole, pieces = build(cls, model, batch_size=lengths[0]), build(cls, model, batch_size=lengths[0])
+    for batch in batches:
+        state = through_safetensors(pieces.state_dict())
+        pieces = build(cls, model, batch_size=lengths[0], prepared=False)
+        pieces.load_state_dict(state)
+        assert_identical(run(pieces, [batch]), run(whole, [batch]))
+    assert_identical(dict(pieces.named_parameters()), dict(whole.named_parameters()))
+
+
+def test_reset_equals_a_fresh_start_also_after_loading(cls):
+    method, loaded = build(cls), build(cls, prepared=False)
+    first = run(method, stream(SHORT))
+    loaded.load_state_dict(method.state_dict())
+    for used in (method, loaded):
+        used.reset()
+        assert_identical(run(used, stream(SHORT)), first)
+
+
+def test_only_the_intended_parameters_move_and_never_the_callers(cls):
+    source = copy.deepcopy(network().state_dict())
+    method = build(cls)
+    run(method, stream(SHORT))
+    learning = {name for name, parameter in method.model.named_parameters() if parameter.requires_grad}
+    moved = {name for name, value in method.model.state_dict().items() if not torch.equal(value, source[name])}
+    assert moved == (learning if cls.uses_order else set())
+    assert {name.removeprefix("model.") for name in method.state_dict() if name.startswith("model.")} == moved
+    assert (method.backward_images > 0) == bool(method.learning)
+    if "layers" in setting_names(cls):
+        assert all(
+            isinstance(method.model.get_submodule(name.rpartition(".")[0]), torch.nn.BatchNorm2d) for name in moved
+        )
+
+    assert_identical(network().state_dict(), source)
+    assert all(module.training and not module._forward_pre_hooks for module in network().modules())
+    assert all(parameter.requires_grad and parameter.grad is None for parameter in network().parameters())
+
+
+@pytest.mark.parametrize("size", [(32, 32), (35, 50)], ids=["down-to-one-value", "not-square"])
+def test_single_images_and_short_batches_work(cls, size):
+    method = build(cls)
+    for batch in stream((1, 4, 2, 1), size):
+        untouched = batch.clone()
+        logits = method(batch)
+        assert logits.shape == (len(batch), CLASSES) and logits.isfinite().all() and not logits.requires_grad
+        assert all(values.shape == (len(batch),) and not values.requires_grad for values in method.records.values())
+        assert_identical(batch, untouched)
+
+
+def test_one_value_per_channel_means_no_update(cls):
+    method = build(cls, batch_size=4)
+    method(images(1, (32, 32)))
+    assert_identical([parameter.detach() for parameter in method.learning], method.source_values)
+    assert not method.records.get("selected", torch.tensor(False)).any()
+
+
+def test_every_batch_records_the_same_columns(cls):
+    steps = run(build(cls), stream((4, 1, 2), (32, 32)))
+    assert len({tuple((name, values.dtype) for name, values in sorted(step[1].items())) for step in steps}) == 1
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_callers_gradient_mode_changes_nothing(cls, mode):
+    expected = run(build(cls), stream(SHORT))
+    with mode():
+        first, second = (batch.clone() for batch in stream(SHORT))
+        method = build(cls, copy.deepcopy(network()))
+        method(second)
+        method.reset()
+        actual = run(method, [first])
+        method.load_state_dict(through_safetensors(method.state_dict()))
+        actual += run(method, [second])
+    assert_identical(actual, expected)
+
+
+def test_the_promises_about_seed_and_order_hold(cls):
+    batch = images(3)
+    logits = build(cls)(batch)
+    if not cls.uses_seed:
+        assert_identical(build(cls, seed=1)(batch), logits)
+    if not cls.uses_order:
+        method = build(cls, batch_size=1)
+        torch.testing.assert_close(torch.cat([method(batch[[i]]) for i in (2, 0, 1)]), logits[[2, 0, 1]])
+    assert logits.isfinite().all()
+
+
+def test_it_works_on_a_torchvision_model_in_float64(cls):
+    class Narrow(torchvision.models.ResNet):
+        def _make_layer(self, block, planes, *args, **kwargs):
+            return super()._make_layer(block, 8, *args, **kwargs)
+
+    model = Narrow(torchvision.models.resnet.BasicBlock, [1] * 4)
+    model.fc = torch.nn.Linear(8, CLASSES)
+    logits = build(cls, model.double())(images(3))
+    assert logits.dtype == torch.float64 and logits.isfinite().all()
+
+
+class FirstClasses:
+    """How the benchmark cuts the logits down to a dataset's classes."""
+
+    def __init__(self, model):
+        self.model = model
+
+    def __call__(self, images):
+        return type(self.model).forward(self.model, images)[:, :CLASSES]
+
+
+def test_the_number_of_classes_is_the_width_of_the_logits(cls):
+    wide = copy.deepcopy(network()).double()
+    wide.fc.weight.data, wide.fc.bias.data = wide.fc.weight.data.repeat(2, 1), wide.fc.bias.data.repeat(2)
+    wide.forward = FirstClasses(wide)
+    settings = {"restore_probability": 0} if "restore_probability" in setting_names(cls) else {}  # Drawn by size.
+    expected = run(build(cls, copy.deepcopy(network()).double(), **settings), stream(SHORT))
+    torch.testing.assert_close(run(build(cls, wide, **settings), stream(SHORT)), expected, equal_nan=True)
+
+
+def test_logits_that_turn_nan_do_not_crash_it(cls):
+    broken = copy.deepcopy(network())
+    broken.fc.bias.data.fill_(torch.nan)
+    method = build(cls, broken)
+    assert all(method(batch).isnan().all() for batch in stream(SHORT))
+    method.load_state_dict(method.state_dict())
+
+
+def test_the_filled_in_settings_are_the_ones_used(cls):
+    filled = paper_settings(cls, network(), {}, batch_size=1, scenario="mild", dataset="waterbirds")
+    assert list(filled) == setting_names(cls)
+    assert vars(cls(network(), batch_size=1, **filled).settings) == filled
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_a_copy_of_a_built_in_methods_file_is_a_working_plug_in(name, tmp_path):
+    built_in, file = BUILT_IN[name], tmp_path / "mine.py"
+    source = inspect.getsource(inspect.getmodule(built_in))
+    file.write_text(source)
+    mine = runpy.run_path(str(file))[built_in.__name__]
+    assert_identical(run(build(mine), stream(SHORT)), run(build(built_in), stream(SHORT)))
+    situation = {"batch_size": 1, "scenario": "mild", "dataset": "colored-mnist"}
+    assert paper_settings(mine, network(), {}, **situation) == paper_settings(built_in, network(), {}, **situation)
+    assert "from deyo" not in source and "self._" not in source
+    assert set(re.findall(r"\bdeyo\.(\w+)", source)) <= set(deyo.__all__)

@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,7 +12,7 @@ from pathlib import Path
 from pipeline.data import decoding
 from pipeline.data.corruptions import CORRUPTIONS, EXTRA
 from pipeline.data.dataset import Dataset
-from pipeline.data.manifest import MANIFEST, STAGING, TRAINING, Manifest, Part, part_folder
+from pipeline.data.manifest import INDEX, MANIFEST, STAGING, TRAINING, Manifest, Part, part_folder
 from pipeline.data.progress import counting
 from pipeline.data.sources import is_junk
 from pipeline.data.writer import PartWriter, Sample, write_durably
@@ -115,6 +116,9 @@ def _write_parts(contents: Contents, staging: Path, shard_bytes: float) -> list[
 
 
 def _move_in(parts: list[Part], staging: Path, out: Path) -> None:
+    for path in (path for part in parts for path in (out / part.folder).glob("*")):
+        if not (re.fullmatch(r"\d+\.tar", path.name) or path.name == INDEX or is_junk(path.name)):
+            raise InputError(f"{path} is not the dataset's own, and packing replaces its folder. Move it away first.")
     for part in parts:
         if (out / part.folder).exists():
             (out / part.folder).rename(staging / f"{part.folder}.replaced")

@@ -8,7 +8,9 @@ from PIL import Image
 
 from pipeline.errors import InputError, unknown
 
-INTERPOLATIONS = {method.name.lower(): method for method in Image.Resampling}
+INTERPOLATIONS = {
+    name: Image.Resampling[name.upper()] for name in ("nearest", "bilinear", "bicubic", "box", "hamming", "lanczos")
+}
 
 
 @dataclass(frozen=True)

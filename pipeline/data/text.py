@@ -34,6 +34,7 @@ def read_classes(path: Path) -> list[str]:
         text = decode_text(path.expanduser().read_bytes(), str(path))
     except OSError as error:
         raise InputError(f"cannot read the classes from {path}: {error.strerror}.") from error
+    text = re.sub(r"(?m)^(# |// |```|sep=).*", "", text)  # Taken for a class, a comment would shift every label.
     names = _from_json(text, path) if text.lstrip().startswith(("[", "{")) else _from_lines(text)
     if len(names) < 2:
         raise InputError(f"{path} must list at least two classes, one on each line, and it has {len(names)}.")
@@ -45,7 +46,8 @@ def read_classes(path: Path) -> list[str]:
 
 def _from_lines(text: str) -> list[str]:
     cells = (line.strip().rstrip(",;").strip() for line in text.split("\n"))  # Spreadsheets add empty columns.
-    return [cell[1:-1].replace('""', '"') if re.fullmatch(r'".+"', cell) else cell for cell in cells if cell]
+    names = (cell[1:-1].replace('""', '"') if re.fullmatch(r'".*"', cell) else cell for cell in cells)
+    return [name for name in names if name]
 
 
 def _from_json(text: str, path: Path) -> list[str]:

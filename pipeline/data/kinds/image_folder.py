@@ -3,10 +3,10 @@
 Several sources are the domains of one dataset, with one list of classes.
 """
 
-import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 from pipeline.data.domains import common_name, domains
@@ -67,7 +67,8 @@ def read(sources: Sequence[str], classes: list[str] | None = None, name: str | N
 def _list(source: Path) -> Listing:
     paths = [file.path for file in images(source)]
     folders = {path.parent.parts for path in paths}
-    top = tuple(os.path.commonprefix(list(folders)))
+    levels = takewhile(lambda names: len(set(names)) == 1, zip(*folders, strict=False))
+    top = tuple(names[0] for names in levels)
     if len(folders) == 1:  # The one folder is the class.
         top = top[:-1]
     if loose := next((path for path in paths if len(path.parts) == len(top) + 1), None):
@@ -104,7 +105,7 @@ def _refuse_nesting(listings: dict[str, Listing]) -> None:
         if deep := next((key for key in listing.keys if len(key.parts) > 2), None):
             raise InputError(
                 f"{listing.source} has folders inside folders, as in {deep}. If {deep.parts[0]!r} is a domain or a "
-                "split, give each such folder as a source of its own. If it is a class, list the classes with --classes."
+                "split, give each such folder as a source of its own. If it is a class, list them all with --classes."
             )
 
 

@@ -81,7 +81,7 @@ def _rows_by_path(source: Path) -> dict[PurePosixPath, Row]:
 
 def _parse(text: str, origin: str) -> Iterator[Row]:
     """The order is that of `img_id`, which is the published file's and survives sorting in a spreadsheet."""
-    seen: dict[str, int] = {}
+    seen: dict[str | int, int] = {}
     for line, cells in _records(text, origin):
         where = f"{origin}, line {line}"
         key = cells["img_filename"].replace("\\", "/").removeprefix("./")
@@ -91,9 +91,11 @@ def _parse(text: str, origin: str) -> Iterator[Row]:
                 raise InputError(f"{where}: {column} is {value}, but it goes from 0 to {CHOICES[column] - 1}.")
         if not key:
             raise InputError(f"{where}: img_filename is empty. Fill it in, or remove the line.")
-        if seen.setdefault(key, line) != line:
-            raise InputError(f"{where}: {key} is on line {seen[key]} too. Remove one of them.")
-        yield Row(key, _whole_number(cells["img_id"], "img_id", where) if "img_id" in cells else line, **values)
+        rank = _whole_number(cells["img_id"], "img_id", where) if "img_id" in cells else line
+        for column, unique in (("img_filename", key), ("img_id", rank)):
+            if seen.setdefault(unique, line) != line:
+                raise InputError(f"{where}: the {column} {unique} is on line {seen[unique]} too. Each must be unique.")
+        yield Row(key, rank, **values)
 
 
 def _records(text: str, origin: str) -> Iterator[tuple[int, dict[str, str]]]:
@@ -115,7 +117,9 @@ def _records(text: str, origin: str) -> Iterator[tuple[int, dict[str, str]]]:
 
 
 def _whole_number(cell: str, column: str, where: str) -> int:
-    """Also 1.0, 1,00 and 11,788, as a spreadsheet's number formats leave them."""
+    """Also 1.0, 1,00, 1E+00 and 11,788, as a spreadsheet's number formats leave them."""
+    if re.fullmatch(r"\d(\.\d+)?[eE]\+?0?\d", cell) and float(cell).is_integer():
+        return int(float(cell))
     if match := re.fullmatch(r"\+?([1-9]\d{0,2}(?:[,.' \u00a0\u202f]\d{3})+|\d{1,15})(?:[.,]0+)?", cell):
         return int(re.sub(r"\D", "", match[1]))
     raise InputError(f"{where}: {column} is {cell!r}, not a whole number. Correct it, or remove the line.")

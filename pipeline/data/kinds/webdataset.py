@@ -47,16 +47,18 @@ def _parts(sources: Sequence[str]) -> dict[str, list[Path]]:
     if all(Path(split_name(source)[1]).expanduser().is_dir() for source in sources):
         return {name: _shards(folder) for name, folder in domains(sources).items()}
     for name, pattern in map(split_name, sources):
-        for path in locate(_expand(pattern)):
+        for path in _expand(pattern):
             parts.setdefault(name or "clean", []).extend(_shards(path) if path.is_dir() else [path])
     return parts
 
 
-def _expand(pattern: str) -> list[str]:
+def _expand(pattern: str) -> list[Path]:
+    """The files of `shard-{000..009}.tar`."""
     try:
-        return [pattern] if Path(pattern).exists() else list(braceexpand(pattern))
+        names = [pattern] if Path(pattern).exists() else braceexpand(pattern)
     except UnbalancedBracesError:
-        return [pattern]
+        names = [pattern]
+    return [path for name in names for path in locate([name])]
 
 
 def _shards(folder: Path) -> list[Path]:

@@ -7,6 +7,7 @@ from typing import Any
 from pipeline.report.evidence import ENTROPY_BINS, PLPD_BINS, Evidence
 from pipeline.report.summaries import overall
 from pipeline.results.blocks import Block, Row, grouped
+from pipeline.results.layout import part_names
 from pipeline.results.measures import MEASURES, Measure, choose_measures
 
 Record = dict[str, Any]
@@ -22,17 +23,22 @@ class Chart:
     records: list[Record]
     series: dict[str, Row]  # By the records' "method".
     axis: str = "Accuracy (%)"
+    wide: bool = True  # Or half of the page.
     stages: dict[str, int] = field(default_factory=dict)  # In a continual stream, where each corruption ends.
 
 
 def charts_of(block: Block) -> list[Chart]:
     evidence = [found for row in block.rows if (found := Evidence(row)).streams]
     charts = [*_curves(block), _quartiles(block, evidence), _plane(evidence), _calibration(evidence), _cost(block)]
-    return [chart for chart in charts if chart.records]
+    charts = [chart for chart in charts if chart.records]
+    if sum(not chart.wide for chart in charts) % 2:
+        charts[-1].wide = True  # It would stand beside a gap.
+    return charts
 
 
 def _curves(block: Block) -> list[Chart]:
-    accuracy, selected = [], []
+    accuracy: list[Record] = []
+    selected: list[Record] = []
     for row in block.rows:
         for entry in row.entries:
             if entry.result:
@@ -41,13 +47,16 @@ def _curves(block: Block) -> list[Chart]:
                 for images, right, share in entry.result.scores.curve:
                     accuracy.append({**place, "images": images, "percent": right})
                     selected += [{**place, "images": images, "percent": share}] * (share is not None)
+    order = {name: index for index, name in enumerate(part_names(block, [e.stream for e in block.entries]))}
+    for records in (accuracy, selected):
+        records.sort(key=lambda record: order.get(record["corruption"], 0))
     series, stages = {row.label: row for row in block.rows}, _stages(block)
     caption = "A faint line for each seed, and a strong one for their mean. A point covers the images since the last."
     caption += " A cross ends a stream that collapsed." * any(record["collapsed"] for record in accuracy)
     learnt = "The share of images that passed a method's filters, and so took part in its updates."
     return [
         Chart("accuracy", "Accuracy along the stream", caption, accuracy, series, stages=stages),
-        Chart("selected", "Samples selected", learnt, selected, series, "Selected (%)", stages),
+        Chart("selected", "Samples selected", learnt, selected, series, "Selected (%)", stages=stages),
     ]
 
 
@@ -87,7 +96,7 @@ def _quartiles(block: Block, evidence: list[Evidence]) -> Chart:
         users = {name: [label for group, label in worst if group == name] for name, _ in worst}
         names = [name + f" for {', '.join(labels)}" * (len(users) > 1) for name, labels in users.items()]
         caption += f" The worst group is {'; '.join(names)}. Its images are ranked among themselves."
-    return Chart("quartiles", "Accuracy by entropy quartile", caption, records, _series(evidence))
+    return Chart("quartiles", "Accuracy by entropy quartile", caption, records, _series(evidence), wide=bool(worst))
 
 
 def _plane(evidence: list[Evidence]) -> Chart:
@@ -105,15 +114,17 @@ def _plane(evidence: list[Evidence]) -> Chart:
             centre = {"entropy": (across + 0.5) / ENTROPY_BINS, "plpd": (2 * up + 1 - PLPD_BINS) / PLPD_BINS}
             records += [{**place, "kind": "bin", **centre, **_share(*pair)}] if pair[0] else []
     caption = (
-        "PLPD is how far the predicted class's probability falls when the object's shape is destroyed. A dot's area shows "
-        "its number of images, over all seeds and parts. With both filters on, DeYO learns from the upper left."
+        "PLPD is how far the predicted class's probability falls when the object's shape is destroyed. "
+        "All seeds and parts are pooled, and larger dots hold more images. "
+        "With both filters on, DeYO learns from the upper left."
     )
-    if any(mostly_unmeasured(own) for own in grouped(records, lambda record: record["method"]).values()):
+    panels = grouped(records, lambda record: record["method"]).values()
+    if any(map(mostly_unmeasured, panels)):
         caption += (
             " It measures PLPD only for the images that pass its entropy filter, so the two areas on the right are "
             "counted as one. A row with entropy_filter: false shows all four."
         )
-    return Chart("plane", "Entropy and PLPD", caption, records, _series(evidence))
+    return Chart("plane", "Entropy and PLPD", caption, records, _series(evidence), wide=len(panels) > 1)
 
 
 def mostly_unmeasured(records: list[Record]) -> bool:
@@ -133,11 +144,11 @@ def _calibration(evidence: list[Evidence]) -> Chart:
                 )
     caption = (
         "15 bins of confidence, over all seeds and parts. Below the diagonal a method is surer than it should be. "
-        "A dot's area shows its share of the images."
+        "Larger dots hold more images, and bins with under 0.2% of them are not drawn."
     )
     if not all(row.stream.method.calibrated for row in series.values()):
         caption += " § The outputs are not calibrated logits."
-    return Chart("calibration", "Calibration", caption, records, series)
+    return Chart("calibration", "Calibration", caption, records, series, wide=False)
 
 
 def _cost(block: Block) -> Chart:
@@ -155,4 +166,4 @@ def _cost(block: Block) -> Chart:
         records.append({"method": label, "mean": score.mean, "std": score.std, "n": len(score.seeds), **cost})
     caption = "Mean and standard deviation over seeds. A pass is one image going forward or backward."
     caption += f" Left out until a seed has finished every part: {', '.join(waiting)}." * bool(waiting)
-    return Chart("cost", "Accuracy against cost", caption, records, series, headline.title)
+    return Chart("cost", "Accuracy against cost", caption, records, series, headline.title, wide=False)

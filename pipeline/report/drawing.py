@@ -55,6 +55,9 @@ def draw(chart: Chart, palette: Palette, name: str, pdf: bool) -> tuple[str, byt
         if not pdf:
             warnings.filterwarnings("ignore", "Glyph .* missing")  # The browser draws the text, with its own fonts.
         figure = getattr(_Painter(chart, palette), chart.kind)()
+        # Laid out here, once: `savefig` would draw everything an extra time for it, in each format.
+        figure.get_layout_engine().execute(figure)
+        figure.set_layout_engine(None)
         figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
         if pdf:
             figure.savefig(document, format="pdf", metadata={"CreationDate": None})
@@ -88,14 +91,17 @@ class _Painter:
         self.chart = chart
         self.palette = palette
 
-    def style(self, method: str) -> dict[str, Any]:
+    def style(self, method: str, **changes: Any) -> dict[str, Any]:
         look = self.palette[self.chart.series[method].label]
-        return {"color": look.colour, "linestyle": look.dashes, "marker": look.marker, "gid": f"series-{look.number}"}
+        style = {"color": look.colour, "linestyle": look.dashes, "marker": look.marker}
+        return {**style, "gid": f"series-{look.number}", **changes}
 
     def panels(
-        self, count: int, across: int, height: float, width: float = WIDTH, legend: bool = True, sharex: bool = True
+        self, count: int, across: int, height: float, legend: bool = True, sharex: bool = True
     ) -> tuple[Figure, list[Axes]]:
-        methods = list(_by(self.chart.records, "method")) if legend else []
+        width = WIDTH if self.chart.wide else 0.485 * WIDTH
+        drawn = _by(self.chart.records, "method")
+        methods = [method for method in self.chart.series if legend and method in drawn]
         labels = [_wrapped(method, 60) for method in methods]
         longest = max((len(line) for label in labels for line in label.splitlines()), default=0)
         per_line = max(1, int(width / (0.5 + 0.052 * longest)))
@@ -108,7 +114,7 @@ class _Painter:
             axes[index - across].tick_params(labelbottom=True)
         if methods:
             plain = {"marker": ""} if self.chart.kind in ("accuracy", "selected") else {}
-            handles = [Line2D([], [], **self.style(method) | plain, linewidth=1.6) for method in methods]
+            handles = [Line2D([], [], **self.style(method, **plain), linewidth=1.6) for method in methods]
             key = figure.legend(handles, labels, loc="outside upper center", ncols=per_line, columnspacing=1.4)
             for method, text in zip(methods, key.get_texts(), strict=True):
                 text.set_gid(self.style(method)["gid"])
@@ -135,7 +141,7 @@ class _Painter:
             axes[0].grid(axis="x", visible=False)
             for name, start, end in zip(stages, [0, *stages.values()], stages.values(), strict=False):
                 axes[0].axvline(end, color=FAINT, linewidth=0.4, linestyle=":")
-                place = {"transform": axes[0].get_xaxis_transform(), "ha": "center", "va": "bottom", "size": 5.5}
+                place: Any = {"transform": axes[0].get_xaxis_transform(), "ha": "center", "va": "bottom", "size": 5.5}
                 axes[0].text((start + end) / 2, 1.01, printable(name).replace("_", "\n"), **place)
         return figure
 
@@ -143,7 +149,7 @@ class _Painter:
 
     def quartiles(self) -> Figure:
         kinds = _by(self.chart.records, "among")
-        figure, axes = self.panels(len(kinds), len(kinds), 2.0, WIDTH * (0.485 if len(kinds) == 1 else 1))
+        figure, axes = self.panels(len(kinds), len(kinds), 2.0)
         for panel, (among, records) in zip(axes, kinds.items(), strict=True):
             for method, points in _by(records, "method").items():
                 panel.plot(_column(points, "quartile"), _column(points, "accuracy"), **self.style(method))
@@ -152,24 +158,26 @@ class _Painter:
         return figure
 
     def calibration(self) -> Figure:
-        figure, (panel,) = self.panels(1, 1, 2.0, WIDTH * 0.485)
+        figure, (panel,) = self.panels(1, 1, 2.0)
         panel.plot([0, 100], [0, 100], color=FAINT, linewidth=0.6, linestyle="--")
         for method, points in _by(self.chart.records, "method").items():
-            x, y, style = _column(points, "confidence"), _column(points, "accuracy"), self.style(method)
-            images = _column(points, "images")
-            panel.plot(x, y, **style | {"marker": ""}, linewidth=0.8)
-            panel.scatter(x, y, [90 * n / sum(images) for n in images], **style, linewidths=0, alpha=0.8, zorder=3)
+            total = sum(_column(points, "images"))
+            solid = [point for point in points if point["images"] >= total / 500]
+            x, y, images = (_column(solid, key) for key in ("confidence", "accuracy", "images"))
+            dots = self.style(method, linestyle="-", linewidths=0, alpha=0.8, zorder=3)
+            panel.plot(x, y, **self.style(method, marker="", linewidth=0.8))
+            panel.scatter(x, y, [2 + 60 * n / total for n in images], **dots)
         panel.set(xlabel="Confidence (%)", xlim=(-3, 103), ylim=(-3, 103))
         return figure
 
     def cost(self) -> Figure:
         costs = {"passes_per_image": "Passes per image", "milliseconds_per_image": "Milliseconds per image"}
-        figure, axes = self.panels(2, 2, 2.0, WIDTH * 0.485, sharex=False)
+        figure, axes = self.panels(2, 2, 2.0, sharex=False)
         for panel, (key, title) in zip(axes, costs.items(), strict=True):
             for record in self.chart.records:
                 x, mean, style = record[key], record["mean"], self.style(record["method"])
                 if std := record["std"]:
-                    panel.plot([x, x], [mean - std, mean + std], **style | {"marker": "", "linestyle": "-"}, lw=0.7)
+                    panel.plot([x, x], [mean - std, mean + std], color=style["color"], gid=style["gid"], linewidth=0.7)
                 panel.plot(x, mean, **style, markersize=5, markeredgecolor="white", markeredgewidth=0.4)
             values = _column(self.chart.records, key)
             if min(values) > 0 and max(values) > 12 * min(values):
@@ -185,20 +193,21 @@ class _Painter:
     def plane(self) -> Figure:
         methods = _by(self.chart.records, "method")
         across = min(len(methods), 3)
-        figure, axes = self.panels(len(methods), across, 2.15, WIDTH * (0.485 if across == 1 else 1), legend=False)
+        figure, axes = self.panels(len(methods), across, 2.15, legend=False)
         bottom = min(-0.4, *(record["plpd"] - 0.3 for record in self.chart.records if record["kind"] == "bin"))
         for panel, (method, records) in zip(axes, methods.items(), strict=True):
             kinds = _by(records, "kind")
             x, y, images, accuracy = (_column(kinds["bin"], key) for key in ("entropy", "plpd", "images", "accuracy"))
-            sizes = [1 + (30 if across == 3 else 50) * n / max(images) for n in images]
+            sizes = [2 + (30 if across == 3 else 55) * (n / max(images)) ** 0.4 for n in images]  # Few bins hold most.
             dots = panel.scatter(x, y, sizes, accuracy, cmap="viridis_r", vmin=0, vmax=100, linewidths=0, zorder=3)
             panel.set(title=_wrapped(method, 40), xlabel="Entropy / ln C", xlim=(0, 1), ylim=(bottom, 1.3))
             panel.set_yticks([tick for tick in (-1, -0.5, 0, 0.5, 1) if tick > bottom])
             panel.set_ylabel("PLPD" * bool(panel.get_ylabel()))
+            panel.tick_params(labelbottom=True)
             panel.grid(visible=False)
             _areas(panel, kinds.get("area", []))
         bar = figure.colorbar(dots, ax=axes, label="Accuracy (%)", aspect=30 * math.ceil(len(axes) / across), pad=0.02)
-        bar.outline.set_visible(False)  # type: ignore[operator]
+        bar.outline.set_visible(False)
         return figure
 
 
@@ -209,7 +218,7 @@ def _seeds(panel: Axes, seeds: list[list[Record]], style: dict[str, Any], width:
     for points, y in zip(seeds, curves, strict=True):
         if points[0]["collapsed"]:
             panel.plot(x, y, **style, linewidth=0.6)
-            panel.plot(x[-1], y[-1], **style | {"marker": "x"}, markersize=5, clip_on=False, zorder=5)
+            panel.plot(x[-1], y[-1], "x", color=style["color"], gid=style["gid"], ms=5, clip_on=False, zorder=5)
         elif len(seeds) > 1:
             panel.plot(x, y, **style, linewidth=0.5, alpha=0.35)
     panel.plot(x, [fmean(values) for values in zip(*curves, strict=True)], **style, linewidth=width, zorder=3)

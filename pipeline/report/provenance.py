@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 from pipeline.results.blocks import Block, Entry, grouped
 from pipeline.results.marks import listed
 from pipeline.store.folder import RunFolder
-from pipeline.store.plan import Plan
+from pipeline.store.plan import Model, Plan
 
 
 @dataclass
@@ -29,12 +29,7 @@ def provenance(folder: RunFolder, entries: list[Entry]) -> Provenance:
         facts.append(("Clean dataset", f"{plan.clean_data.name} at {plan.clean_data.location}"))
     for label, model in {stream.model.label: stream.model for stream in plan.streams}.items():
         digests = listed(usage.weights_digest for stream, usage in done if stream.model.label == label)
-        origin = (
-            ", trained by the grid's recipe" if model.recipe else f" from {model.checkpoint}" * bool(model.checkpoint)
-        )
-        facts.append(
-            (f"Model {label}", f"{model.architecture or model.name}{origin}" + f", weights {digests}" * bool(digests))
-        )
+        facts.append((f"Model {label}", _origin(model) + f", weights {digests}" * bool(digests)))
     configured = [each for stream in plan.streams for each in (stream.model, stream.method)]
     for name, plugin in {each.name: each.plugin for each in configured if each.plugin}.items():
         facts.append((f"Plug-in {name}", f"code {plugin.code}, kept in the run folder as files/{plugin.bundle}"))
@@ -59,6 +54,13 @@ def settings(block: Block) -> list[tuple[str, str]]:
     ]
     methods = [(row.label, row.stream.method) for row in block.rows]
     return shared + [(label, _pairs({"name": method.name, **method.settings})) for label, method in methods]
+
+
+def _origin(model: Model) -> str:
+    network = model.architecture or model.name
+    if model.recipe and not model.recipe.pretrained:
+        return f"{network.partition('.')[0] if model.architecture else network}, trained from random weights"
+    return network + f" from {model.checkpoint}" * bool(model.checkpoint) + ", fine-tuned" * bool(model.recipe)
 
 
 def _pairs(values: dict[str, Any]) -> str:

@@ -148,7 +148,7 @@ def _block(entries: list[Entry], outcomes: dict[str, dict[str | None, Entry]]) -
     for (label, _), alike in grouped(entries, lambda entry: (entry.stream.method.label, _key(traits(entry)))).items():
         unique = list({entry.stream.id: entry for entry in alike}.values())
         digests = dict.fromkeys(digest for entry in unique for digest in outcomes[entry.stream.id] if digest)
-        for digest in list(digests) or [None]:
+        for digest in digests or (None,):
             rows.append(Row(label, traits(unique[0]), [_settled(entry, outcomes, digest) for entry in unique]))
     _note_weights(rows)
     rows = [row for peers in grouped(rows, lambda row: row.conditions).values() for row in peers]

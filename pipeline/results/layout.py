@@ -8,6 +8,7 @@ from pipeline.data.corruptions import CORRUPTIONS, EXTRA, FAMILIES
 from pipeline.results.blocks import Block, Row, grouped
 from pipeline.results.marks import Mark, explain_marks, explain_partial_data, marks_of
 from pipeline.results.measures import Measure
+from pipeline.store.plan import Stream
 
 _FAMILY = {name: family for family, names in {**FAMILIES, "Extra": EXTRA}.items() for name in names}
 _TITLES = "Gauss. Shot Impul. Defoc. Glass Motion Zoom Snow Frost Fog Bright. Contr. Elastic Pixel JPEG"
@@ -110,14 +111,20 @@ def lay_out(block: Block, measures: list[Measure]) -> list[Table]:
     return [_table(block, measure.title, own) for measure, own in zip(measures, columns, strict=True)]
 
 
+def part_names(block: Block, streams: list[Stream]) -> list[str]:
+    """Corruptions in the paper's order. Other parts keep the grid's, as do those that a stream meets in turn."""
+    names = list(dict.fromkeys(part.name for stream in streams for part in stream.parts))
+    if all(name in _FAMILY for name in names) and block.stream.scenario.name != "continual":
+        names.sort(key=list(_FAMILY).index)
+    return names
+
+
 def _columns(block: Block, measure: Measure) -> list[Column]:
     streams = [entry.stream for entry in block.entries]
     joined = [stream for stream in streams if len(stream.parts) > 1]
     apart = [stream for stream in streams if len(stream.parts) == 1 or measure.by_part]
-    names = list(dict.fromkeys(part.name for stream in apart for part in stream.parts))
+    names = part_names(block, apart)
     standard = all(name in _FAMILY for name in names)
-    if standard and block.stream.scenario.name != "continual":  # There, the order is part of the result.
-        names.sort(key=list(_FAMILY).index)
     columns = [Column(n, _SHORT[n], measure, _FAMILY[n]) if standard else Column(n, n, measure) for n in names]
     if len(names) > 1:
         columns.append(Column("average", "Avg.", measure, average=True))

@@ -42,6 +42,7 @@ class Launcher:
     def launch(self, shape: Shape, shares: bool, avoid: Collection[str]) -> Actor:
         """Until it is placed, the actor is demand that an autoscaler sees."""
         handle = self._class.options(
+            enable_task_events=False,  # Or Ray keeps a record of every poll.
             num_cpus=shape.cpus,
             num_gpus=shape.gpus,
             memory=shape.memory or None,
@@ -75,7 +76,7 @@ def _actor_class() -> Any:
                 self.host = Host(*self.settings)
             return getattr(self.host, method)(*arguments)
 
-    return ray.remote(enable_task_events=False)(Worker)
+    return ray.remote(Worker)
 
 
 def fault_of(error: RayError, node: str) -> Fault:

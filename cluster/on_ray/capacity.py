@@ -5,7 +5,7 @@ from collections import Counter
 from cluster.jobs import ClusterError, Options
 from cluster.on_ray.survey import Autoscaler, find_autoscaler, list_nodes
 from cluster.pool import no_usable_worker
-from cluster.sizing import Machine, choose_shapes
+from cluster.sizing import Machine, Shape, choose_shapes
 
 BLIND_DEMAND = 8  # Workers asked for beyond those that fit, from an autoscaler whose machines are not known.
 MAX_FAILED_STARTS = 10
@@ -21,18 +21,7 @@ class Capacity:
         self.shapes = {False: ordinary, True: light}
         self.refresh()
         if not self.at_most[False]:
-            setting = "gpus_per_worker" if ordinary.gpus else "threads_per_worker"
-            where = "this machine" if embedded else "the cluster's largest node"
-            machines = [*self._machines(), *self._autoscaler.machines]
-            raise ClusterError(
-                f"Each worker needs {ordinary}, but {where} has {max((m.gpus for m in machines), default=0):g} GPUs "
-                f"and {max((m.cpus for m in machines), default=0):g} CPUs"
-                + (
-                    f". Lower {setting}."
-                    if embedded
-                    else f", and no autoscaler offers more. Lower {setting}, or add one."
-                )
-            )
+            raise _too_large(ordinary, [*self._machines(), *self._autoscaler.machines], embedded)
 
     def refresh(self) -> None:
         self._nodes = list_nodes()
@@ -69,3 +58,14 @@ class Capacity:
 
 def _power(machines: list[Machine]) -> tuple[float, float]:
     return sum(machine.gpus for machine in machines), sum(machine.cpus for machine in machines)
+
+
+def _too_large(shape: Shape, machines: list[Machine], embedded: bool) -> ClusterError:
+    gpus, cpus = max((m.gpus for m in machines), default=0), max((m.cpus for m in machines), default=0)
+    if not gpus and not cpus:
+        return ClusterError("No node of the cluster offers a CPU or a GPU, and it has no autoscaler. Add a node.")
+    need, has = f"Each worker needs {shape}", f"has {gpus:g} GPUs and {cpus:g} CPUs"
+    setting = "gpus_per_worker" if shape.gpus else "threads_per_worker"
+    if embedded:
+        return ClusterError(f"{need}, but this machine {has}. Lower {setting}.")
+    return ClusterError(f"{need}, but the largest node {has}, and no autoscaler offers more. Lower {setting}.")

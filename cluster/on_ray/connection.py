@@ -102,12 +102,14 @@ def _probe(address: str) -> bool:
 def _driver(address: str, loopback: bool) -> Iterator[None]:
     import ray
     from ray._private import ray_constants, utils
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     tokens = AuthenticationTokenLoader.instance()  # Ray keeps the first token that it sees for good.
     with ExitStack() as stack:
         stack.callback(tokens.reset_cache)
         tokens.reset_cache()
+        # Ray leaves this set, which would switch off `breakpoint()` in a later run in this process.
+        stack.enter_context(_environment({"PYTHONBREAKPOINT": os.environ.get("PYTHONBREAKPOINT", "")}))
         stack.enter_context(patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
         if loopback:  # Or Ray puts the machine's outside address in its place.
             stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))

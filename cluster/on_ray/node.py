@@ -97,7 +97,7 @@ def _start(settings: dict[str, Any]) -> Any:
         patch("ray._private.utils.get_dashboard_dependency_error", ImportError).start()
 
     head = "gcs_address" not in settings
-    defaults = {"node_ip_address": "127.0.0.1", "no_monitor": True, "include_log_monitor": False}
+    defaults: dict[str, Any] = {"node_ip_address": "127.0.0.1", "no_monitor": True, "include_log_monitor": False}
     if head:
         defaults["session_name"] = "session"
     # `ray_init_cluster` keeps the server from reporting that usage statistics are off.

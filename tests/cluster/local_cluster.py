@@ -49,13 +49,13 @@ def actors_below(pid):
 
 class LocalCluster:
     def __init__(self, cpus=0, gpus=0, job_server=False, environment=None, **head_settings):
-        """With `job_server`, `ray job submit --address` takes `self.job_address`."""
+        """With `job_server`, `ray job submit --address` takes `self.job_address`. `environment` is the head's."""
         self.nodes = {}
-        self._variables = {**PRIVATE, "RAY_AUTH_TOKEN": secrets.token_hex(32), **(environment or {})}
+        self._variables = {**PRIVATE, "RAY_AUTH_TOKEN": secrets.token_hex(32)}
         if job_server:
             head_settings |= {"include_dashboard": True, "dashboard_host": "127.0.0.1", "dashboard_port": free_port()}
         config = {"enable_worker_prestart": False, "enable_metrics_collection": False, "health_check_period_ms": 1000}
-        head = self._start("head", cpus, gpus, MEMORY, {}, _system_config=config, **head_settings)
+        head = self._start("head", cpus, gpus, MEMORY, environment or {}, _system_config=config, **head_settings)
         self.address = head["address"]
         self.job_address = f"http://{head['dashboard']}" if job_server else None
 

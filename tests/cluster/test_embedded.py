@@ -1,8 +1,6 @@
 """The Ray that starts by itself keeps to itself."""
 
 import os
-import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -15,7 +13,8 @@ import pytest
 
 from cluster import ClusterError, Finished
 from cluster.machine import usable_cores
-from tests.cluster.toys import LOOPBACK, gone, job, run, toy_pool, wait_until
+from tests.cluster.sockets import LOOPBACK, assert_only_loopback, traced
+from tests.cluster.toys import gone, job, run, toy_pool, wait_until
 from tests.shared import ROOT
 
 
@@ -36,12 +35,12 @@ def waiting_driver():
                 driver.kill()
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=pytest.mark.slow)])
 def test_a_signal_to_the_whole_group_leaves_the_actors_time_to_save(number):
     with waiting_driver() as (driver, processes, folder):
         os.killpg(driver.pid, number)
         output = driver.stdout.read()
-        assert driver.wait() == 0
+        assert driver.wait() == 130
         assert "value='saved'" in output and "second" not in output
         assert all(map(gone, processes)) and not list(folder.iterdir())
 
@@ -70,10 +69,8 @@ def test_it_contacts_nobody_leaves_home_alone_and_is_not_misled_by_the_users_fil
         "import runpy, sys\nsys.path.append(sys.path.pop(0))\n"
         "runpy.run_module('tests.cluster.toy_driver', run_name='__main__')"
     )
-    strace = ["strace", "-f", "--seccomp-bpf", "-o", trace, "-e", "trace=connect,bind,sendto"]
-    can_trace = shutil.which("strace") and subprocess.run([*strace, "true"]).returncode == 0
     done = subprocess.run(
-        [*(strace if can_trace else []), sys.executable, scripts / "main.py", "quick"],
+        [*traced(trace), sys.executable, scripts / "main.py", "quick"],
         cwd=work,
         env={**os.environ, "HOME": str(home)},
         capture_output=True,
@@ -81,16 +78,7 @@ def test_it_contacts_nobody_leaves_home_alone_and_is_not_misled_by_the_users_fil
     )
     assert str(Finished("second", (str(home), str(ROOT / "pipeline")))) in done.stdout, done.stderr
     assert done.stderr == "" and not list(home.iterdir())
-    if not can_trace:
-        pytest.skip("the rest needs strace")
-    assert_only_loopback(trace.read_text())
-
-
-def assert_only_loopback(trace):
-    calls = [line for line in trace.splitlines() if "sa_family=AF_INET" in line]
-    assert calls
-    addresses = {re.search(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', line)[1]: line for line in calls}
-    assert [line for address, line in addresses.items() if address not in LOOPBACK] == []
+    assert_only_loopback(trace)
 
 
 def test_it_runs_twice_and_leaves_the_process_as_it_was(tmp_path, monkeypatch):
@@ -101,6 +89,7 @@ def test_it_runs_twice_and_leaves_the_process_as_it_was(tmp_path, monkeypatch):
     signals = []
     previous = signal.signal(signal.SIGTERM, lambda number, _: signals.append(number))
     children = set(psutil.Process().children())
+    before = [os.environ.get(name) for name in ("RAY_AUTH_TOKEN", "PYTHONBREAKPOINT")]
 
     def look(link):
         at_start = psutil.Process(os.getppid()).environ()["MALLOC_ARENA_MAX"]
@@ -113,7 +102,8 @@ def test_it_runs_twice_and_leaves_the_process_as_it_was(tmp_path, monkeypatch):
             signal.raise_signal(signal.SIGTERM)
     finally:
         signal.signal(signal.SIGTERM, previous)
-    assert len(signals) == 2 and Path.cwd() == tmp_path and "RAY_AUTH_TOKEN" not in os.environ
+    assert len(signals) == 2 and Path.cwd() == tmp_path
+    assert [os.environ.get(name) for name in ("RAY_AUTH_TOKEN", "PYTHONBREAKPOINT")] == before
     assert set(psutil.Process().children()) <= children
 
 

@@ -30,7 +30,8 @@ def main(name, address=None):
             pool.submit(job(job_id, {"quick": quick, "wait": wait}[name]))
         for event in pool.events():
             print(event, flush=True)
+    return 130 if name == "wait" else 0
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    sys.exit(main(*sys.argv[1:]))

@@ -6,10 +6,9 @@ from pathlib import Path
 
 import psutil
 
-from cluster import Job, Options, open_pool
+from cluster import Failed, Finished, Job, Options, open_pool
 
 WORKER = "tests.cluster.toys:Toy"
-LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 
 class Toy:
@@ -61,3 +60,21 @@ def gone(process):
         return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+def devices(tmp_path, names, **settings):
+    """Jobs that all run side by side, and say what they were given."""
+
+    def look(name):
+        def work(link):
+            meet(tmp_path, name, len(names))
+            return os.environ["CUDA_VISIBLE_DEVICES"], link.gpus, link.shared_device
+
+        return work
+
+    return [job(name, look(name), light=name.startswith("light"), **settings) for name in names]
+
+
+def results(events):
+    assert not only(Failed, events)
+    return {event.job_id: event.result for event in only(Finished, events)}

@@ -1,0 +1,165 @@
+"""The launchers, as far as they go without a cloud or a scheduler: `srun`, `scontrol` and `deyo` are stand-ins."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import psutil
+import pytest
+import yaml
+from packaging.requirements import Requirement
+
+from tests.cluster.local_cluster import LocalCluster
+from tests.cluster.sockets import assert_only_loopback, traced
+from tests.cluster.toys import gone, wait_until
+from tests.shared import ROOT
+
+BIN = Path(sys.executable).parent
+ARRAY, RAY = ROOT / "cluster/slurm_array.sh", ROOT / "cluster/slurm_ray.sh"
+
+
+@pytest.fixture(scope="module")
+def config():
+    """With Ray's defaults for AWS merged in, as `ray up` sees it."""
+    from ray.autoscaler._private.util import prepare_config, validate_config
+
+    config = prepare_config(yaml.safe_load((ROOT / "ray_config.yaml").read_text()))
+    validate_config(config)
+    return config
+
+
+def test_the_cloud_cluster_has_spot_gpus_and_opens_only_ssh(config):
+    workers = config["available_node_types"]["gpu"]
+    assert workers["resources"]["GPU"] and workers["node_config"]["InstanceMarketOptions"] == {"MarketType": "spot"}
+    assert workers["min_workers"] == 0 < workers["max_workers"]
+    assert "security_group" not in config["provider"] and "0.0.0.0" not in str(config)
+
+
+def test_the_cloud_cluster_installs_this_checkout_with_a_ray_that_it_supports(config):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    [ray] = [r for r in map(Requirement, project["project"]["dependencies"]) if r.name == "ray"]
+    for node in ("head", "worker"):
+        [version] = re.findall(r"ray\[default\]==([\d.]+)", " ".join(config[f"{node}_setup_commands"]))
+        assert version in ray.specifier
+    needed = {*project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"], "pyproject.toml", "README.md"}
+    assert set(config["file_mounts"].values()) == needed and "ray-wheels" not in str(config)
+
+
+def test_the_slurm_scripts_pass_shellcheck():
+    done = subprocess.run([BIN / "shellcheck", ARRAY, RAY], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+
+
+@pytest.fixture
+def slurm(tmp_path):
+    """Runs a script as Slurm would, with shell snippets in place of the given commands."""
+    commands = tmp_path / ".venv/bin"
+    commands.mkdir(parents=True)
+    started = []
+
+    def start(script, variables, **stand_ins):
+        for name, body in {"scontrol": 'echo scontrol "$@"', **stand_ins}.items():
+            (commands / name).write_text(f"#!/usr/bin/env bash\n{body}\n")
+            (commands / name).chmod(0o755)
+        environment = {"PATH": f"{commands}:{os.environ['PATH']}", "SLURM_SUBMIT_DIR": str(tmp_path), **variables}
+        command = [shutil.which("bash"), script, "my grid.yaml", "out", "--set", "limit=8"]
+        output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        started.append(subprocess.Popen(command, cwd=ROOT, env=environment, start_new_session=True, **output))
+        return started[-1]
+
+    yield start
+    for process in started:
+        with process:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+TASK = {"SLURM_ARRAY_JOB_ID": "77", "SLURM_ARRAY_TASK_ID": "2", "SLURM_ARRAY_TASK_COUNT": "3"}
+WHOLE = {**TASK, "SLURM_ARRAY_TASK_MAX": "2"}
+PART = {**TASK, "SLURM_ARRAY_TASK_MAX": "7"}
+
+
+@pytest.mark.parametrize(("variables", "shard"), [(WHOLE, "2/3"), ({**PART, "SHARDS": "8"}, "2/8")])
+def test_an_array_task_runs_its_shard_and_passes_on_the_status(slurm, variables, shard):
+    task = slurm(ARRAY, variables, deyo='printf "%s|" "$@"; exit 1')
+    assert task.stdout.read() == f"run|my grid.yaml|--out|out/shard-2|--in-process|--shard|{shard}|--set|limit=8|"
+    assert task.wait() == 1
+
+
+@pytest.mark.parametrize(
+    ("variables", "stand_ins", "words"),
+    [(PART, {"deyo": "exit 0"}, "Set SHARDS"), (WHOLE, {}, "make install"), ({}, {"deyo": "exit 0"}, "Usage")],
+)
+def test_an_array_task_refuses_a_wrong_start(slurm, variables, stand_ins, words):
+    task = slurm(ARRAY, variables, **stand_ins)
+    assert words in task.stdout.read() and task.wait() == 2
+
+
+@pytest.mark.parametrize(("number", "then"), [(signal.SIGUSR1, "scontrol requeue 77_2\n"), (signal.SIGTERM, "")])
+def test_an_array_task_saves_and_requeues_at_the_time_limit_but_not_when_cancelled(slurm, number, then):
+    deyo = "trap 'sleep 0.3; echo saved; exit 130' TERM; sleep 0.3; echo running; while :; do sleep 0.1; done"
+    task = slurm(ARRAY, WHOLE, deyo=deyo)
+    assert task.stdout.readline() == "running\n"
+    task.send_signal(number)
+    assert task.stdout.read() == f"saved\n{then}" and task.wait() == 130
+
+
+@pytest.mark.slow
+def test_the_slurm_script_starts_ray_saves_at_the_time_limit_and_cleans_up(slurm, tmp_path):
+    if set(psutil.net_if_stats()) != {"lo"}:
+        pytest.skip("`ray start` listens on every interface, so this runs only where there is none but loopback")
+    home = tmp_path / "home"
+    home.mkdir()
+    allocation = {"SLURM_JOB_ID": "77", "SLURM_JOB_NUM_NODES": "1", "SLURM_CPUS_PER_TASK": "1"}
+    batch = slurm(
+        RAY,
+        {**allocation, "SLURM_MEM_PER_NODE": "4096", "HEAD_IP": "127.0.0.2", "HOME": str(home)},
+        ray=f'exec {BIN}/ray "$@"',
+        python=f'exec {sys.executable} "$@"',
+        srun='while [[ $1 == --* ]]; do shift; done; exec "$@" --node-ip-address=127.0.0.2',
+        deyo=f'exec {sys.executable} -m tests.cluster.toy_driver wait "$6"',
+    )
+    log = []
+    for line in iter(batch.stdout.readline, ""):
+        log.append(line)
+        if "value='running'" in line:
+            processes = psutil.Process(batch.pid).children(recursive=True)
+            batch.send_signal(signal.SIGUSR1)
+    assert batch.wait() == 130, "".join(log)
+    assert re.search(r"value='saved'.*scontrol requeue 77\n", "".join(log), re.DOTALL)
+    wait_until(lambda: all(map(gone, processes)))
+    assert not list(home.iterdir())
+
+
+@pytest.mark.slow
+def test_a_submitted_job_joins_its_cluster_despite_the_users_files(tmp_path):
+    for name in ("pipeline.py", "cluster.py"):
+        (tmp_path / name).write_text("raise SystemExit('the user\\'s own file was imported')")
+    # A console script's folder, and not the working directory, leads its path.
+    driver = [sys.executable, "-E", ROOT / "tests/cluster/toy_driver.py", "quick"]
+    with LocalCluster(job_server=True) as cluster:
+        cluster.add_node("worker")
+        done = subprocess.run(
+            [BIN / "ray", "job", "submit", "--address", cluster.job_address, "--working-dir", tmp_path, "--", *driver],
+            env=cluster.environment,
+            capture_output=True,
+            text=True,
+        )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "Started(job_id='second', node='worker')" in done.stdout and str(ROOT / "pipeline") in done.stdout
+
+
+@pytest.mark.slow
+def test_the_tests_own_cluster_contacts_nobody(tmp_path):
+    code = """
+from tests.cluster.local_cluster import LocalCluster
+with LocalCluster(job_server=True) as cluster:
+    cluster.add_node("worker")
+"""
+    subprocess.run([*traced(tmp_path / "trace"), sys.executable, "-c", code], cwd=ROOT, check=True)
+    assert_only_loopback(tmp_path / "trace")

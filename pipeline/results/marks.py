@@ -21,6 +21,10 @@ def _empty_groups(entry: Entry) -> list[str]:
     return [group for group in entry.folder.plan.data.groups if group not in entry.result.scores.group_accuracy]
 
 
+def _on_cpu(entry: Entry) -> bool:
+    return entry.result is not None and entry.result.usage.environment.get("device") == "cpu"
+
+
 MARKS = (
     Mark(
         "†",
@@ -52,6 +56,12 @@ MARKS = (
         "derived",
         "Derived from a computation that several streams share, and timed at its rate",
         lambda entry, measure: measure.name == "seconds" and entry.result and entry.result.derived,
+    ),
+    Mark(
+        "≤",
+        "upper_bound",
+        "On a CPU this is the whole worker, with what it keeps from earlier streams",
+        lambda entry, measure: measure.name == "peak_memory_mb" and _on_cpu(entry),
     ),
     Mark(
         "°",

@@ -129,10 +129,8 @@ def test_no_gain_is_claimed_over_a_source_that_saw_other_images(tmp_path):
 
 def test_the_summary_flags_uncalibrated_outputs(tmp_path):
     table = at_a_glance(load_blocks([make_run(tmp_path, make_grid([make_method("roid", calibrated=False)]))])[0])
-    assert [c.measure.name for c, cell in zip(table.columns, table.lines[0].cells, strict=True) if cell.signs] == [
-        "ece",
-        "nll",
-    ]
+    signs = {column.measure.name: cell.signs for column, cell in zip(table.columns, table.lines[0].cells, strict=True)}
+    assert (signs["ece"], signs["nll"], signs["seconds"]) == ("§", "§", "")
     assert "not calibrated" in table.notes[0]
 
 

@@ -167,6 +167,7 @@ def test_marks_appear_beside_the_metrics_they_concern(tmp_path):
         "ece": ["never_selected", "uncalibrated", ""],
         "seconds": ["never_selected", "shared_device", "derived"],
     }
+    assert records(folder, metric="peak_memory_mb")[1]["flags"] == "upper_bound"
 
 
 def test_costs_are_metrics_too_and_a_derived_stream_is_not_free(tmp_path):

@@ -28,7 +28,8 @@ class Chart:
 
 
 def charts_of(block: Block) -> list[Chart]:
-    evidence = [found for row in block.rows if (found := Evidence(row)).streams]
+    parts = len({entry.stream.corruption for entry in block.entries})
+    evidence = [found for row in block.rows if (found := Evidence(row, parts)).streams]
     charts = [*_curves(block), _quartiles(block, evidence), _plane(evidence), _calibration(evidence), _cost(block)]
     charts = [chart for chart in charts if chart.records]
     if sum(not chart.wide for chart in charts) % 2:

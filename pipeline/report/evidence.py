@@ -26,8 +26,10 @@ class Evidence:
     "calibration" is [3, bins]: the number of images, their summed confidence, and the number of right ones.
     """
 
-    def __init__(self, row: Row) -> None:
+    def __init__(self, row: Row, parts: int) -> None:
+        """`parts` is how many the row's block has."""
         self.row = row
+        self.expected = parts * len(row.seeds)
         self.streams = 0
         self.counts: dict[str, Array] = defaultdict(lambda: np.zeros(()))
         for entry in row.entries:
@@ -37,8 +39,7 @@ class Evidence:
 
     @property
     def label(self) -> str:
-        planned = len(self.row.entries)
-        return self.row.label + f" [{self.streams} of {planned} streams]" * (self.streams < planned)
+        return self.row.label + f" [{self.streams} of {self.expected} streams]" * (self.streams < self.expected)
 
     @property
     def thresholds(self) -> tuple[float, float] | None:

@@ -187,11 +187,14 @@ def _table(block: Block, title: str, columns: list[Column]) -> Table:
     notes = explain_marks(block, list(dict.fromkeys(column.measure for column in columns)))
     if any(cell.incomplete for cell in cells):
         done = sum(entry.result is not None for entry in block.entries)
-        note = f"Incomplete: {done} of {len(block.entries)} streams have a result. (k) marks a cell of k seeds."
+        cause = f"{done} of {len(block.entries)} streams have a result"
+        cause = cause if done < len(block.entries) else "not every row was run on every part"
+        note = f"Incomplete: {cause}. (k) marks a cell of k seeds."
         averaged = any(column.average for column in columns)
         notes.append(note + " Avg. counts only the seeds that every column has." * averaged)
     if any(cell.seeds and cell.mean is None for cell in cells):
-        notes.append("n/a: not defined for at least one of the seeds.")
+        cut = any(entry.stream.limit and len(entry.stream.parts) > 1 for entry in block.entries)
+        notes.append(f"n/a: {'beyond the limit, or ' * cut}not defined for at least one of the seeds.")
     if len({row.conditions for row in block.rows}) > 1:
         notes.append("The best is marked only among rows with the same weights, data, order and length.")
     editions = grouped((row for row in block.rows), lambda row: row.traits["data"])

@@ -89,7 +89,7 @@ def explain_marks(block: Block, measures: list[Measure]) -> list[str]:
             hit = [entry for entry in row.entries if any(mark.applies(entry, measure) for measure in measures)]
             empty += [group for entry in hit for group in _empty_groups(entry)]
             if hit:
-                whole_row = len(hit) == len(row.entries) > 1 or mark.name == "derived"
+                whole_row = len(hit) == len(row.entries) or mark.name == "derived"
                 cases.append(row.label if whole_row else f"{row.label} {_streams(hit)}")
         if cases:
             notes.append(

@@ -102,9 +102,10 @@ def test_a_continual_stream_shows_where_its_corruptions_end(tmp_path):
     assert charts(folder)["accuracy"].stages == {"fog": 100, "snow": 200}
 
 
-def test_an_unfinished_row_is_marked_or_left_out(tmp_path):
+@pytest.mark.parametrize("planned", [True, False])
+def test_a_row_without_a_corruption_is_marked_or_left_out(tmp_path, planned):
     grid = make_grid(seeds=[1])
-    found = charts(make_run(tmp_path, grid, 30, missing=grid[-1:]))
+    found = charts(make_run(tmp_path, grid if planned else grid[:-1], 30, missing=grid[-1:]))
     assert list(found["quartiles"].series) == ["source", "deyo [1 of 2 streams]"]
     assert values(found["cost"].records, "method", "mean", "passes_per_image", "milliseconds_per_image") == [
         ("source", 30, 1, 1)

@@ -56,7 +56,9 @@ def test_the_average_leaves_out_a_seed_that_lacks_a_corruption_and_says_so(tmp_p
 def test_a_row_without_a_corruption_has_no_average(tmp_path, planned):
     grid = make_grid(seeds=[1])
     folder = make_run(tmp_path, grid if planned else grid[:-1], missing=grid[-1:])
-    assert line_of(render_table([folder]), "deyo") == "deyo 0–1/1 50.0* – –"
+    text = render_table([folder])
+    assert line_of(text, "deyo") == "deyo 0–1/1 50.0* – –"
+    assert ("3 of 4 streams have a result" if planned else "not every row was run on every part") in text
 
 
 @pytest.mark.parametrize("format", FORMATS)

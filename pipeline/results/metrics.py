@@ -44,7 +44,7 @@ def per_image(logits: Array, labels: Array) -> dict[str, Array]:
     class. A row that is not finite predicts -1, which is always wrong, and its other values are NaN.
     """
     labels = np.asarray(labels)
-    finite = np.isfinite(logits).all(axis=1)
+    finite = np.asarray(np.isfinite(logits).all(axis=1))
     scores = np.where(finite[:, None], logits, 0).astype(np.float64, copy=False)
     rows = np.arange(len(scores))
 

@@ -10,17 +10,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import sqlalchemy
-from mlflow import MlflowClient, MlflowException
+from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 
 from pipeline.store.files import fingerprint
 from pipeline.tracking import database
-from pipeline.tracking.records import DESCRIPTION, Record
+from pipeline.tracking.records import Record
 from pipeline.tracking.target import Target
+from pipeline.tracking.views import View
 
 FOLDER, KEY, VERSION = "deyo_run", "deyo_key", "deyo_version"  # The tags by which a run is found again.
-PASSING = ("superseded", "error", "traceback", DESCRIPTION)  # Tags that must go when they no longer hold.
+PASSING = ("superseded", "error", "traceback")  # Tags that must go when they no longer hold.
 PARAMS_PER_CALL, POINTS_PER_CALL = 100, 900  # MLflow's limits.
+RUNS_PER_PAGE = 500
 
 _connections: list[sqlalchemy.pool.ConnectionPoolEntry] = []
 
@@ -71,9 +73,9 @@ class _Run:
 class Experiment:
     """One run folder's runs in one experiment. Every change may be cut short at any point and made again."""
 
-    def __init__(self, client: MlflowClient, target: Target, name: str, description: str, run_id: str) -> None:
+    def __init__(self, client: MlflowClient, target: Target, view: View, run_id: str) -> None:
         self.client, self.run_id = client, run_id
-        self.id = self._open(target, name, description)
+        self.id = self._open(target, view)
         self.runs: dict[str, list[_Run]] = defaultdict(list)
         for run in self._search():
             self.runs[run.tags.get(KEY, "")].append(run)
@@ -95,7 +97,7 @@ class Experiment:
         # Tags go first: once a run holds a result's numbers, it must bear that result's version.
         changed |= self._set(run, record.name, tags)
         for tag in PASSING:
-            if tag in run.tags and tag not in tags and (tag != DESCRIPTION or record.key == "tables"):
+            if tag in run.tags and tag not in tags:
                 self.client.delete_tag(run.id, tag)
                 del run.tags[tag]
                 changed = True
@@ -148,24 +150,23 @@ class Experiment:
             run.tags |= new
         return bool(new)
 
-    def _open(self, target: Target, name: str, description: str) -> str:
+    def _open(self, target: Target, view: View) -> str:
+        name = target.experiment + view.suffix
         if (found := self.client.get_experiment_by_name(name)) is None:
-            location = target.database and f"{database.artifact_root(target.database)}/{fingerprint(name)}"
-            # Without the kind, MLflow 3's UI opens the experiment on its pages for language models.
-            tags = {DESCRIPTION: description, "mlflow.experimentKind": "custom_model_development"}
-            try:
-                return str(self.client.create_experiment(name, location, tags))
-            except MlflowException:  # Someone else may have created it meanwhile.
-                if (found := self.client.get_experiment_by_name(name)) is None:
-                    raise
+            location = f"{database.artifact_root(target.database)}/{fingerprint(name)}" if target.database else None
+            # If someone else creates it first, this fails, and the next attempt finds theirs.
+            found = self.client.get_experiment(self.client.create_experiment(name, location))
         if found.lifecycle_stage == "deleted":  # Its name stays taken.
             self.client.restore_experiment(found.experiment_id)
+        for key, value in view.tags(found.experiment_id).items():
+            if key not in found.tags:
+                self.client.set_experiment_tag(found.experiment_id, key, value)
         return str(found.experiment_id)
 
     def _search(self) -> Iterator[_Run]:
         ours, token = f"tags.{FOLDER} = '{self.run_id}'", None
         while True:
-            page = self.client.search_runs([self.id], ours, max_results=500, page_token=token)
+            page = self.client.search_runs([self.id], ours, max_results=RUNS_PER_PAGE, page_token=token)
             for run in page:
                 yield _Run(run.info.run_id, run.info.run_name, run.info.status, run.data.tags)
             if not (token := page.token):

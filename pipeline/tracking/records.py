@@ -15,7 +15,6 @@ from pipeline.store.plan import Stream
 
 T = TypeVar("T")
 
-DESCRIPTION = "mlflow.note.content"  # The UI shows this tag as Markdown.
 MAX_TEXT = 5000  # Older servers take no longer values.
 
 
@@ -66,9 +65,7 @@ def summary_records(streams: Sequence[Stream], results: Mapping[str, Result]) ->
 
 
 def tables_record(artifacts: Mapping[str, bytes], finished: float) -> Record:
-    tables = [data.decode(errors="replace") for name, data in artifacts.items() if name.endswith(".md")]
-    tags = {DESCRIPTION: tables[0]} if tables and len(tables[0]) <= MAX_TEXT else {}
-    return Record("tables", fingerprint(sorted(artifacts)), "Tables and report", finished, finished, tags=tags)
+    return Record("tables", fingerprint(sorted(artifacts)), "Tables and report", finished, finished)
 
 
 def _over_seeds(streams: list[Stream], results: Mapping[str, Result]) -> Iterator[Record]:

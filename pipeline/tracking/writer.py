@@ -22,6 +22,7 @@ from pipeline.store.outcomes import Result
 from pipeline.store.plan import Stream
 from pipeline.tracking.records import stream_record, summary_records, tables_record
 from pipeline.tracking.target import Target, TrackingError
+from pipeline.tracking.views import STREAMS, SUMMARY
 
 RETRY_SECONDS = (1, 2, 4, 8, 15, 30)  # The last is repeated.
 
@@ -81,13 +82,10 @@ class Writer:
     def catch_up(self) -> None:
         from pipeline.tracking.client import Experiment, connect
 
-        target, name = self.target, self.target.experiment
+        target = self.target
         own = target.database is not None and target.database.resolve() == (self.folder.path / "mlflow.db").resolve()
         self.client = connect(target, own)
-        about = (
-            "A run for each stream. Means over seeds and the tables are in the experiment of this name + `-summary`."
-        )
-        self.experiment = Experiment(self.client, target, name, about, self.folder.plan.run_id or "-")
+        self.experiment = Experiment(self.client, target, STREAMS, self.folder.plan.run_id or "-")
         for stream in self.streams.values():
             self.write(stream)
         for gone in self.experiment.runs.keys() - self.streams.keys():
@@ -108,8 +106,7 @@ class Writer:
 
         for stream in self.streams.values():  # Not every change is announced: a result cleared for a rerun is not.
             self.write(stream)
-        name, about = f"{self.target.experiment}-summary", "Mean and standard deviation over seeds, and the tables."
-        summary = Experiment(self.client, self.target, name, about, self.experiment.run_id)
+        summary = Experiment(self.client, self.target, SUMMARY, self.experiment.run_id)
         records = list(summary_records(self.folder.plan.streams, self.results))
         if artifacts:
             records.append(tables_record(artifacts, time.time()))

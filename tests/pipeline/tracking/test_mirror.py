@@ -1,6 +1,5 @@
 """The mirror as the driver uses it, with its writer in a real process."""
 
-import os
 import random
 import signal
 import subprocess
@@ -13,7 +12,7 @@ import pytest
 from pipeline.tracking import mirror as module
 from pipeline.tracking.mirror import Mirror, TrackingError, sync
 from tests.pipeline.synthetic import fail, finish, make_folder, make_grid, make_run, make_stream
-from tests.pipeline.tracking.stores import Server, assert_mirrored, client_of, free_port, own_uri, runs_in, wait_until
+from tests.pipeline.tracking.stores import Server, assert_mirrored, client_of, free_port, runs_in, wait_until
 from tests.shared import ROOT
 
 
@@ -40,7 +39,7 @@ def test_a_run_is_mirrored_as_it_goes_and_not_again(tmp_path, monkeypatch, capfd
     mirror.update(broken)
     assert mirror.close(tables, wait=True)
     assert (told, writers(), capfd.readouterr()) == ([], [], ("", ""))
-    assert sorted(os.listdir()) == ["pipeline.py", "run"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["pipeline.py", "run"]
     assert_mirrored(folder, others=1)
 
     def has_news(experiment=None):
@@ -154,9 +153,7 @@ def test_a_real_server_that_is_stopped_and_restarted(tmp_path, empty_database):
         assert mirror.close(tables, wait=True)
         assert len(told) == 1
         assert_mirrored(folder, server.uri)
-        (shown,) = runs_in(server.uri, "synthetic-summary", "run_name = 'Tables and report'")
         assert next((tmp_path / "mlartifacts").rglob("table.md")).read_bytes() == b"| a |"
-        assert shown.data.tags["mlflow.note.content"] == "| a |"
 
         client_of(server.uri).delete_run(runs_in(server.uri)[0].info.run_id)
         assert sync(folder, server.uri, None, tables) == 1
@@ -198,11 +195,3 @@ def test_kill_9_leaves_no_writer_and_no_repeats(tmp_path):
         wait_until(lambda writer=writer: not writer.is_running() or writer.status() == psutil.STATUS_ZOMBIE)
     assert sync(folder, None, None, None) > 0
     assert_mirrored(folder)
-
-
-@pytest.mark.slow
-def test_more_runs_than_one_page_are_all_found_again(tmp_path):
-    folder = make_run(tmp_path, make_grid(["source"], ["noise"], range(510), samples=2))
-    assert sync(folder, None, None, None) == 510
-    assert sync(folder, None, None, None) == 0
-    assert len(runs_in(own_uri(folder))) == 510

@@ -130,6 +130,12 @@ def test_two_peoples_runs_of_one_grid_stay_apart(tmp_path):
     assert sorted(run.data.metrics["accuracy_mean"] for run in runs_in(uri, "synthetic-summary")) == [10, 20]
 
 
+def test_runs_beyond_the_first_page_are_found_again(path, monkeypatch):
+    monkeypatch.setattr("pipeline.tracking.client.RUNS_PER_PAGE", 2)
+    folder = make_run(path, make_grid(["source"], ["noise"], range(5)))
+    assert [write(folder), write(folder)] == [5, 0]
+
+
 def test_deleted_runs_and_experiments_come_back(path):
     folder = make_run(path, make_grid(["deyo"], ["noise"]))
     write(folder)

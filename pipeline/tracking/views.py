@@ -1,0 +1,41 @@
+"""How the two experiments present themselves in MLflow's UI.
+
+Left alone, it opens an experiment on its pages for language models, and its list of runs shows no metric.
+"""
+
+import json
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class View:
+    suffix: str  # Of the experiment's name.
+    about: str
+    params: tuple[str, ...]
+    metrics: tuple[str, ...]
+
+    def tags(self, experiment_id: str) -> dict[str, str]:
+        """A saved choice of columns, and a description that links to it."""
+        columns = [f"params.`{name}`" for name in self.params] + [f"metrics.`{name}`" for name in self.metrics]
+        state = json.dumps({"selectedColumns": columns})
+        link = f"#/experiments/{experiment_id}/runs?viewStateShareKey=results&workflowType=machine_learning"
+        return {
+            "mlflow.note.content": f"**[Open the results]({link})**. {self.about}",
+            "mlflow.sharedViewState.results": state,
+            "mlflow.experimentKind": "custom_model_development",
+        }
+
+
+_AXES = ("model", "method", "scenario", "corruption")
+STREAMS = View(
+    "",
+    "A run for each stream. Means over seeds and the tables are in the experiment whose name ends in `-summary`.",
+    (*_AXES, "seed"),
+    ("accuracy", "selected_percent"),
+)
+SUMMARY = View(
+    "-summary",
+    "Mean and standard deviation over seeds, and a run with the tables and the report.",
+    _AXES,
+    ("accuracy_mean", "accuracy_std", "seeds"),
+)

@@ -21,8 +21,9 @@ class StreamsFailed(Exception):
 def unknown(kind: str, name: object, valid: Iterable[str]) -> str:
     """Say that `name` is not a known `kind`, with the nearest valid name, or all of them if none is near."""
     names = list(valid)
-    if nearest := difflib.get_close_matches(str(name).lower(), names, n=1):
-        return f"unknown {kind} {name!r}. Did you mean {nearest[0]!r}?"
+    folded = {valid.lower(): valid for valid in names}
+    if nearest := difflib.get_close_matches(str(name).lower(), folded, n=1):
+        return f"unknown {kind} {name!r}. Did you mean {folded[nearest[0]]!r}?"
     if not names:
         return f"unknown {kind} {name!r}. There are none to choose from."
     return f"unknown {kind} {name!r}. Choose from: {', '.join(names[:30])}{', ...' if len(names) > 30 else ''}."

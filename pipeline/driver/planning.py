@@ -43,9 +43,7 @@ def make_plan(request: Request, scratch: Path | None = None) -> Planned:
         written = read_grid(request.grid, request.settings, None if request.dataset is None else str(request.dataset))
         grid = Grid.checked(written)
         folder = RunFolder(request.out or Path("runs", re.sub(r"[^\w-]+", "-", grid.name)))
-        folder.check_format()
-        if folder.path.exists() and not folder.path.is_dir():
-            raise InputError(f"--out {folder.path} is a file. It should be a folder.")
+        _check_out(folder)
         if grid.dataset == DIGITS:
             grid.dataset = _digits(folder.path / "digits", scratch)
 
@@ -77,6 +75,17 @@ def relocated(data: Data, folder: RunFolder) -> Data:
     if data.beside_run and not Path(data.location).exists() and (moved := folder.path / data.beside_run).exists():
         return data.model_copy(update={"location": str(moved.resolve())})
     return data
+
+
+def _check_out(folder: RunFolder) -> None:
+    folder.check_format()
+    if folder.path.exists() and not folder.path.is_dir():
+        raise InputError(f"--out {folder.path} is a file. It should be a folder.")
+    if "runtime_resources" in folder.path.parts:
+        raise InputError(
+            f"{folder.path} lies in Ray's temporary copy of the job's working directory, and would be deleted with it. "
+            "Give --out as an absolute path."
+        )
 
 
 def _anchored(data: Data, folder: RunFolder) -> Data:

@@ -1,0 +1,106 @@
+"""Whole runs on Ray, with real servers around them."""
+
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from pipeline.store.folder import RunFolder
+from tests.cluster.local_cluster import LocalCluster
+from tests.pipeline.data.s3 import s3_server
+from tests.pipeline.driver.watching import Watched
+from tests.pipeline.lab import DEYO, LEARNING, deyo, predictions, wait_until
+from tests.pipeline.tracking.stores import Server, assert_mirrored, runs_in
+
+GRID = {"methods": ["source", "tent", LEARNING], "domains": "all", "seeds": [1, 2], "save_logits": True}
+
+
+def test_one_worker_two_workers_and_in_process_agree_and_mlflow_mirrors_them(lab, monkeypatch):
+    lab.run(**GRID)
+    lab.write("pipeline.py", "raise SystemExit('the user has a pipeline.py too')")
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    for workers, flags in ((1, ["--tracking-uri", "none"]), (2, [])):
+        driver = lab.start(
+            "run", lab.grid(**GRID), "--out", out := lab.path / f"{workers}", "--workers", workers, *flags
+        )
+        assert driver.wait() == 0, driver.log()
+        assert predictions(out) == predictions(lab.out)
+    assert not (lab.path / "1/mlflow.db").exists()
+    assert f"ui --backend-store-uri sqlite:///{out}/mlflow.db" in driver.log()
+
+    import mlflow
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{out}/mlflow.db")
+    runs = mlflow.search_runs(experiment_names=["grid"]).dropna(subset="metrics.accuracy")
+    results = pd.read_parquet(out / "results.parquet")
+    assert len(runs) == len(results) == 12
+    assert dict(runs[["tags.stream_id", "metrics.accuracy"]].values) == dict(results[["stream_id", "accuracy"]].values)
+
+
+@pytest.mark.slow
+def test_two_actors_get_a_gpu_each_and_compute_where_they_can(lab):
+    watched = Watched(lab, seeds=[1, 2])
+    with LocalCluster() as cluster:
+        cluster.add_node("gpus", cpus=2, gpus=2)
+        driver = watched.start("--address", cluster.address, environment=cluster.environment)
+        wait_until(lambda: len({step.pid for step in watched.steps()}) == 2 or driver.poll() is not None)
+        watched.hurry()
+        watched.assert_undisturbed(driver)
+    assert {step.gpu for step in watched.steps()} == {"0", "1"}
+
+
+@pytest.mark.slow
+def test_data_in_s3_and_an_mlflow_server_that_restarts_serve_a_whole_run(lab, monkeypatch):
+    watched = Watched(lab, seeds=[1, 2, 3], limit=40)
+    monkeypatch.setenv("DEYO_CACHE_DIR", str(lab.path / "cache"))
+    with s3_server() as s3, Server(lab.path / "server").start() as server:
+        s3.put(str(lab.dataset), "bucket/toy", recursive=True)
+        watched.order("hang", 20, seed=3, always=True)  # It keeps the run going until the server is back.
+        flags = ["--dataset", "s3://bucket/toy", "--tracking-uri", server.uri, "--workers", 1]
+        driver = watched.start(*flags, "--set", "hang_seconds=600")
+        wait_until(lambda: runs_in(server.uri, "grid") or driver.poll() is not None)
+        server.stop()
+        wait_until(lambda: watched.steps(3) and watched.steps(3)[-1].position == 20)
+        assert lab.status()["done"] == 2
+        server.start()
+        (watched.control / "3-20.always").unlink()
+        os.kill(watched.steps()[-1].pid, signal.SIGKILL)
+        watched.assert_undisturbed(driver)
+        assert driver.log().count("cannot be written to") <= 1
+        assert_mirrored(RunFolder(lab.out), server.uri, "grid", others=1)
+        assert "Runs written: 0" in deyo("sync", lab.out).out
+    assert list((lab.path / "cache").rglob("*.tar"))
+
+
+@pytest.mark.slow
+def test_a_job_sent_with_ray_job_submit_finishes(lab):
+    lab.write("job/ours.py", "import deyo\nclass Ours(deyo.Tent): pass")
+    lab.write("job/pipeline.py", "raise SystemExit('the user has a pipeline.py too')")
+    lab.write("job/grid.yaml", json.dumps(json.loads(lab.grid().read_text()) | {"methods": ["ours.py:Ours"]}))
+    with LocalCluster(job_server=True) as cluster:
+        cluster.add_node("worker")
+        submit = [
+            Path(DEYO).with_name("ray"),
+            "job",
+            "submit",
+            "--address",
+            cluster.job_address,
+            "--working-dir",
+            "job",
+        ]
+        lost, kept = (
+            subprocess.run(
+                [*submit, "--", DEYO, "run", "grid.yaml", "--out", out],
+                env=cluster.environment,
+                capture_output=True,
+                text=True,
+            )
+            for out in ("relative", lab.out)
+        )
+    assert "Give --out as an absolute path" in lost.stdout
+    assert kept.returncode == 0, kept.stdout + kept.stderr
+    assert lab.counts() == {"done": 1}

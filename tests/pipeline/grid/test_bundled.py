@@ -1,0 +1,84 @@
+"""The bundled grids against the paper's published rows. Planning needs no weights."""
+
+import pytest
+
+from pipeline.data.corruptions import CORRUPTIONS
+from pipeline.driver.planning import Request, make_plan
+from pipeline.grid.schema import Grid
+from pipeline.grid.source import bundled_grids, read_grid
+from pipeline.results.paper import published
+from tests.pipeline.data import builders
+from tests.pipeline.lab import deyo
+
+FEW_CLEAN = "methods.eata.fisher_samples=4"
+
+
+@pytest.fixture(scope="module")
+def plan_of(tmp_path_factory):
+    path = tmp_path_factory.mktemp("bundled")
+    corrupted = builders.imagenet_c(path / "c", corruptions=(*CORRUPTIONS, "spatter"), per_class=2).location
+    clean = f"clean_dataset={builders.image_folder(path / 'val', classes=builders.WNIDS).location}"
+    birds = builders.waterbirds(path / "birds").location
+    arguments = {
+        "table1": (corrupted, [clean, FEW_CLEAN]),
+        "table5": (corrupted, [clean, FEW_CLEAN]),
+        "table2": (birds, [FEW_CLEAN]),  # The grid does not name its data, and both have two classes and four groups.
+        "table3": (birds, [FEW_CLEAN]),
+        "ablations": (corrupted, []),
+        "continual": (corrupted, [clean, FEW_CLEAN, "subset=null"]),
+    }
+    return lambda name: make_plan(Request(name, path / "run", *arguments[name])).plan
+
+
+@pytest.mark.parametrize("number", "1235")
+def test_a_table_grid_has_exactly_the_papers_rows(plan_of, number):
+    rows = [row for row in published() if str(row["table"]) == number and row["corruption"] != "average"]
+    cells = {(row["scenario"], row["model"], row["method"], row["corruption"]) for row in rows}
+    plan = plan_of(f"table{number}")
+    planned = [
+        (s.scenario.label, s.model.label, s.method.label, s.corruption if s.severity == 5 else "", s.seed)
+        for s in plan.streams
+    ]
+    assert sorted(planned) == sorted((*cell, seed) for cell in cells for seed in (2023, 2024, 2025))
+    assert {change for s in plan.streams for change in s.method.departures} == {"fisher_samples=4"}
+    if number != "2":
+        assert not any(s.model.departures or s.scenario.departures for s in plan.streams)
+    if number == "5":
+        for method, saving in (("source", 9), ("memo", 3)):
+            held, sent = (
+                sum(s.samples for s in streams if s.method.name == method)
+                for streams in (plan.streams, plan.computations)
+            )
+            assert held == saving * sent
+        assert {s.model.preprocessing.mean for s in plan.streams} == {(0.485, 0.456, 0.406)}
+
+
+def test_table2_trains_by_the_papers_recipe():
+    recipe = Grid.checked(read_grid("table2", dataset="shards")).models[0].train
+    assert (recipe.epochs, recipe.lr, recipe.momentum, recipe.weight_decay, recipe.batch_size) == (
+        20,
+        1e-3,
+        0.9,
+        1e-4,
+        64,
+    )
+
+
+def test_the_ablations_vary_every_part_of_deyo(plan_of):
+    varied = {change.split("=")[0] for s in plan_of("ablations").streams for change in s.method.departures}
+    switches = {f"{measure}_{part}" for measure in ("entropy", "plpd") for part in ("filter", "weight", "threshold")}
+    assert varied == switches | {"destroy"}
+
+
+def test_continual_runs_the_corruptions_in_the_order_of_the_tables(plan_of):
+    streams = plan_of("continual").streams
+    assert {tuple(part.name for part in stream.parts) for stream in streams} == {tuple(CORRUPTIONS)}
+    assert len({stream.method.name for stream in streams}) == 10
+    assert read_grid("continual")["subset"] == 5000
+
+
+def test_grids_lists_them_and_prints_one_to_copy():
+    assert [line.split()[0] for line in deyo("grids").out.splitlines()] == list(bundled_grids())
+    assert deyo("grids", "table1").out == bundled_grids()["table1"].read_text()
+    assert (deyo("grids", "tabel5").code, deyo("run", "quikstart").code) == (2, 2)
+    assert "Did you mean 'quickstart'?" in deyo("run", "quikstart").err

@@ -1,0 +1,146 @@
+"""A researcher's folder in miniature: real shards, a real checkpoint, grids, and the `deyo` command."""
+
+import io
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import redirect_stderr, redirect_stdout
+from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import pyarrow as pa
+import timm
+import torch
+from safetensors.torch import save_file
+
+import pipeline
+from pipeline import cli
+from pipeline.driver.planning import Request, make_plan
+from pipeline.store.folder import RunFolder
+
+DEYO = str(Path(sys.executable).with_name("deyo"))
+KWARGS = {"layers": [1, 1, 1, 1], "channels": [8, 8, 8, 8], "num_classes": 3, "output_stride": 16}
+LEARNING = {"name": "deyo", "lr": 0.05, "entropy_threshold": 0.95, "plpd_threshold": 0.0}  # Selects some, not all.
+
+
+def toy_network(seed=0, **kwargs):
+    torch.manual_seed(seed)
+    network = timm.create_model("resnet18", **KWARGS | kwargs, zero_init_last=False)
+    network.fc.weight.data *= 5
+    return network.eval()
+
+
+def toy_model(path, seed=0, **kwargs):
+    """A grid's entry for a tiny ResNet, whose weights are saved at `path`."""
+    save_file(toy_network(seed, **kwargs).state_dict(), path)
+    entry = {"name": "resnet18", "label": "toy", "kwargs": KWARGS | kwargs, "checkpoint": str(path)}
+    return entry | {"input_size": 32, "crop_pct": 1.0}
+
+
+def wait_until(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return value
+
+
+def deyo(*arguments):
+    """The command, run in this process."""
+    out, err, code = io.StringIO(), io.StringIO(), 0
+    with patch.object(sys, "argv", ["deyo", *map(str, arguments)]), redirect_stdout(out), redirect_stderr(err):
+        try:
+            cli.main()
+        except SystemExit as exit:
+            code = exit.code
+    return SimpleNamespace(code=code, out=out.getvalue(), err=err.getvalue())
+
+
+def predictions(out):
+    """Every finished stream's predictions by its title, as bytes: equal ones are equal bit for bit, NaNs included."""
+    folder, found = RunFolder(out), {}
+    for stream in filter(folder.result, folder.plan.streams):
+        table = folder.predictions(stream)
+        found[stream.title] = {name: _bits(table[name]) for name in table.column_names}
+    assert found
+    return found
+
+
+def _bits(column):
+    return column.to_numpy().tobytes() if pa.types.is_floating(column.type) else column.to_pylist()
+
+
+class Lab:
+    def __init__(self, path, dataset, model):
+        self.path, self.out, self.dataset, self.model = path, path / "run", dataset, model
+        self.processes = []
+
+    def grid(self, **changes):
+        grid = {
+            "dataset": str(self.dataset),
+            "domains": ["day"],
+            "scenarios": [{"name": "mild", "batch_size": 8}],
+            "seeds": [1],
+            "models": [self.model],
+            "methods": [LEARNING],
+            "threads_per_worker": 1,
+        }
+        return self.write(
+            "grid.yaml", json.dumps({key: value for key, value in (grid | changes).items() if value is not None})
+        )
+
+    def write(self, name, text):
+        (path := self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        return path
+
+    def plan(self, *settings, **changes):
+        return make_plan(Request(self.grid(**changes), self.out, settings=settings)).plan
+
+    def ids(self, **changes):
+        return [stream.id for stream in self.plan(**changes).streams]
+
+    def run(self, *flags, out=None, code=0, **changes):
+        ended = deyo("run", self.grid(**changes), "--out", out or self.out, "--in-process", *flags)
+        assert ended.code == code, ended.err
+        return ended
+
+    def refusal(self, *flags, **changes):
+        ended = self.run(*flags, code=2, **changes)
+        assert "Traceback" not in ended.err
+        assert not (self.out / "plan.json").exists()
+        return ended.err
+
+    def results(self):
+        return pipeline.load_results(self.out)
+
+    def status(self):
+        return json.loads(deyo("status", self.out, "--json").out)
+
+    def counts(self):
+        status = self.status()
+        return {state: status[state] for state in ("done", "failed", "running", "pending") if status[state]}
+
+    def start(self, *arguments, environment=None, **options):
+        """The command in a process group of its own. `.log()` gives what it has written so far."""
+        log = self.path / f"{len(self.processes)}.log"
+        with log.open("w") as file:
+            process = subprocess.Popen(
+                [DEYO, *map(str, arguments)],
+                stdout=file,
+                stderr=file,
+                env=environment or os.environ,
+                start_new_session=True,
+                **{"cwd": self.path} | options,
+            )
+        process.log = log.read_text
+        self.processes.append(process)
+        return process
+
+    def close(self):
+        for process in self.processes:
+            process.kill()
+            process.wait()

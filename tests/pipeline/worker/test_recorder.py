@@ -1,0 +1,39 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+import torch
+
+from pipeline.store.checkpoints import join
+from pipeline.worker.recorder import Recorder
+
+
+def recorder(rows, classes):
+    return Recorder(pa.table({"position": np.arange(rows), "label": np.zeros(rows, int)}), 0, classes, 3, False)
+
+
+def test_rows_do_not_depend_on_when_the_buffers_are_read():
+    logits = torch.randn(20, 40_000, generator=torch.Generator().manual_seed(0))  # Six rows fill the buffer.
+
+    def record(take_every):
+        made, pieces = recorder(20, 40_000), []
+        for step, batch in enumerate(logits.split(3), start=1):
+            records = {"late": torch.full([len(batch)], step if step < 5 else step + 0.5)} if step > 2 else {}
+            made.add(batch, records, len(batch))
+            if step % take_every == 0 or step == 7:
+                pieces.append(made.take())
+        return join(pieces).to_pydict()
+
+    assert record(1) == record(2) == (whole := record(7))
+    assert whole["prediction"] == logits.argmax(1).tolist()
+    assert whole["late"][::3] == [None, None, 3, 4, 5.5, 6.5, 7.5]
+
+
+def test_a_record_never_replaces_one_of_the_benchmarks_columns():
+    (made := recorder(1, 2)).add(torch.zeros(1, 2), {"nll": torch.tensor([7.0])}, 1)
+    (row,) = made.take().to_pylist()
+    assert (row["nll"], row["method_nll"]) == (pytest.approx(np.log(2)), 7)
+
+
+def test_logits_of_another_width_are_an_error():
+    with pytest.raises(ValueError, match=r"\[1, 3\], not \[1, 2\]"):
+        recorder(1, 2).add(torch.zeros(1, 3), {}, 1)

@@ -1,0 +1,63 @@
+"""Every method, and every example plug-in, stopped in mid-stream and continued by another worker."""
+
+from types import SimpleNamespace
+
+from cluster import Link
+from deyo.catalogue import BUILT_IN
+from pipeline.store.checkpoints import Checkpoints
+from pipeline.worker import stream
+from tests.pipeline.lab import deyo, predictions
+from tests.shared import ROOT
+
+EAGER = {"entropy_threshold": 0.95, "lr": 0.05}
+SETTINGS = {
+    "eata": EAGER | {"fisher_samples": 8, "similarity_threshold": 1.0},
+    "rdumb": EAGER | {"similarity_threshold": 1.0, "reset_every": 3},
+    "sar": EAGER,
+    "deyo": EAGER | {"plpd_threshold": 0.0},
+    "memo": {"views": 2},
+    "cotta": {"views": 2, "confidence_threshold": 1.0},
+}
+METHODS = [
+    *({"name": name, **SETTINGS.get(name, {})} for name in BUILT_IN),
+    {"name": f"{ROOT}/examples/sample_filter.py:MirrorFilter"},
+    {"name": f"{ROOT}/examples/input_prompt.py:InputPrompt"},
+    {"name": f"{ROOT}/examples/prototypes.py:Prototypes", "samples": 16},
+]
+
+
+def test_a_resumed_stream_has_the_same_bits_and_counts(lab, monkeypatch):
+    grid = {"methods": METHODS, "subset": 40, "save_logits": True, "scenarios": [{"name": "mixed", "batch_size": 8}]}
+    grid |= {"domains": "all"}
+    lab.run(out=lab.path / "quiet", **grid)
+    with monkeypatch.context() as hasty:  # Each stream leaves after one step, as it does when the driver stops.
+        hasty.setattr(Link, "stopping", True)
+        lab.run(**grid)
+        deyo("resume", lab.out, "--in-process")
+    resumed = deyo("resume", lab.out, "--in-process")
+    assert resumed.code == 0
+    assert resumed.err.count("continues at image 16") == len(METHODS) - 2  # But for source and MEMO,
+    assert resumed.err.count("continues at image 2\n") == 2  # whose steps are 64 images and 1.
+    assert predictions(lab.out) == predictions(lab.path / "quiet")
+
+
+def test_a_state_that_is_slow_to_save_is_saved_less_often(lab, monkeypatch):
+    clock, saves, save = [0.0], [], Checkpoints.save
+
+    def taking(seconds, function):
+        def timed(*arguments):
+            clock[0] += seconds
+            return function(*arguments)
+
+        return timed
+
+    monkeypatch.setattr(stream, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    monkeypatch.setattr(stream.Recorder, "add", taking(10, stream.Recorder.add))
+    monkeypatch.setattr(Checkpoints, "save", lambda self, saved: (saves.append(saved.position), save(self, saved)))
+    lab.run(scenarios=["batch_size_1"])
+    assert saves == list(range(6, 60, 6))
+
+    saves.clear()
+    monkeypatch.setattr(stream, "to_bytes", taking(10, stream.to_bytes))
+    lab.run("--rerun", scenarios=["batch_size_1"])
+    assert saves == [6, 30, 54]

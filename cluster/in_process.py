@@ -33,7 +33,7 @@ class InProcessPool(Pool):
 
     def _advance(self) -> None:
         if self._runner is None:
-            # No hang is looked for: a thread cannot be killed, and a job at a breakpoint is silent.
+            # No hang is looked for: a blocked thread cannot be killed, and a job at a breakpoint is silent.
             self._runner = Runner(self._grant, self._shared.__getitem__, hang_seconds=math.inf)
             self._loading = self._runner.load(self._worker)
         elif self._ticket:

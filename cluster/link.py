@@ -9,7 +9,7 @@ from typing import Any
 
 
 class Abandoned(BaseException):
-    """Unwinds a job whose pool has closed. A thread cannot be killed, so it has to leave by itself."""
+    """Unwinds a job whose pool has closed, as KeyboardInterrupt would on the main thread."""
 
 
 @dataclass(frozen=True)
@@ -52,11 +52,8 @@ class Link:
 
     def progress(self, value: Any) -> None:
         """A sign of life, cheap enough for every step. The driver gets the newest value about twice a second."""
-        mailbox = self._mailbox
-        if mailbox.abandoned:
-            raise Abandoned
-        mailbox.progress = (value,)
-        mailbox.signs_of_life += 1
+        self._mailbox.progress = (value,)
+        self._mailbox.signs_of_life += 1
 
     def send(self, value: Any) -> None:
         """Send a copy of `value`. Blocks only while the driver has not handled the previous one."""

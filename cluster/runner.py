@@ -1,6 +1,7 @@
 """Runs a worker's jobs on a thread of their own, so that the calling thread is free to report on them."""
 
 import bdb
+import ctypes
 import pickle
 import pkgutil
 import queue
@@ -10,14 +11,16 @@ import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from cluster.jobs import Permanent
-from cluster.link import Grant, Link, Mailbox
+from cluster.link import Abandoned, Grant, Link, Mailbox
 from cluster.silence import Silence
 
 POLL_SECONDS = 0.5
+UNWIND_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class Runner:
     def __init__(self, grant: Grant, fetch: Callable[[str], Any], hang_seconds: float) -> None:
         self._grant, self._fetch, self._hang_seconds = grant, fetch, hang_seconds
         self._worker: Any = None
+        self._busy = False
         self._mailbox = Mailbox()
         self._calls: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="job", daemon=True)
@@ -113,18 +117,24 @@ class Runner:
         self._mailbox.stopping = True
 
     def close(self) -> None:
-        """Let go of the worker. A job that is still running ends at its next use of the link."""
+        """Interrupt what still runs. A thread left inside native code can abort the process when Python exits."""
+        if self._busy:
+            thread = ctypes.c_ulong(self._thread.ident or 0)
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(Abandoned))
         with self._mailbox.changed:
-            self._mailbox.stopping = self._mailbox.abandoned = True
+            self._mailbox.abandoned = True
             self._mailbox.changed.notify_all()
         self._calls.put(None)
-        self._thread.join(POLL_SECONDS)
+        self._thread.join(UNWIND_SECONDS)
+        self._worker = None
 
     def _serve(self) -> None:
-        while call := self._calls.get():
-            call()
-            del call  # It holds the payload.
-        self._worker = None
+        with suppress(Abandoned):
+            while call := self._calls.get():
+                self._busy = True
+                call()
+                self._busy = False
+                del call  # It holds the payload.
 
     def _stack(self) -> str:
         frame = sys._current_frames().get(self._thread.ident or 0)

@@ -2,8 +2,9 @@
 
 import os
 import sys
+import time
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -22,7 +23,8 @@ class Actor:
     state: Literal["unplaced", "loading", "idle", "busy"] = "unplaced"
     since: float = 0  # When it was last asked something, or fell idle.
     answer: Any = None  # The one call in flight.
-    node: str = ""
+    node: str = ""  # Its id, once placed.
+    launched: float = field(default_factory=time.monotonic)
     ticket: Ticket | None = None
     shared_sent: int = 0
 
@@ -82,7 +84,7 @@ def _actor_class() -> Any:
 def fault_of(error: RayError, node: str) -> Fault:
     """What a failed call to an actor means for its job."""
     if isinstance(error, RayTaskError):
-        return Fault("error", f"{type(error.cause).__name__}: {error.cause}", error.traceback_str)
+        return Fault("error", f"{type(error.cause).__name__}: {error.cause}", str(error))
     if isinstance(error, OutOfMemoryError) or "running low on memory" in str(error):
         return Fault("error", f"out of memory: Ray killed the worker on {node}", str(error))
     return Fault("lost", f"the worker on {node} died", str(error))

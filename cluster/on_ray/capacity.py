@@ -1,6 +1,6 @@
 """How many workers the cluster holds, as nodes come, go and are refused."""
 
-from collections import Counter
+import time
 
 from cluster.jobs import ClusterError, Options
 from cluster.on_ray.survey import Autoscaler, find_autoscaler, list_nodes
@@ -16,7 +16,7 @@ class Capacity:
         self._autoscaler = Autoscaler() if embedded else find_autoscaler()
         self._nodes = list_nodes()
         self.refused: dict[str, str] = {}  # The objection to each node.
-        self.failed_starts: Counter[str] = Counter()  # In a row, by node.
+        self._failed_starts: dict[str, list[float]] = {}  # When, in a row, on each node.
         ordinary, light = choose_shapes(options, max(self._machines(), list(self._autoscaler.machines), key=_power))
         self.shapes = {False: ordinary, True: light}
         self.refresh()
@@ -36,6 +36,16 @@ class Capacity:
         if node and node not in self._nodes:
             self.refresh()
         return self._nodes[node].name if node in self._nodes else "an unknown node"
+
+    def started(self, node: str) -> None:
+        self._failed_starts.pop(node, None)
+
+    def keeps_failing(self, node: str, launched: float) -> bool:
+        """Count a failed start. Actors that started together count once: a lost node takes them all."""
+        failures = self._failed_starts.setdefault(node, [])
+        if not failures or launched > failures[-1]:
+            failures.append(time.monotonic())
+        return len(failures) >= MAX_FAILED_STARTS
 
     def refuse(self, node: str, objection: str) -> None:
         """Use the node no more. With no other left there is no point in waiting: new ones would be set up alike."""

@@ -101,7 +101,7 @@ def _probe(address: str) -> bool:
 @contextmanager
 def _driver(address: str, loopback: bool) -> Iterator[None]:
     import ray
-    from ray._private import ray_constants, utils
+    from ray._private import ray_constants, utils, worker
     from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     tokens = AuthenticationTokenLoader.instance()  # Ray keeps the first token that it sees for good.
@@ -113,6 +113,8 @@ def _driver(address: str, loopback: bool) -> Iterator[None]:
         stack.enter_context(patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
         if loopback:  # Or Ray puts the machine's outside address in its place.
             stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        # Ray would print each death at length on standard output, which is for results. The pool reports them itself.
+        stack.enter_context(patch.object(worker, "listen_error_messages"))
         try:
             with _same_signal_handlers(), patch.object(utils, "set_sigterm_handler"):
                 ray.init(address, log_to_driver=False, logging_level=logging.ERROR)

@@ -8,12 +8,12 @@ from typing import Any
 
 import ray
 from ray import cloudpickle
-from ray.exceptions import RayError
+from ray.exceptions import RayError, RayTaskError
 
 from cluster.events import Notice, Started
 from cluster.jobs import Job, Options
 from cluster.on_ray.actor import Actor, Launcher, fault_of
-from cluster.on_ray.capacity import MAX_FAILED_STARTS, Capacity
+from cluster.on_ray.capacity import Capacity
 from cluster.pool import Pool
 from cluster.runner import POLL_SECONDS, Fault, Report
 
@@ -130,11 +130,15 @@ class RayPool(Pool):
         try:
             value = ray.get(answer, timeout=self._options.hang_seconds)
         except RayError as error:
-            self._lose(actor, fault_of(error, self._capacity.name(actor.node)))
+            fault = fault_of(error, self._capacity.name(actor.node))
+            if actor.state == "loading" and isinstance(error, RayTaskError):
+                self._admit(actor, fault)  # Not even this package can be imported there.
+            else:
+                self._lose(actor, fault)
             return
         if actor.state == "unplaced":
             actor.state, actor.node = "loading", value
-            self._capacity.failed_starts[""] = 0
+            self._capacity.started("")
             actor.ask(self._now, "load", self._worker)
         elif actor.state == "loading":
             self._admit(actor, value)
@@ -147,7 +151,7 @@ class RayPool(Pool):
             self._refuse(actor.node, objection)
         else:
             actor.state, actor.since = "idle", self._now
-            self._capacity.failed_starts[actor.node] = 0
+            self._capacity.started(actor.node)
 
     def _follow(self, actor: Actor, report: Report) -> None:
         assert actor.ticket
@@ -161,11 +165,11 @@ class RayPool(Pool):
         self._dismiss(actor)
         if actor.ticket:
             self._settle(actor.ticket, fault)
-            return
-        self._capacity.failed_starts[actor.node] += 1
-        if fault.kind == "error" or self._capacity.failed_starts[actor.node] >= MAX_FAILED_STARTS:
-            detail = fault if actor.node else Fault("error", fault.traceback.strip())
-            self._refuse(actor.node, self._objection(detail, self._capacity.name(actor.node)) or fault.reason)
+        elif self._capacity.keeps_failing(actor.node, actor.launched):
+            where = self._capacity.name(actor.node)
+            self._refuse(
+                actor.node, f"Workers keep dying on {where} before they are ready: {fault.traceback or fault.reason}"
+            )
 
     def _refuse(self, node: str, objection: str) -> None:
         if node not in self._capacity.refused and not self._stopping:

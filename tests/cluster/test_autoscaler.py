@@ -50,6 +50,8 @@ def test_demand_brings_gpu_nodes_to_a_head_without_any(tmp_path):
         },
         "auth": {},
         "file_mounts": {},
+        "cluster_synced_files": [],
+        "idle_timeout_minutes": 5,
         **{f"{name}_commands": [] for name in ("setup", "head_setup", "worker_setup", "initialization")},
         **{f"{name}_start_ray_commands": [] for name in ("head", "worker")},
     }

@@ -72,11 +72,12 @@ def test_a_lost_actor_is_replaced_and_uses_no_attempt(pool, tmp_path, fault, wor
     wait_until(lambda: gone(saved[0]))
 
 
-def test_a_job_that_always_kills_its_actor_fails(pool):
+def test_a_job_that_always_kills_its_actor_fails(pool, capfd):
     events = run(pool, job("killer", die), job("other", lambda link: 1))
     [failed] = only(Failed, events)
     assert failed.job_id == "killer" and "lost its worker 2 times" in failed.error
     assert only(Finished, events) == [Finished("other", 1)]
+    assert capfd.readouterr() == ("", "")
 
 
 @pytest.mark.slow
@@ -147,3 +148,8 @@ def test_an_actor_that_dies_while_idle_is_replaced(pool):
 
 def test_what_a_job_prints_reaches_the_driver(pool):
     assert only(Notice, run(pool, job("a", lambda link: print("loss", 0.5)))) == [Notice("loss 0.5")]
+
+
+def test_progress_that_cannot_travel_is_the_jobs_error(pool):
+    [failed] = only(Failed, run(pool, job("a", lambda link: link.progress(threading.Lock()))))
+    assert "lock" in failed.error

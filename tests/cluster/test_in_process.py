@@ -83,18 +83,19 @@ def test_a_job_that_ignores_stop_is_left_and_then_unwound(monkeypatch):
 
     def stubborn(link):
         try:
+            link.send("running")
             while True:
-                link.progress(0)
                 time.sleep(0.01)
         finally:
             unwound.set()
 
     with toy_pool(in_process=True) as pool:
         pool.submit(job("a", stubborn))
-        for _ in pool.events():
-            pool.stop()
+        for event in pool.events():
+            if isinstance(event, Message):
+                pool.stop()
         assert not unwound.is_set()
-    assert unwound.wait(60)
+    assert unwound.is_set()
 
 
 def test_an_error_during_the_stop_is_not_held_against_the_job():

@@ -8,6 +8,7 @@ import pytest
 from cluster import ClusterError, Failed, Job, Message, Notice, Retrying, Started
 from tests.cluster.local_cluster import LocalCluster, free_port
 from tests.cluster.toys import devices, gone, job, only, results, run, toy_pool, wait_until
+from tests.shared import ROOT
 
 
 @pytest.fixture
@@ -80,10 +81,17 @@ def test_a_node_with_another_version_is_refused_by_name(cluster, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_node_where_the_worker_cannot_be_built_is_refused_with_the_cause(cluster):
-    cluster.add_node("bare", environment={"TOY_BROKEN": "1"})
-    with toy_pool(address=cluster.address) as pool, pytest.raises(ClusterError, match=r"on bare: .* 'wheels'"):
-        run(pool, job("a", None))
+def test_nodes_where_no_worker_starts_are_refused_each_with_its_cause(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr("cluster.on_ray.capacity.MAX_FAILED_STARTS", 2)
+    monkeypatch.chdir(ROOT / "docs")  # Ray would offer the checkout to every node.
+    (tmp_path / "cluster.py").write_text("raise ImportError('not installed')")
+    cluster.add_node("empty", environment={"PYTHONPATH": str(tmp_path)})
+    cluster.add_node("bare", environment={"TOY_BROKEN": "import"})
+    cluster.add_node("shaky", environment={"TOY_BROKEN": "crash"})
+    with toy_pool(address=cluster.address) as pool, pytest.raises(ClusterError) as refusal:
+        run(pool, job("a", None), job("b", None))
+    for cause in ("on empty: ImportError: not installed", "on bare: ImportError: No module", "keep dying on shaky"):
+        assert cause in str(refusal.value)
 
 
 @pytest.mark.parametrize("address", ["head", "http://127.0.0.1:8265", "ray://head:10001", "head:99999"])

@@ -15,8 +15,11 @@ class Toy:
     def __init__(self):
         self.version = os.environ.get("TOY_VERSION", "1")
         self.jobs = 0
-        if os.environ.get("TOY_BROKEN"):
-            raise ImportError("No module named 'wheels'")
+        match os.environ.get("TOY_BROKEN"):
+            case "import":
+                raise ImportError("No module named 'wheels'")
+            case "crash":
+                os._exit(1)
 
     def run(self, function, link):
         self.jobs += 1

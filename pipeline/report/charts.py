@@ -53,6 +53,7 @@ def _curves(block: Block) -> list[Chart]:
         records.sort(key=lambda record: order.get(record["corruption"], 0))
     series, stages = {row.label: row for row in block.rows}, _stages(block)
     caption = "A faint line for each seed, and a strong one for their mean. A point covers the images since the last."
+    caption += " This is the accuracy over all images, and not the group mean." * bool(block.data.groups)
     caption += " A cross ends a stream that collapsed." * any(record["collapsed"] for record in accuracy)
     learnt = "The share of images that passed a method's filters, and so took part in its updates."
     return [

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install quickstart test test-slow lint bench
+.PHONY: install quickstart test test-slow test-weights lint bench
 
 install: .venv/installed
 
@@ -19,6 +19,9 @@ test: install
 
 test-slow: install
 	$(BIN)/pytest -m slow
+
+test-weights: install
+	$(BIN)/python -c "import timm; timm.create_model('resnet18.a1_in1k', pretrained=True)"
 
 lint: install
 	$(BIN)/ruff check .

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipeline.errors import InputError, StreamsFailed
+from pipeline.worker.allocator import use_one_heap
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,6 +32,9 @@ def run(
 
     Raises `InputError` for bad input, and `StreamsFailed` at the end if any stream failed.
     """
+    if in_process:
+        use_one_heap()  # Before the imports below start threads.
+
     import cluster
     from pipeline.driver import launch
     from pipeline.driver.planning import Request

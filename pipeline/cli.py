@@ -14,6 +14,7 @@ from cluster import ClusterError, Options
 from pipeline.data.kinds import KINDS, SHARD_MEGABYTES
 from pipeline.driver.progress import say
 from pipeline.errors import InputError, StreamsFailed, unknown
+from pipeline.worker.allocator import use_one_heap
 
 if TYPE_CHECKING:
     from pipeline.driver.launch import Ending
@@ -198,6 +199,7 @@ def _conclude(ending: "Ending") -> None:
 
 def main() -> None:
     """Exit with 0 when all is done, 1 when streams failed or a write did, 2 for bad input and 130 when interrupted."""
+    use_one_heap()  # For --in-process. It must come before any library starts a thread.
     try:
         app()
     except (InputError, ClusterError, StreamsFailed, OSError) as error:

@@ -19,6 +19,7 @@ from pipeline.store.folder import RunFolder
 from pipeline.store.lease import Lease
 from pipeline.store.plan import Execution, Stream
 from pipeline.tracking.mirror import Mirror
+from pipeline.worker.allocator import ONE_HEAP
 
 WORKER = "pipeline.worker.worker:Worker"
 
@@ -126,8 +127,7 @@ def _pool_options(options: cluster.Options, execution: Execution, work: list[Str
         memory_per_worker=max(map(_memory, work)),
         expected_jobs=len(work),
         version=version(),
-        # One heap for all threads, since only that one keeps freed memory. It must be set before threads exist.
-        environment={"MALLOC_ARENA_MAX": "1"},
+        environment=ONE_HEAP,
     )
 
 

@@ -1,24 +1,13 @@
 """Setting up the process and its device for speed and for repeatable bits."""
 
-import ctypes
 import os
-import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import psutil
 import torch
 
-_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from handing every large tensor back to the kernel, and faulting its pages in again a step later."""
-    if _GLIBC:
-        _GLIBC.mallopt(_M_MMAP_MAX, 0)
-        _GLIBC.mallopt(_M_TRIM_THRESHOLD, -1)
-        _GLIBC.mallopt(_M_ARENA_MAX, 1)  # Other arenas map large blocks whatever they are told.
+from pipeline.worker.allocator import keep_freed_memory, release_freed_memory
 
 
 @contextmanager
@@ -37,8 +26,7 @@ def prepared(use_gpu: bool, threads: int, precision: str = "float32") -> Iterato
         torch.set_num_threads(threads_before)
         if device.type == "cuda":
             torch.cuda.empty_cache()
-        if _GLIBC:
-            _GLIBC.malloc_trim(0)
+        release_freed_memory()
 
 
 def _make_repeatable(tf32: bool) -> None:

@@ -1,0 +1,27 @@
+"""Stopping glibc from handing every large tensor back to the kernel, only to fault its pages in again a step later."""
+
+import ctypes
+import platform
+
+# Only glibc's first heap keeps large blocks, so all threads must share it. Actors get this before they start.
+ONE_HEAP = {"MALLOC_ARENA_MAX": "1"}
+
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+def use_one_heap() -> None:
+    """`ONE_HEAP` for a process that is already running. Heaps that earlier threads made stay in use."""
+    if _GLIBC:
+        _GLIBC.mallopt(_M_ARENA_MAX, 1)
+
+
+def keep_freed_memory() -> None:
+    if _GLIBC:
+        _GLIBC.mallopt(_M_MMAP_MAX, 0)
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, -1)
+
+
+def release_freed_memory() -> None:
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)

@@ -21,6 +21,8 @@ REPAIR = "Restore it, or run the same `deyo pack` command again."
 class Dataset:
     """Label i is `classes[i]`. A model must give `model_outputs` logits, which `kept_logits` may then cut."""
 
+    _root: str
+
     def __init__(self, location: str) -> None:
         try:
             if "://" not in location:

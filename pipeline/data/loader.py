@@ -112,7 +112,7 @@ class Images:
 
     def read(self, position: int) -> bytes:
         """The image's file, as it was packed."""
-        shard = self._shards[self._shard_numbers.item(position)]
+        shard: _Shard = self._shards[self._shard_numbers.item(position)]
         return shard.read(self._offsets.item(position), self._lengths.item(position), self._checksums.item(position))
 
     def batches(

@@ -50,7 +50,7 @@ def pack(
     understood = inspect.signature(read).parameters
     options = {"classes": classes and read_classes(Path(classes)), "severities": severities}
     if refused := [option for option, value in options.items() if value and option not in understood]:
-        raise InputError(f"--{refused[0]} does not apply to {kind}. Leave it out.")
+        raise InputError(f"--{refused[0].replace('severities', 'severity')} does not apply to {kind}. Leave it out.")
     given = {option: value for option, value in (options | {"name": name}).items() if value and option in understood}
     contents = read([str(source) for source in sources], **given)
     if name and "name" not in understood:

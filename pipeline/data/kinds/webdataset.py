@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from pipeline.data.domains import common_name, domains, split_name
 from pipeline.data.manifest import Manifest
@@ -56,7 +56,7 @@ def _expand(pattern: str) -> list[Path]:
     """The files of `shard-{000..009}.tar`."""
     try:
         names = [pattern] if Path(pattern).exists() else braceexpand(pattern)
-    except UnbalancedBracesError:
+    except ValueError:  # Its braces do not pair up.
         names = [pattern]
     return [path for name in names for path in locate([name])]
 

@@ -106,8 +106,8 @@ def test_colored_mnist_agrees_with_the_authors_code(lab):
     changes = settings(model, "seeds=2024", "methods=[source, deyo]")
     succeed("run", "table2", "--dataset", "shards", "--out", lab.out, "--in-process", *changes)
     expected = pd.read_csv(shared("colored-mnist/expected.csv")).set_index(["method", "seed"])
-    assert len(results := lab.results()) == 2
-    for row in results.itertuples():
+    assert lab.counts() == {"done": 2}
+    for row in lab.results().itertuples():
         theirs = expected.loc[row.method, row.seed]
         for metric in ("accuracy", "group_mean_accuracy", "worst_group_accuracy"):
             assert getattr(row, metric) == pytest.approx(theirs[metric], abs=theirs.tolerance)

@@ -1,0 +1,130 @@
+"""The DeYO paper's Grad-CAM figure: where the source model looks when it is confident, and right or wrong.
+
+    python examples/grad_cam.py runs/quickstart --only method=deyo --only domain=noise --only seed=2023
+
+Each image stands beside its tile-shuffled version. A prediction that survives the shuffle, and so has a low PLPD, did
+not rest on the object's shape. A run keeps no adapted weights, so the figure shows the model as it is before the
+stream's first update. The script reads the run folder through the pipeline's internals, and so goes with this checkout.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from torch import nn
+
+import deyo
+from pipeline.data.dataset import Dataset
+from pipeline.data.loader import open_images
+from pipeline.errors import InputError
+from pipeline.models.network import built
+from pipeline.models.weights import from_bytes
+from pipeline.store.folder import RunFolder
+from pipeline.store.selection import select
+from pipeline.store.weights import StoredWeights
+from pipeline.worker.images import StreamImages
+from pipeline.worker.speed import Forward
+
+
+def grad_cam(model, images, classes=None):
+    """The logits [B, C], and maps [B, h, w] in [0, 1] of the evidence for `classes`, by default the predicted ones."""
+    if hasattr(model, "layer4"):
+        layer = model.layer4
+    elif hasattr(model, "num_prefix_tokens"):
+        layer = model.blocks[-1].norm1  # After the last attention, a ViT's patch tokens no longer reach its output.
+    else:
+        layer = [module for module in model.modules() if isinstance(module, nn.Conv2d)][-1]
+    seen = []
+    with layer.register_forward_hook(lambda _, __, output: seen.append(output)):
+        logits = model(images.clone().requires_grad_())
+    chosen = logits.gather(1, (logits.argmax(1) if classes is None else classes)[:, None])
+    features, (gradients,) = seen[0].detach(), torch.autograd.grad(chosen.sum(), seen[0])
+    if features.dim() == 3:  # Tokens [B, N, D], to [B, D, h, w].
+        features, gradients = (
+            tokens[:, model.num_prefix_tokens :].mT.unflatten(2, model.patch_embed.grid_size)
+            for tokens in (features, gradients)
+        )
+    maps = (gradients.mean((2, 3), keepdim=True) * features).sum(1).relu()
+    return logits.detach(), maps / maps.amax((1, 2), keepdim=True).clamp(min=1e-12)
+
+
+def examine(folder, stream, dataset, count):
+    """A dictionary for each of the stream's first `count` images."""
+    source = StreamImages.of(stream, dataset.location, folder.file)
+    order = source.order(stream.seed, min(count, stream.samples))
+    labels, found, preprocessing = source.describe(order)["label"].to_pylist(), [], stream.model.preprocessing
+    with built(stream.model, folder.file) as network, open_images(dataset, stream.parts) as images:
+        network.load_state_dict(from_bytes(StoredWeights(folder.path, stream.model).load()[0]))
+        network.forward = Forward(network, dataset.kept_logits, "float32", compile=False)
+        batch_statistics = stream.method.name != "source" and any(
+            isinstance(m, nn.BatchNorm2d) for m in network.modules()
+        )
+        method = (deyo.BN if batch_statistics else deyo.Source)(network, mean=preprocessing.mean, std=preprocessing.std)
+        for pixels in images.batches(order, stream.scenario.batch_size, preprocessing, workers=1):
+            with deyo.seeded(stream.seed, len(found)):
+                shuffled = deyo.destroy_shape(plain := method.normalise(pixels.contiguous()))
+            logits, maps = grad_cam(method.model, plain)
+            shuffled_logits, shuffled_maps = grad_cam(method.model, shuffled, logits.argmax(1))
+            columns = {
+                "pictures": zip(pixels, method.to_pixels(shuffled), strict=True),
+                "maps": zip(maps, shuffled_maps, strict=True),
+                "prediction": logits.argmax(1).tolist(),
+                "entropy": deyo.entropy(logits).tolist(),
+                "plpd": deyo.probability_drop(logits, shuffled_logits).tolist(),
+            }
+            found += [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    return [image | {"label": label} for image, label in zip(found, labels, strict=True)]
+
+
+def draw(images, classes, title, rows):
+    figure = Figure(figsize=(11, 1.75 * rows + 0.7), layout="constrained")
+    figure.suptitle(title, parse_math=False)
+    for half, right in zip(figure.subfigures(1, 2, wspace=0.05), (True, False), strict=True):
+        half.suptitle(f"Most confident and {'right' if right else 'wrong'}", weight="bold")
+        alike = [image for image in images if (image["prediction"] == image["label"]) == right]
+        grid = half.subplots(rows, 4, squeeze=False)
+        for axes in grid.flat:
+            axes.set_axis_off()
+        for row, image in zip(grid, sorted(alike, key=lambda image: image["entropy"]), strict=False):
+            names = f"label {classes[image['label']]}", f"predicted {classes[image['prediction']]}"
+            titles = names[0], f"{names[1]}\nentropy {image['entropy']:.3f}", "shuffled", f"PLPD {image['plpd']:.2f}"
+            for column, axes in enumerate(row):
+                picture = image["pictures"][column // 2].permute(1, 2, 0).numpy()
+                axes.imshow(picture, extent=(0, 1, 0, 1))
+                if column % 2:
+                    heat = np.asarray(image["maps"][column // 2])
+                    axes.imshow(
+                        heat, "inferno", alpha=0.6, vmin=0, vmax=1, extent=(0, 1, 0, 1), interpolation="bilinear"
+                    )
+                axes.set_title(titles[column], fontsize=8, parse_math=False)
+    return figure
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("run", type=RunFolder, help="a run folder")
+    parser.add_argument("stream_id", nargs="?", help="the stream, unless --only names it")
+    parser.add_argument("--only", action="append", default=[], metavar="AXIS=VALUE")
+    parser.add_argument("--images", type=int, default=512, help="how many of the stream's first images to choose from")
+    parser.add_argument("--rows", type=int, default=4)
+    parser.add_argument("--out", type=Path, default=Path("grad_cam.png"))
+    arguments = parser.parse_args()
+    folder, only = arguments.run, arguments.only + [f"stream_id={arguments.stream_id}"] * bool(arguments.stream_id)
+    if len(streams := list(filter(folder.result, select(folder.plan.streams, only)))) != 1:
+        listing = "".join(f"\n  {stream.id}  {stream.title}" for stream in streams[:20])
+        raise InputError(f"name one finished stream, by its id or with --only. {len(streams)} match.{listing}")
+    dataset = Dataset.open(folder.plan.data.location)
+    images = examine(folder, streams[0], dataset, arguments.images)
+    draw(images, dataset.classes, streams[0].title, arguments.rows).savefig(arguments.out, dpi=130)
+    print(arguments.out)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,120 @@
+"""The product as a new user gets it: installed outside the checkout, and used as the manual says."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+
+import pipeline
+from deyo.catalogue import BUILT_IN
+from pipeline.grid.schema import Grid
+from pipeline.grid.source import read_grid
+from tests.shared import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(language, pages=PAGES):
+    return [
+        block for page in pages for block in re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+    ]
+
+
+def install(home, how):
+    """Install the working tree into a new environment. Returns a shell in a folder with the user's own pipeline.py."""
+    source, scripts, work = home / "source", home / "venv/bin", home / "work"
+    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "__pycache__", "runs", "shards", "tests"))
+    venv.create(home / "venv", symlinks=True)
+    # The dependencies are borrowed. A plain path does not bring this environment's editable checkout along.
+    next(home.glob("venv/lib/*/site-packages")).joinpath("borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    environment = {
+        name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "MLFLOW", "RAY_"))
+    }
+    environment["PATH"] = os.pathsep.join([str(scripts), str(Path(sys.executable).parent), environment["PATH"]])
+    work.mkdir()
+
+    def shell(command, cwd=work):
+        ended = subprocess.run(command, shell=True, cwd=cwd, env=environment, capture_output=True, text=True)
+        assert ended.returncode == 0, f"{command}\n{ended.stderr}"
+        return ended
+
+    offline = "--no-deps --no-build-isolation --no-index"
+    if how == "wheel":
+        shell(f"python -m pip wheel {offline} {source} && python -m pip install {offline} --ignore-installed *.whl")
+    else:
+        shell("git init -q && git add . && git -c user.name=test -c user.email=test@localhost commit -qm all", source)
+        shell(f"python -m pip install {offline} --ignore-installed git+file://{source}")
+    shutil.rmtree(source)
+    assert shell("python -c 'import pipeline; print(pipeline.__file__)'").stdout.startswith(str(home))
+    (work / "pipeline.py").write_text("raise SystemExit('the user has a pipeline.py too')")
+    shell.cwd = work
+    return shell
+
+
+@pytest.fixture(scope="module")
+def shell(tmp_path_factory):
+    """After the quickstart, run from a wheel."""
+    shell = install(tmp_path_factory.mktemp("wheel"), "wheel")
+    shell.quickstart = shell("deyo run quickstart")
+    return shell
+
+
+@pytest.mark.slow
+def test_the_quickstart_ends_with_a_table_in_which_adapting_helps(shell):
+    assert "Avg." in shell.quickstart.stdout
+    assert "mlflow ui" in shell.quickstart.stderr
+    results = pipeline.load_results(shell.cwd / "runs/quickstart")
+    assert len(results) == 4 * 4 * 3
+    accuracy = results.groupby("method").accuracy.mean()
+    assert accuracy.drop("source").min() > accuracy["source"]
+    assert results.query("method == 'deyo'").selected_percent.min() > 0
+    again = shell("deyo run quickstart")
+    assert (again.stdout, "0 of 48 streams to run" in again.stderr) == (shell.quickstart.stdout, True)
+
+
+@pytest.mark.slow
+def test_the_manuals_commands_run(shell):
+    shutil.copytree(ROOT / "examples", shell.cwd / "examples")
+    lines = [line for block in blocks("bash") for line in block.replace("\\\n", "").splitlines()]
+    commands = [line for line in lines if re.match(r"(deyo|python examples/).*(quickstart|grids)", line)]
+    assert len(commands) > 10
+    for command in commands:
+        shell(command)
+    assert (shell.cwd / "runs/quickstart/report.html").exists()
+    script = shell.cwd.parent / "readme.py"
+    script.write_text("\n".join(blocks("python", PAGES[:1])))
+    shell(f"python {script}")
+
+
+@pytest.mark.slow
+def test_an_install_from_git_runs_all_thirteen_methods_on_the_quickstarts_data(tmp_path):
+    shell = install(tmp_path, "git")
+    changes = [f"'methods=[{', '.join(BUILT_IN)}]'", "seeds=1", "limit=8", "domains=noise", "models.0.train.epochs=1"]
+    shell("deyo run quickstart --tracking-uri none --set " + " --set ".join(changes))
+    assert pipeline.load_results(shell.cwd / "runs/quickstart").method.tolist() == list(BUILT_IN)
+
+
+def test_the_manuals_grids_are_valid(tmp_path):
+    grids = [block for block in blocks("yaml") if "methods:" in block and "models:" in block]
+    assert len(grids) >= 2
+    for text in grids:
+        (tmp_path / "grid.yaml").write_text(text)
+        assert Grid.checked(read_grid(tmp_path / "grid.yaml")).methods
+
+
+def test_the_manuals_links_lead_somewhere():
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!http)([^)]+)\)", page.read_text())]
+    assert links
+    for page, link in links:
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        assert target.exists(), (page.name, link)
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings], (page, link)

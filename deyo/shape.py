@@ -51,7 +51,7 @@ def _shuffle_tiles(images: Tensor, orders: Tensor, grid: int) -> Tensor:
 
     def tiles(x: Tensor) -> Tensor:
         """A view of [B, 3, H, W] as [B, grid, grid, 3, H / grid, W / grid]."""
-        return x.unflatten(3, (grid, -1)).unflatten(2, (grid, -1)).permute(0, 2, 4, 1, 3, 5)
+        return torch.unflatten(x.unflatten(3, (grid, -1)), 2, (grid, -1)).permute(0, 2, 4, 1, 3, 5)
 
     shuffled, orders = torch.empty_like(images), orders.view(-1, grid, grid)
     image = torch.arange(len(images), device=images.device).view(-1, 1, 1)

@@ -55,11 +55,7 @@ class Snapshot:
         for name, before in self.entries.items():
             now = _entries(self.objects[name])
             if not _same_entries(now, before):
-                entries[name] = [
-                    [writer.write(name, key)]
-                    + ([] if key in before and _same(value, before[key]) else [writer.write(name, value, key)])
-                    for key, value in now.items()
-                ]
+                entries[name] = _write_entries(writer, name, before, now, isinstance(self.objects[name], _CONTAINERS))
         outline = {
             "format": FORMAT,
             "signature": self.signature,
@@ -99,12 +95,10 @@ class Snapshot:
         try:
             # In the order of writing, since a later value may refer to an earlier one.
             gradients = {name: reader.read(node) for name, node in outline["gradients"].items()}
-            entries: dict[str, dict[Any, Any]] = {name: {} for name in outline["entries"]}
-            for name, rows in outline["entries"].items():
-                for node, *new in rows:
-                    key = reader.read(node)
-                    entries[name][key] = reader.read(*new) if new else self.entries[name][key]
-            if strangers := ({*outline["changed"], *gradients} - self.tensors.keys()) | (entries.keys() - self.entries):
+            entries = {
+                name: _read_entries(reader, self.entries[name], node) for name, node in outline["entries"].items()
+            }
+            if strangers := {*outline["changed"], *gradients} - self.tensors.keys():
                 raise KeyError(min(strangers))
             return {name: state[name] for name in outline["changed"]}, gradients, entries
         except KeyError as error:
@@ -178,6 +172,28 @@ def _entries(holder: Any) -> dict[Any, Any]:
         return dict(enumerate(holder))
     machinery = _MODULE_MACHINERY if isinstance(holder, nn.Module) else ()
     return {key: value for key, value in vars(holder).items() if key not in machinery}
+
+
+def _write_entries(writer: Writer, name: str, before: dict[Any, Any], now: dict[Any, Any], ordered: bool) -> Any:
+    """Rows of [key, new value], or [key] for an old value. Only a container needs those, for its order.
+
+    An object's other attributes go unmentioned, so its state still loads when a later release has one more.
+    """
+    rows = []
+    for key, value in now.items():
+        if key not in before or not _same(value, before[key]):
+            rows.append([writer.write(name, key), writer.write(name, value, key)])
+        elif ordered:
+            rows.append([writer.write(name, key)])
+    return {"rows": rows} if ordered else {"rows": rows, "removed": [key for key in before if key not in now]}
+
+
+def _read_entries(reader: Reader, before: dict[Any, Any], node: Any) -> dict[Any, Any]:
+    entries = {key: value for key, value in before.items() if key not in node["removed"]} if "removed" in node else {}
+    for written_key, *new in node["rows"]:
+        key = reader.read(written_key)
+        entries[key] = reader.read(*new) if new else before[key]
+    return entries
 
 
 def _fill(holder: Any, entries: dict[Any, Any]) -> None:

@@ -76,7 +76,8 @@ def runs():
     for case, (path, dtype, memory_format) in itertools.product(SPEC["cases"], PATHS):
         # In float32, CoTTA on the BatchNorm network amplifies rounding beyond any useful tolerance.
         if dtype == torch.float64 or (case["method"], case["model"]) != ("cotta", "bn"):
-            yield pytest.param(case, dtype, memory_format, id=f"{case['name']}-{path}")
+            marks = [pytest.mark.slow] if path == "float32" else []  # `make test` has float32 in the other format.
+            yield pytest.param(case, dtype, memory_format, id=f"{case['name']}-{path}", marks=marks)
 
 
 def test_the_inputs_are_those_of_the_traces():

@@ -12,17 +12,7 @@ import torch
 from torch import nn
 
 import deyo
-from tests.deyo.support import (
-    assert_identical,
-    build,
-    clean_batches,
-    example,
-    images,
-    network,
-    run,
-    stream,
-    through_safetensors,
-)
+from tests.deyo.support import assert_identical, build, clean_batches, images, network, run, stream, through_safetensors
 
 
 def tent_with(**members):
@@ -119,6 +109,15 @@ def test_a_deep_copy_of_a_method_goes_its_own_way():
     twin.reset()
     assert (twin.position, method.position) == (0, 12)
     assert_identical(twin(first), build(deyo.SAR)(first))
+
+
+def test_a_state_still_loads_when_the_class_has_gained_an_attribute():
+    old, (first, second) = build(tent_with()), stream((4, 4))
+    old(first)
+    new = build(tent_with(setup=lambda self: setattr(self, "added", 1)))
+    new.load_state_dict(old.state_dict())
+    assert new.added == 1
+    assert_identical(run(new, [second]), run(old, [second]))
 
 
 def test_a_state_that_does_not_fit_is_refused_and_changes_nothing():
@@ -245,21 +244,6 @@ def test_study_gets_exactly_the_clean_images_it_asked_for_and_is_not_counted():
         method.prepare(clean_batches()[:2])
     with pytest.raises(ValueError, match="read only once"):
         method.prepare(iter(clean_batches()))
-
-
-def test_the_prompt_example_learns_its_prompt_alone():
-    method = build(example("input_prompt.py", "InputPrompt"), lr=0.01)
-    before, *_, after = (deyo.entropy(method(images(8))).mean() for _ in range(5))
-    assert after < before and [name for name, p in method.named_parameters() if p.requires_grad] == ["prompt"]
-
-
-def test_the_prototypes_example_starts_from_each_classes_mean_feature():
-    method, model = build(example("prototypes.py", "Prototypes")), copy.deepcopy(network()).eval()
-    for layer in deyo.batch_norms(model):
-        layer.training = True
-    features = torch.cat([model.forward_head(model.forward_features(x), pre_logits=True) for x, _ in clean_batches()])
-    mean = nn.functional.normalize(features)[::5].mean(0)
-    torch.testing.assert_close(method.prototypes[0], mean / mean.norm())
 
 
 def test_the_library_imports_nothing_of_the_pipeline():

@@ -86,6 +86,9 @@ class Experiment:
         same = [run for run in runs if run.tags.get(VERSION) == record.version]
         failed_before = [run for run in runs if record.version.startswith(f"{run.tags.get(VERSION)}-")]
         run = next(iter(same + failed_before), None)
+        if result := record.version.partition("-")[2]:
+            # The same result under its old label: parameters cannot be changed, and it must not count twice.
+            self._delete([old for old in runs if old is not run and old.tags.get(VERSION, "").endswith(f"-{result}")])
         changed = self.supersede(record.key, but=run)
 
         tags = {FOLDER: self.run_id, KEY: record.key, VERSION: record.version, **record.tags}
@@ -128,9 +131,7 @@ class Experiment:
     def delete_all_but(self, versions: Mapping[str, str]) -> None:
         """Move to MLflow's bin every run that is not its key's given version."""
         for key, runs in self.runs.items():
-            for run in [run for run in runs if run.tags.get(VERSION) != versions.get(key)]:
-                self.client.delete_run(run.id)
-                runs.remove(run)
+            self._delete([run for run in runs if run.tags.get(VERSION) != versions.get(key)])
 
     def upload(self, key: str, files: Mapping[str, bytes]) -> None:
         with tempfile.TemporaryDirectory() as directory:
@@ -138,6 +139,11 @@ class Experiment:
                 (path := Path(directory, name)).parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(data)
             self.client.log_artifacts(self.runs[key][0].id, directory)
+
+    def _delete(self, runs: list[_Run]) -> None:
+        for run in runs:
+            self.client.delete_run(run.id)
+            self.runs[run.tags.get(KEY, "")].remove(run)
 
     def _set(self, run: _Run, name: str, tags: dict[str, str]) -> bool:
         new = {key: value for key, value in tags.items() if run.tags.get(key) != value}

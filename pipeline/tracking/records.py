@@ -34,7 +34,7 @@ class Record:
 
 
 def stream_record(stream: Stream, outcome: Result | Failure) -> Record:
-    """A failure's version is the start of its later result's, which may therefore complete the same run."""
+    """The version is "PARAMETERS" for a failure and "PARAMETERS-TIME" for a result, which takes over that run."""
     params = _texts({**settings(stream), **stream.axes})
     version, end = fingerprint(params), outcome.finished
     if isinstance(outcome, Failure):

@@ -26,7 +26,7 @@ class View:
         }
 
 
-_AXES = ("model", "method", "scenario", "corruption")
+_AXES = ("model", "method", "scenario", "corruption", "severity")
 STREAMS = View(
     "",
     "A run for each stream. Means over seeds and the tables are in the experiment whose name ends in `-summary`.",

@@ -3,6 +3,7 @@
 import re
 import shutil
 
+import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -46,6 +47,7 @@ def test_the_python_blocks_give_the_same_right_answers_both_ways(folder, monkeyp
             exec(block, found)
         everything = mlflow.search_runs(experiment_names=["quickstart"]).set_index("tags.stream_id")
     finally:
+        pd.reset_option("display.max_columns")
         mlflow.set_tracking_uri(None)
 
     assert len(everything) == len(folder.plan.streams)

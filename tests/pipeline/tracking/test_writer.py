@@ -107,11 +107,17 @@ def test_a_rerun_supersedes_the_old_result_and_replaces_its_mean(path):
     assert [run.data.metrics["accuracy_mean"] for run in runs_in(own_uri(folder), "synthetic-summary")] == [30]
 
 
-@pytest.mark.parametrize("changed", [make_method("deyo", lr=0.5), make_method("deyo", "Relabelled")])
-def test_a_stream_that_leaves_the_plan_is_superseded_until_it_comes_back(path, changed):
-    old, new = make_stream(), make_stream(changed)
+def test_a_relabelled_result_is_there_once(path):
+    write(make_run(path, [make_stream()]))
+    write(folder := make_folder(path, [make_stream(make_method("deyo", "Ours"))]))
+    assert_mirrored(folder)
+    assert runs_in(own_uri(folder))[0].data.params["method"] == "Ours"
+
+
+def test_a_stream_that_leaves_the_plan_is_superseded_until_it_comes_back(path):
+    old, new = make_stream(), make_stream(make_method("deyo", lr=0.5))
     write(make_run(path, [old]))
-    folder = make_run(path, [new], missing=[new] if new.id == old.id else [])
+    folder = make_run(path, [new])
     write(folder)
     assert_mirrored(folder, others=1)
     (superseded,) = runs_in(own_uri(folder), where="tags.superseded = 'true'")
@@ -145,7 +151,7 @@ def test_deleted_runs_and_experiments_come_back(path):
     assert_mirrored(folder)
     client.delete_experiment(run.info.experiment_id)
     write(folder)
-    assert_mirrored(folder, others=1)  # Restoring an experiment restores the run that was deleted before, too.
+    assert_mirrored(folder)
 
 
 @pytest.mark.parametrize("damage", ["deleted", "empty", "overwritten", "cut short"])

@@ -14,6 +14,7 @@ from cluster import ClusterError, Options
 from pipeline.data.kinds import KINDS, SHARD_MEGABYTES
 from pipeline.driver.progress import say
 from pipeline.errors import InputError, StreamsFailed, unknown
+from pipeline.store.files import Damaged
 from pipeline.worker.allocator import use_one_heap
 
 if TYPE_CHECKING:
@@ -202,7 +203,7 @@ def main() -> None:
     use_one_heap()  # For --in-process. It must come before any library starts a thread.
     try:
         app()
-    except (InputError, ClusterError, StreamsFailed, OSError) as error:
+    except (InputError, ClusterError, StreamsFailed, Damaged, OSError) as error:
         say(f"error: {error}")
         sys.exit(2 if isinstance(error, InputError | ClusterError | PermissionError | NotADirectoryError) else 1)
     except KeyboardInterrupt:

@@ -1,7 +1,8 @@
 """A driver's life: take the folder, store the plan, compute what is missing, and bring the mirror up to date."""
 
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 
 import cluster
@@ -71,7 +72,7 @@ def _drive(planned: Planned, where: Where, lease: Lease, interruption: Interrupt
         say(f"{damage}, so that stream no longer counts as done.")
     redone = results.forget(streams) if rerun else []
 
-    # All that can still be refused comes before the stored plan or any result is touched.
+    # All that can still be refused, a bad address included, comes before any result is deleted.
     if work := results.work_for(streams):
         for data in filter(None, (folder.plan.data, folder.plan.clean_data)):
             Dataset.open(data.location)
@@ -79,35 +80,43 @@ def _drive(planned: Planned, where: Where, lease: Lease, interruption: Interrupt
         folder.save_file(name, content)
     provide_weights(folder, (job.model for job in work))
     folder.save_plan(folder.plan)
-    for stream in redone:
-        folder.clear(stream)
-    for stream in streams:
-        folder.clear_failure(stream)
 
-    schedule = Schedule(results, lease, streams)
-    say(f"{folder.plan.name}: {schedule.total} of {len(streams)} streams to run, in {folder.path}")
+    options = _pool_options(where.pool, folder.plan.execution, work) if work else None
+    with cluster.open_pool(WORKER, options) if options else nullcontext() as pool:
+        for stream in redone:
+            folder.clear(stream)
+        for stream in streams:
+            folder.clear_failure(stream)
+        schedule = Schedule(results, lease, streams)
+        say(f"{folder.plan.name}: {schedule.total} of {len(streams)} streams to run, in {folder.path}")
+        with _wrapping_up(results, mirror, lease):
+            schedule.derive_ready(streams)
+            if pool:
+                interruption.stop = pool.stop
+                schedule.run(pool)
+            if interruption.happened:
+                raise KeyboardInterrupt
+    interruption.stop = None
+    mirror.close(lambda: artifacts_of(folder), wait=not interruption.happened)
+    return Ending(folder, schedule.failed, mirror.ui_command)
+
+
+@contextmanager
+def _wrapping_up(results: Results, mirror: Mirror, lease: Lease) -> Iterator[None]:
+    """Start the mirror, and leave results.parquet true to the folder however the work ends."""
     try:
         results.write_frame()
         mirror.start()
-        schedule.derive_ready(streams)
-        if schedule.jobs:
-            with cluster.open_pool(WORKER, _pool_options(where.pool, folder.plan.execution, work)) as pool:
-                interruption.stop = pool.stop
-                schedule.run(pool)
-            interruption.stop = None
-        if interruption.happened:
-            raise KeyboardInterrupt
+        yield
+        results.write_frame()
     except BaseException as error:
         mirror.close(wait=False)
         with suppress(OSError, InputError):
             lease.check()
             results.write_frame()
         if isinstance(error, KeyboardInterrupt | OSError):
-            say(f"Stopped. The work so far is saved: `deyo resume {folder.path}` continues it.")
+            say(f"Stopped. The work so far is saved: `deyo resume {results.folder.path}` continues it.")
         raise
-    results.write_frame()
-    mirror.close(lambda: artifacts_of(folder))
-    return Ending(folder, schedule.failed, mirror.ui_command)
 
 
 def _run_id(folder: RunFolder) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pipeline.errors import InputError
 from pipeline.results.frame import results_frame
 from pipeline.results.metrics import score
 from pipeline.store.checkpoints import join
@@ -83,6 +84,8 @@ class Results:
                 predictions = predictions.append_column(name, looked_up[name])
 
         results = [self.done[source.id] for source in sources]
+        if len({result.usage.weights_digest for result in results}) > 1:
+            raise InputError("its parts were computed with different weights. Compute them again with --rerun.")
         earlier = self.done[stream.id].accounts_for if stream.id in self.done else ()
         own = [result for result in results if result.stream_id not in self._counted or result.stream_id in earlier]
         self._counted.update(stream.computations)

@@ -177,7 +177,8 @@ class Schedule:
     def _share_files(self, model: Model, job: Stream | None = None) -> None:
         entries = [model, job.method] if job else [model]
         names = [job.scenario.order, job.subset] if job else []
-        names += [name for entry in entries for name in (entry.plugin and entry.plugin.bundle, *entry.files.values())]
+        names += [entry.plugin.bundle for entry in entries if entry.plugin]
+        names += [name for entry in entries for name in entry.files.values()]
         for name in names:
             if isinstance(name, str) and name not in self._digests:
                 self.pool.share(name, self.folder.file(name))

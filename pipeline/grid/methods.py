@@ -37,8 +37,8 @@ class MethodResolver:
         with method_class(named, fetch) as kind:
 
             def filled_in(given: dict[str, Any]) -> dict[str, Any]:
-                setting = {"batch_size": scenario.batch_size, "scenario": scenario.name, "dataset": self.dataset.kind}
-                return paper_settings(kind, self.network, given, **setting)
+                size, data = scenario.batch_size, self.dataset.kind
+                return paper_settings(kind, self.network, given, batch_size=size, scenario=scenario.name, dataset=data)
 
             settings = filled_in(entry.settings)
             paper = settings if named.plugin else filled_in({})

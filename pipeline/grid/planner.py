@@ -1,7 +1,6 @@
 """Expanding a grid into its streams."""
 
 import itertools
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -35,8 +34,8 @@ class Planner:
 
     def plan(self, written: dict[str, Any]) -> Plan:
         grid = self.grid
-        axes = (grid.models, grid.methods, grid.scenarios, grid.seeds, list(itertools.chain(*self.parts)))
-        if (count := math.prod(map(len, axes))) > MAX_STREAMS:
+        count = len(grid.models) * len(grid.methods) * len(grid.scenarios) * len(grid.seeds) * sum(map(len, self.parts))
+        if count > MAX_STREAMS:
             raise InputError(f"the axes multiply to {count:,} streams; the limit is {MAX_STREAMS:,}. Split the grid.")
         computations = Computations(self.dataset.location, self.inputs)
         streams: dict[str, Stream] = {}
@@ -56,7 +55,7 @@ class Planner:
             name=grid.name,
             grid=written,
             data=_data(self.dataset),
-            clean_data=self.clean_dataset and _data(self.clean_dataset),
+            clean_data=_data(self.clean_dataset) if self.clean_dataset else None,
             execution=Execution(**{key: getattr(grid, key) for key in Execution.model_fields}),
             streams=list(streams.values()),
             aliases=aliases,

@@ -22,10 +22,10 @@ def built(model: Model, fetch: Fetch, from_hub: bool = False) -> Iterator[nn.Mod
     with loaded(model.plugin, fetch) if model.plugin else nullcontext() as build:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(model.recipe.seed if model.recipe else 0)
-            if model.architecture:
-                network = timm.create_model(model.architecture, pretrained=from_hub, **model.kwargs)
-            else:
+            if build:
                 network = build(**with_local_files(model, model.kwargs, fetch))
+            else:
+                network = timm.create_model(str(model.architecture), pretrained=from_hub, **model.kwargs)
         if not isinstance(network, nn.Module):
             raise InputError(f"{model.name} returned {type(network).__name__}, not a torch.nn.Module.")
         yield network.eval()

@@ -1,15 +1,19 @@
 """Running a plug-in from its bundle, in the driver and in workers alike."""
 
+import atexit
+import fcntl
 import functools
 import importlib
 import io
+import os
+import shutil
 import sys
 import tempfile
 import traceback
 import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -19,12 +23,23 @@ from pipeline.store.plan import Configured, Plugin
 
 Fetch = Callable[[str], bytes]  # From the name of one of the run folder's files to its content.
 
+_PREFIX = "deyo-plugins-"
 _imported: defaultdict[str, dict[str, ModuleType]] = defaultdict(dict)
 
 
 @functools.cache
-def _scratch() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="deyo-plugins-")
+def _scratch() -> Path:
+    """This process's folder of copies. A killed actor cannot remove its own, so the next process does."""
+    for lock in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/.lock"):
+        with suppress(OSError), lock.open("r+") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(lock.parent)
+    folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    with suppress(OSError):  # Where files cannot be locked, nobody sweeps the folder.
+        fcntl.flock(os.open(folder / ".locking", os.O_CREAT | os.O_RDWR), fcntl.LOCK_EX)
+        (folder / ".locking").rename(folder / ".lock")
+    return folder
 
 
 @contextmanager
@@ -34,7 +49,7 @@ def loaded(plugin: Plugin, fetch: Fetch) -> Iterator[Any]:
     Its modules are importable only meanwhile. So two plug-ins may each have a `losses.py`, and an edited one is never
     mistaken for the version that this process imported earlier.
     """
-    root = Path(_scratch().name, Path(plugin.bundle).stem)
+    root = _scratch() / Path(plugin.bundle).stem
     if not root.exists():
         zipfile.ZipFile(io.BytesIO(fetch(plugin.bundle))).extractall(root)
     packages = {path.stem for path in root.iterdir()}
@@ -60,16 +75,16 @@ def loaded(plugin: Plugin, fetch: Fetch) -> Iterator[Any]:
 def with_local_files(entry: Configured, settings: dict[str, Any], fetch: Fetch) -> dict[str, Any]:
     """The settings, with each file that they name swapped for a copy on this machine."""
     for name in entry.files.values():
-        if not (path := Path(_scratch().name, name)).exists():
+        if not (path := _scratch() / name).exists():
             path.write_bytes(fetch(name))
-    local: dict[str, Any] = entry.with_files(settings, f"{_scratch().name}/")
+    local: dict[str, Any] = entry.with_files(settings, f"{_scratch()}/")
     return local
 
 
 def users_traceback(error: BaseException) -> str | None:
     """The traceback from the first frame in a plug-in on, or None if the error never passed through one."""
     frames = traceback.extract_tb(error.__traceback__)
-    first = next((index for index, frame in enumerate(frames) if "deyo-plugins-" in frame.filename), None)
+    first = next((index for index, frame in enumerate(frames) if _PREFIX in frame.filename), None)
     if first is None:
         return None
     return "".join(traceback.format_list(frames[first:]) + traceback.format_exception_only(error)).rstrip()

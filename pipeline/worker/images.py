@@ -101,7 +101,8 @@ def clean_labels(dataset: Dataset, clean_dataset: Dataset, parts: Sequence[Part]
     position = {name: label for label, name in enumerate(dataset.classes)}
     if position.keys().isdisjoint(clean_dataset.classes) and len(position) == len(clean_dataset.classes):
         return labels  # The same classes under other names, such as "cat" for "3".
-    return np.array([position.get(name, -1) for name in clean_dataset.classes])[labels]
+    renumbered: Indices = np.array([position.get(name, -1) for name in clean_dataset.classes])[labels]
+    return renumbered
 
 
 def draw_clean(labels: Indices, clean: Clean, seed: int) -> Indices:

@@ -49,7 +49,28 @@ def _is_channels_last(tensor: Tensor) -> bool:
     return tensor.dim() == 4 and not tensor.is_contiguous() and tensor.is_contiguous(memory_format=torch.channels_last)
 
 
-def prefer_channels_last(network: nn.Module, input_size: int) -> None:
+def speed_up(network: nn.Module, input_size: int) -> None:
+    """Change how a network computes on its present device, but not what."""
+    _prefer_channels_last(network, input_size)
+    for module in network.modules():
+        if type(module) is nn.Linear and module.weight.is_cpu and torch.backends.mkldnn.is_available():
+            module.forward = functools.partial(_linear_by_onednn, module)  # A deep copy rebinds a partial.
+
+
+def _linear_by_onednn(layer: nn.Linear, x: Tensor) -> Tensor:
+    """A linear layer over tokens [..., D], as a 1x1 convolution.
+
+    PyTorch gives matrix products to MKL and convolutions to oneDNN, which is twice as fast on AMD's processors. The
+    dilation means nothing to a 1x1 kernel, but keeps PyTorch from sending this one back to MKL.
+    """
+    if x.dim() < 3 or not x.numel():
+        return nn.functional.linear(x, layer.weight, layer.bias)
+    row = x.reshape(1, 1, -1, x.shape[-1]).permute(0, 3, 1, 2)
+    product = nn.functional.conv2d(row, layer.weight[:, :, None, None], layer.bias, dilation=2)
+    return product.permute(0, 2, 3, 1).contiguous().view(*x.shape[:-1], -1)
+
+
+def _prefer_channels_last(network: nn.Module, input_size: int) -> None:
     """Convolutions are faster so. A network that cannot take it, as one that flattens with `view`, stays as it is."""
     convolutions = [module for module in network.modules() if isinstance(module, nn.Conv2d)]
 

@@ -13,7 +13,7 @@ from pipeline.models.network import built
 from pipeline.models.weights import from_bytes, to_bytes
 from pipeline.worker import machine
 from pipeline.worker.images import index_of, open_dataset
-from pipeline.worker.speed import Forward, Normaliser, prefer_channels_last
+from pipeline.worker.speed import Forward, Normaliser, speed_up
 from pipeline.worker.tasks import Epoch, TrainingTask
 
 
@@ -31,7 +31,7 @@ def train(task: TrainingTask, link: Link) -> bytes | None:
             images = stack.enter_context(open_images(dataset, [recipe.part]))
             network = stack.enter_context(built(model, link.fetch)).to(device)
         network.load_state_dict({name: value for name, value in state.items() if "/" not in name})
-        prefer_channels_last(network, model.preprocessing.input_size)
+        speed_up(network, model.preprocessing.input_size)
         network.forward = Forward(network, dataset.kept_logits, "float32", compile=False)
         normalise = Normaliser(model.preprocessing, device)
         optimizer = torch.optim.SGD(network.parameters(), recipe.lr, recipe.momentum, weight_decay=recipe.weight_decay)

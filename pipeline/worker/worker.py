@@ -15,7 +15,7 @@ from pipeline.models.weights import from_bytes
 from pipeline.plugins.loading import loaded
 from pipeline.store.checkpoints import Checkpoint
 from pipeline.worker import machine
-from pipeline.worker.speed import prefer_channels_last
+from pipeline.worker.speed import speed_up
 from pipeline.worker.stream import Preparations, StreamRun
 from pipeline.worker.tasks import StreamTask, TrainingTask
 from pipeline.worker.training import train
@@ -49,6 +49,6 @@ class Worker:
         if (key := (model.weights, task.weights_digest)) not in self.networks:
             with link.patient(), built(model, link.fetch) as network:
                 network.load_state_dict(from_bytes(link.fetch(task.weights_digest)))
-                prefer_channels_last(network.to(device), model.preprocessing.input_size)
+                speed_up(network.to(device), model.preprocessing.input_size)
             self.networks[key] = network
         return self.networks[key]

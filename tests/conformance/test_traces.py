@@ -11,21 +11,19 @@ import pytest
 import timm
 import torch
 from safetensors.torch import load_file
+from torch._dynamo.utils import counters
 
 import deyo
 from deyo.catalogue import BUILT_IN
+from pipeline.worker.speed import Forward, speed_up
 from tests.conformance.inputs import conformance_inputs
 
 HERE = Path(__file__).parent
 SPEC = json.loads((HERE / "cases.json").read_text())
 TOLERANCE = {torch.float64: 1e-8, torch.float32: 1e-3}
 HALF = (0.5, 0.5, 0.5)
-# Name, precision, memory format. The benchmark runs its streams in the last one.
-PATHS = [
-    ("float64", torch.float64, torch.contiguous_format),
-    ("float32", torch.float32, torch.contiguous_format),
-    ("float32-channels-last", torch.float32, torch.channels_last),
-]
+# Name, precision, and whether the network has the speed-ups with which the benchmark runs its streams.
+PATHS = [("float64", torch.float64, False), ("float32", torch.float32, False), ("float32-fast", torch.float32, True)]
 
 
 @functools.cache
@@ -34,11 +32,14 @@ def inputs():
 
 
 @functools.cache
-def network(name, dtype=torch.float32, memory_format=torch.contiguous_format):
+def network(name, dtype=torch.float32, fast=False, compile=False):
     spec = SPEC["models"][name]
     model = timm.create_model(spec["timm"], **spec["kwargs"])
     model.load_state_dict(load_file(HERE / spec["checkpoint"]))
-    return model.to(dtype=dtype, memory_format=memory_format)
+    if fast:
+        speed_up(model.eval(), 64)
+        model.forward = Forward(model, None, "float32", compile)
+    return model.to(dtype)
 
 
 def normalised(pixels, dtype=torch.float32):
@@ -73,11 +74,11 @@ def counts(method, forwarded):
 
 
 def runs():
-    for case, (path, dtype, memory_format) in itertools.product(SPEC["cases"], PATHS):
+    for case, (path, dtype, fast) in itertools.product(SPEC["cases"], PATHS):
         # In float32, CoTTA on the BatchNorm network amplifies rounding beyond any useful tolerance.
         if dtype == torch.float64 or (case["method"], case["model"]) != ("cotta", "bn"):
-            marks = [pytest.mark.slow] if path == "float32" else []  # `make test` has float32 in the other format.
-            yield pytest.param(case, dtype, memory_format, id=f"{case['name']}-{path}", marks=marks)
+            marks = [pytest.mark.slow] if path == "float32" else []  # `make test` has float32 on the fast path.
+            yield pytest.param(case, dtype, fast, id=f"{case['name']}-{path}", marks=marks)
 
 
 def test_the_inputs_are_those_of_the_traces():
@@ -86,17 +87,31 @@ def test_the_inputs_are_those_of_the_traces():
     assert {case["method"] for case in SPEC["cases"]} == BUILT_IN.keys() - {"sentry"}
 
 
-@pytest.mark.parametrize(("case", "dtype", "memory_format"), list(runs()))
-def test_trace(case, dtype, memory_format, monkeypatch):
+@pytest.mark.parametrize(("case", "dtype", "fast"), list(runs()))
+def test_trace(case, dtype, fast, monkeypatch):
+    check(case, network(case["model"], dtype, fast), dtype, monkeypatch)
+
+
+@pytest.mark.slow
+def test_a_compiled_network_passes_with_few_graphs_for_subsets_of_many_sizes(monkeypatch):
+    (case,) = [case for case in SPEC["cases"] if case["name"] == "deyo-bn"]
+    assert len(set(load_file(HERE / "expected/deyo-bn.safetensors")["confident"].tolist())) > 4
+    torch.compiler.reset()
+    counters.clear()
+    check(case, network("bn", fast=True, compile=True), torch.float32, monkeypatch)
+    assert counters["stats"]["unique_graphs"] == 2  # With gradient, and without.
+
+
+def check(case, model, dtype, monkeypatch):
     settings = case["settings"] | ({"lr": case["lr"]} if "lr" in case else {})
     if case["method"] == "eata":
         settings["fisher_samples"] = len(inputs()["clean_images"])
-    model, size = network(case["model"], dtype, memory_format), case["batch_size"]
+    size = case["batch_size"]
     method = BUILT_IN[case["method"]](model, batch_size=size, mean=HALF, std=HALF, **settings)
     inject_draws(method, monkeypatch)
 
     def batches(pixels):
-        return [normalised(batch, dtype).contiguous(memory_format=memory_format) for batch in pixels.split(size)]
+        return [normalised(batch, dtype) for batch in pixels.split(size)]
 
     method.prepare((batch, torch.zeros(len(batch))) for batch in batches(inputs()["clean_images"]))
     outputs, counted = [], []

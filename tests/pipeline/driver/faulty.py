@@ -1,7 +1,6 @@
 """Plug-ins that a test can watch and break mid-stream, through files in the folder that `control` names."""
 
 import os
-import signal
 import time
 from pathlib import Path
 
@@ -18,8 +17,8 @@ def obey(control, seed, position):
     once, always = control / f"{seed}-{position}", control / f"{seed}-{position}.always"
     order = next((path.read_text() for path in (once, always) if path.exists()), None)
     once.unlink(missing_ok=True)
-    if order == "die":
-        os.kill(os.getpid(), signal.SIGKILL)
+    while order == "wait" and always.exists():
+        time.sleep(0.05)
     if order == "hang":
         time.sleep(3600)
     if order == "out of memory":

@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 from pathlib import Path
 
@@ -22,6 +21,7 @@ GRID = {"methods": ["source", "tent", LEARNING], "domains": "all", "seeds": [1, 
 def test_one_worker_two_workers_and_in_process_agree_and_mlflow_mirrors_them(lab, monkeypatch):
     lab.run(**GRID)
     lab.write("pipeline.py", "raise SystemExit('the user has a pipeline.py too')")
+    monkeypatch.setenv("PYTHONPATH", str(lab.path), prepend=os.pathsep)
     monkeypatch.delenv("MLFLOW_TRACKING_URI")
     for workers, flags in ((1, ["--tracking-uri", "none"]), (2, [])):
         driver = lab.start(
@@ -59,19 +59,21 @@ def test_data_in_s3_and_an_mlflow_server_that_restarts_serve_a_whole_run(lab, mo
     monkeypatch.setenv("DEYO_CACHE_DIR", str(lab.path / "cache"))
     with s3_server() as s3, Server(lab.path / "server").start() as server:
         s3.put(str(lab.dataset), "bucket/toy", recursive=True)
-        watched.order("hang", 20, seed=3, always=True)  # It keeps the run going until the server is back.
+        for seed in (2, 3):  # These hold the run until the server has stopped, and until it is back.
+            watched.order("wait", 20, seed=seed, always=True)
         flags = ["--dataset", "s3://bucket/toy", "--tracking-uri", server.uri, "--workers", 1]
-        driver = watched.start(*flags, "--set", "hang_seconds=600")
+        driver = watched.start(*flags)
         wait_until(lambda: runs_in(server.uri, "grid") or driver.poll() is not None)
         server.stop()
+        (watched.control / "2-20.always").unlink()
         wait_until(lambda: watched.steps(3) and watched.steps(3)[-1].position == 20)
         assert lab.status()["done"] == 2
+        wait_until(lambda: "cannot be written to" in driver.log())
         server.start()
         (watched.control / "3-20.always").unlink()
-        os.kill(watched.steps()[-1].pid, signal.SIGKILL)
         watched.assert_undisturbed(driver)
-        assert driver.log().count("cannot be written to") <= 1
-        assert_mirrored(RunFolder(lab.out), server.uri, "grid", others=1)
+        assert driver.log().count("cannot be written to") == 1
+        assert_mirrored(RunFolder(lab.out), server.uri, "grid")
         assert "Runs written: 0" in deyo("sync", lab.out).out
     assert list((lab.path / "cache").rglob("*.tar"))
 

@@ -185,3 +185,18 @@ def test_a_stream_runs_without_ray_or_mlflow_and_shows_bars_on_a_terminal(lab):
     assert b"1 of 1 jobs ended" in shown
     assert b"[1/1]" not in shown
     assert RunFolder(lab.out).result(RunFolder(lab.out).plan.streams[0])
+
+
+def test_a_rerun_that_is_refused_deletes_nothing(lab):
+    lab.run()
+    ended = deyo("run", lab.grid(), "--out", lab.out, "--rerun", "--address", "ray://127.0.0.1:10001")
+    assert (ended.code, lab.counts()) == (2, {"done": 1})
+
+
+def test_a_limit_that_cuts_only_some_domains_leaves_one_row(lab):
+    sizes = {"large": 4, "small": 2}
+    folders = [builders.class_folders(lab.path / name, per_class=size) for name, size in sizes.items()]
+    assert deyo("pack", "image-folder", *folders, "--out", "uneven").code == 0
+    table = lab.run(dataset="uneven", domains="all", limit=8, methods=["bn"]).out
+    assert [line.startswith("bn") for line in table.splitlines()].count(True) == 1, table
+    assert "limit" in table

@@ -1,4 +1,7 @@
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -163,3 +166,17 @@ def test_a_plug_ins_exception_shows_its_traceback_and_the_other_streams_go_on(la
     assert "KeyError: 'oops'" in lab.run(code=1, **ours).err
     assert lab.counts() == {"done": 1, "failed": 1}
     assert "losses.py\", line 2, in loss\n    return {}['oops']" in deyo("status", lab.out).out
+
+
+def test_a_killed_process_leaves_its_copies_only_until_the_next_one(tmp_path):
+    use = "from pipeline.plugins.loading import _scratch; print(_scratch(), flush=True); input()"
+    options = {"env": os.environ | {"TMPDIR": str(tmp_path)}, "stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", use], **options) as killed:
+        killed.stdout.readline()
+        with subprocess.Popen([sys.executable, "-c", use], **options) as living:
+            kept = Path(living.stdout.readline().decode().strip())
+            assert len(list(tmp_path.iterdir())) == 2
+            killed.kill()
+            killed.wait()
+            subprocess.run([sys.executable, "-c", use], input=b"\n", env=options["env"], check=True)
+            assert list(tmp_path.iterdir()) == [kept]

@@ -99,7 +99,8 @@ def test_a_compiled_network_passes_with_few_graphs_for_subsets_of_many_sizes(mon
     torch.compiler.reset()
     counters.clear()
     check(case, network("bn", fast=True, compile=True), torch.float32, monkeypatch)
-    assert counters["stats"]["unique_graphs"] == 2  # With gradient, and without.
+    # With and without gradient, and below and from 16 images, where PyTorch changes its kernel for convolutions.
+    assert 0 < counters["stats"]["unique_graphs"] <= 4
 
 
 def check(case, model, dtype, monkeypatch):

@@ -44,6 +44,7 @@ file_mounts:
   ~/checkout/deyo: deyo
   ~/checkout/pipeline: pipeline
   ~/checkout/cluster: cluster
+  ~/checkout/deyo_command.py: deyo_command.py
   ~/checkout/pyproject.toml: pyproject.toml
   ~/checkout/README.md: README.md
 rsync_exclude: ["**/__pycache__"]

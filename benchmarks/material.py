@@ -1,6 +1,7 @@
 """What the speed benchmark runs on: JPEG files, their shards, and networks with random weights."""
 
 import math
+import timeit
 from pathlib import Path
 
 import numpy as np
@@ -68,15 +69,12 @@ def make_model(home: Path, preset: str) -> dict[str, float]:
 
 def matrix_multiply_rate() -> float:
     """Float32 operations a second: the best of a large product, and of the same as a 1x1 convolution."""
-    from torch.utils.benchmark import Timer
-
     size = 8192 if DEVICE.type == "cuda" else 2048
     torch.backends.cudnn.allow_tf32 = False
     a, b = torch.rand(2, size, size, device=DEVICE)
-    names = {"torch": torch, "a": a, "b": b, "x": a.view(1, 32, -1, size).permute(0, 3, 1, 2)}
-    statements = ("a @ b", "torch.conv2d(x, b[:, :, None, None])")
-    timers = [Timer(statement, globals=names, num_threads=torch.get_num_threads()) for statement in statements]
-    return 2 * size**3 / min(timer.timeit(3).mean for timer in timers for _ in range(3))
+    maps = a.view(16, 8, -1, size).permute(0, 3, 1, 2)
+    products = (lambda: (a @ b)[0, 0].item(), lambda: torch.conv2d(maps, b[:, :, None, None])[0, 0, 0, 0].item())
+    return 2 * size**3 / min(min(timeit.repeat(product, number=1, repeat=10)) for product in products)
 
 
 def forward_operations(preset: str) -> int:

@@ -1,4 +1,4 @@
-"""Run jobs on a pool of Ray actors, or in this process, and survive their failure.
+"""A pool of workers that outlives its members: Ray actors, or one thread of the calling process.
 
 A worker is a class with a `version` and a method `run(payload, link)`. The driver submits jobs and reads events:
 
@@ -9,7 +9,7 @@ A worker is a class with a `version` and a method `run(payload, link)`. The driv
 """
 
 from cluster.events import Event, Failed, Finished, Message, Notice, Progress, Retrying, Started
-from cluster.jobs import ClusterError, Job, Options, Permanent
+from cluster.jobs import ClusterError, Job, Options, Permanent, Unfit
 from cluster.link import Link
 from cluster.opening import open_pool
 from cluster.pool import Pool
@@ -29,5 +29,6 @@ __all__ = [
     "Progress",
     "Retrying",
     "Started",
+    "Unfit",
     "open_pool",
 ]

@@ -54,6 +54,8 @@ class InProcessPool(Pool):
         if self._stopping:
             runner.stop()  # The signal may have come just as the job was starting.
         report = runner.poll()
+        if isinstance(report.outcome, Fault) and report.outcome.kind == "unfit":
+            raise no_usable_worker(report.outcome.reason)
         self._receive(ticket, report)
         if report.outcome is not None:
             self._ticket = None

@@ -14,6 +14,10 @@ class Permanent(Exception):
     """Raised by a job, or by its `payload`, to fail at once with this message and no further attempt."""
 
 
+class Unfit(Exception):
+    """Raised by a job that this node cannot run, though another may. The node is not used again."""
+
+
 @dataclass(frozen=True)
 class Job:
     id: str

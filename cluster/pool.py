@@ -118,8 +118,8 @@ class Pool(ABC):
         attempts, error = self._options.attempts, None
         if fault.kind == "permanent":
             error = fault.reason
-        elif self._stopping:
-            pass  # Whatever ends the driver may have hit the worker too. That is not the job's fault.
+        elif self._stopping or fault.kind == "unfit":
+            pass  # Not the job's fault. Whatever ends the driver may have hit the worker too.
         elif fault.kind == "error":
             ticket.errors += 1
             if ticket.errors >= attempts:

@@ -15,7 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from cluster.jobs import Permanent
+from cluster.jobs import Permanent, Unfit
 from cluster.link import Abandoned, Grant, Link, Mailbox
 from cluster.silence import Silence
 
@@ -27,7 +27,7 @@ UNWIND_SECONDS = 5.0
 class Fault:
     """Why a job ended without a result. "lost" is the worker's fault, as far as anyone can tell."""
 
-    kind: Literal["error", "permanent", "lost"]
+    kind: Literal["error", "permanent", "lost", "unfit"]
     reason: str
     traceback: str = ""
 
@@ -36,6 +36,8 @@ class Fault:
         trace = "".join(traceback.format_exception(error))
         if isinstance(error, Permanent):
             return cls("permanent", str(error), trace)
+        if isinstance(error, Unfit):
+            return cls("unfit", str(error), trace)
         if isinstance(error, bdb.BdbQuit):
             return cls("permanent", "quit from the debugger", trace)
         return cls("error", f"{type(error).__name__}: {error}".removesuffix(": "), trace)

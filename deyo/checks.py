@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from deyo.method import Method
 
 # The columns that the benchmark itself stores for every image.
-RESERVED_RECORDS = frozenset({"position", "key", "label", "prediction", "confidence", "entropy", "group", "logits"})
+RESERVED_RECORDS = frozenset(
+    {"position", "key", "label", "group", "corruption", "prediction", "confidence", "entropy", "nll", "top5", "logits"}
+)
 _WRITE_INSTEAD = {"__init__": "setup(self)", "forward": "step(self, images)", "prepare": "study(self, batches)"}
 
 

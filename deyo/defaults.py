@@ -16,6 +16,19 @@ from deyo.settings import Settings, checked, nearest
 if TYPE_CHECKING:
     from deyo.method import Method
 
+__all__ = [
+    "Situation",
+    "deyo_entropy_pivot",
+    "deyo_entropy_threshold",
+    "deyo_plpd_threshold",
+    "learning_rate",
+    "learning_rate_doubled_at_batch_1",
+    "memo_learning_rate",
+    "memo_optimizer",
+    "rule",
+    "sar_reset_below",
+]
+
 BIASED_DATASETS = ("waterbirds", "colored-mnist")
 
 
@@ -65,7 +78,7 @@ def deyo_entropy_pivot(at: Situation) -> float:
 def deyo_plpd_threshold(at: Situation) -> float:
     if at.dataset in BIASED_DATASETS:
         return 0.5
-    return 0.3 if at.scenario == "mild" else 0.2
+    return 0.3 if at.scenario == "mild" and at.batch_size > 1 else 0.2
 
 
 @rule

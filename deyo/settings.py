@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, dataclass_transform
 
 # A grid's entry and a method's constructor have their own use for these.
-RESERVED = frozenset({"name", "label", "only", "sweep", "model", "seed", "batch_size", "mean", "std"})
+RESERVED = frozenset(
+    {"name", "label", "only", "sweep", "code", "revision", "model", "seed", "batch_size", "mean", "std"}
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,8 +57,8 @@ class Settings:
             annotations[name] = _hints(next(base for base in cls.__mro__[1:] if name in _hints(base)))[name]
         if clashes := sorted(RESERVED & annotations.keys()):
             raise TypeError(
-                f"{cls.__qualname__} cannot have a setting called {clashes[0]}, because grids and the constructor "
-                "use that word themselves. Rename it."
+                f"{cls.__qualname__} cannot have a setting called {clashes[0]}, because grids, results or the "
+                "constructor use that word themselves. Rename it."
             )
         cls.__annotations__ = annotations
         dataclasses.dataclass(kw_only=True)(cls)

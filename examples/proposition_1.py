@@ -4,7 +4,7 @@
 
 A sample is a vector v of factors in [0, 1], with a label of +1 or -1. CPR factors (the object's shape) go with the
 label in training and in testing. TRAP factors (the background) go with it in training, and against it in testing.
-A sample is harmful if minimising its entropy shrinks the gap between the two classes' mean logits on the test data.
+A sample is harmful if lowering its entropy moves the average test logits of the two classes towards each other.
 The proposition says that this happens exactly when  prediction · v · (E[v | y = +1] − E[v | y = −1]) < 0.
 """
 

@@ -166,7 +166,7 @@ def verify(dataset: Annotated[str, Argument(metavar="DATASET", help="A packed da
 
 @app.command()
 def grids(name: Annotated[str | None, Argument(metavar="[NAME]", help="A bundled grid to print.")] = None) -> None:
-    """List the bundled grids, or print one to copy."""
+    """Show the grids that come with deyo: all their names, or one's text."""
     from pipeline.grid.source import bundled_grids
 
     texts = {name: path.read_text(encoding="utf-8") for name, path in bundled_grids().items()}

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from pathlib import Path
 
 
 class InputError(Exception):
@@ -16,6 +17,13 @@ class StreamsFailed(Exception):
             f"{count} {'stream' if count == 1 else 'streams'} failed. `deyo status {folder}` shows why, "
             f"and `deyo resume {folder}` tries again."
         )
+
+
+def expanded(path: str | Path) -> Path:
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        raise InputError(f"{path} names the home folder of a user who does not exist. Did you mean ~/...?") from None
 
 
 def unknown(kind: str, name: object, valid: Iterable[str]) -> str:

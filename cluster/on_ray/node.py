@@ -23,7 +23,7 @@ import psutil
 PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite the name, this is what keeps Ray on loopback.
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Or Ray uploads the working directory, data and all.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Under `uv run`, Ray would copy the user's whole folder.
 }
 MAX_FOLDER_LENGTH = 50  # Ray's sockets lie below, and a socket's path has about 100 bytes.
 

@@ -158,6 +158,10 @@ class RayPool(Pool):
         self._receive(actor.ticket, report)
         if isinstance(report.outcome, Fault) and report.outcome.kind != "permanent":
             self._dismiss(actor)  # After a CUDA error, say, the process is of no more use.
+            if report.outcome.kind == "unfit":
+                for other in [other for other in self._actors if other.node == actor.node and other.state != "busy"]:
+                    self._dismiss(other)
+                self._refuse(actor.node, f"On {self._capacity.name(actor.node)}, {report.outcome.reason}")
         elif report.outcome is not None:
             actor.state, actor.since, actor.ticket = "idle", self._now, None
 

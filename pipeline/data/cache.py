@@ -19,7 +19,7 @@ from pathlib import Path
 from pipeline.data.dataset import Dataset, Part, PartIndex
 from pipeline.data.index import Shard
 from pipeline.data.manifest import shard_name
-from pipeline.errors import InputError
+from pipeline.errors import InputError, expanded
 
 DEFAULT_GIGABYTES = 50.0
 COPY_BYTES = 8 << 20
@@ -54,7 +54,7 @@ def cached_parts(
 
 def _settings() -> tuple[Path, float]:
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "deyo"
-    root = Path(os.environ.get("DEYO_CACHE_DIR") or default).expanduser() / "parts"
+    root = expanded(os.environ.get("DEYO_CACHE_DIR") or default) / "parts"
     given = os.environ.get("DEYO_CACHE_GB") or DEFAULT_GIGABYTES
     try:
         gigabytes = float(given)

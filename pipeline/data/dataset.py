@@ -11,7 +11,7 @@ from fsspec.implementations.local import LocalFileSystem
 from pipeline.data.index import PartIndex
 from pipeline.data.manifest import INDEX, MANIFEST, STAGING, Manifest, Part, shard_name
 from pipeline.data.preprocessing import Preprocessing
-from pipeline.errors import InputError, unknown
+from pipeline.errors import InputError, expanded, unknown
 
 __all__ = ["Dataset", "Part", "PartIndex"]
 
@@ -26,7 +26,7 @@ class Dataset:
     def __init__(self, location: str) -> None:
         try:
             if "://" not in location:
-                location = str(Path(location).expanduser().absolute())
+                location = str(expanded(location).absolute())
             self._files, self._root = url_to_fs(location) if "://" in location else (LocalFileSystem(), location)
             self.location = location.rstrip("/")
             with self.open_file(MANIFEST) as file:

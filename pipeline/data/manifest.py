@@ -24,7 +24,7 @@ TRAINING = "train"  # The part of this name is the training split.
 
 @dataclass(frozen=True)
 class Part:
-    """One corruption at one severity, one domain or one split."""
+    """Images that belong together: a split, a domain, or a corruption's images of a given severity."""
 
     name: str
     severity: int | None
@@ -35,6 +35,10 @@ class Part:
 
     def __str__(self) -> str:
         return self.name if self.severity is None else f"{self.name} at severity {self.severity}"
+
+    @property
+    def is_partial(self) -> bool:
+        return self.full_size is not None and self.size < self.full_size
 
     @property
     def folder(self) -> str:

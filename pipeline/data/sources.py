@@ -22,7 +22,7 @@ from typing import IO, Any
 
 from pipeline.data.decoding import SUFFIXES
 from pipeline.data.progress import note
-from pipeline.errors import InputError
+from pipeline.errors import InputError, expanded
 
 MAX_FILE_BYTES = 256_000_000
 MAX_HEADER_BYTES = 1_000_000
@@ -61,7 +61,7 @@ def locate(sources: Sequence[str]) -> list[Path]:
     """Find all sources before reading any: the last one's typo should not cost the hours that the first one takes."""
     if not sources:
         raise InputError("nothing to pack: name at least one folder or archive.")
-    paths = [Path(os.path.abspath(Path(source).expanduser())) for source in sources]  # noqa: PTH100 (keeps links' names)
+    paths = [Path(os.path.abspath(expanded(source))) for source in sources]  # noqa: PTH100 (keeps links' names)
     for source, path in zip(sources, paths, strict=True):
         if not path.exists():
             hint = "Sources must be local: download it first." if "://" in source else "Check the path."

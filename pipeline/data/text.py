@@ -7,7 +7,7 @@ import unicodedata
 from collections import Counter
 from pathlib import Path
 
-from pipeline.errors import InputError
+from pipeline.errors import InputError, expanded
 
 
 def decode_text(data: bytes, name: str) -> str:
@@ -31,7 +31,7 @@ def decode_text(data: bytes, name: str) -> str:
 def read_classes(path: Path) -> list[str]:
     """A model's classes in the order of its outputs: a name on each line, a JSON list, or a JSON `class_to_idx`."""
     try:
-        text = decode_text(path.expanduser().read_bytes(), str(path))
+        text = decode_text(expanded(path).read_bytes(), str(path))
     except OSError as error:
         raise InputError(f"cannot read the classes from {path}: {error.strerror}.") from error
     text = re.sub(r"(?m)^(# |// |```|sep=).*", "", text)  # Taken for a class, a comment would shift every label.

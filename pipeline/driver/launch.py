@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import cluster
 from pipeline.data.dataset import Dataset
 from pipeline.driver.mirroring import artifacts_of, remembered_uri, stored_uri
-from pipeline.driver.planning import Planned, Request, make_plan, own_streams, relocated
+from pipeline.driver.planning import Planned, Request, make_plan, relocated
 from pipeline.driver.progress import say
 from pipeline.driver.results import Results
 from pipeline.driver.schedule import Schedule
@@ -16,6 +16,7 @@ from pipeline.driver.signals import Interruption
 from pipeline.driver.weights import provide_weights
 from pipeline.environment import version
 from pipeline.errors import InputError
+from pipeline.store.files import write_atomically
 from pipeline.store.folder import RunFolder
 from pipeline.store.lease import Lease
 from pipeline.store.plan import Execution, Stream
@@ -60,7 +61,7 @@ def resume(folder: RunFolder, where: Where) -> Ending:
         }
         plan = plan.model_copy(update={**moved, "tracking_uri": stored_uri(uri, folder)})
         where = replace(where, tracking_uri=uri, experiment=where.experiment or plan.experiment)
-        return _drive(Planned(folder, plan, {}, own_streams(plan)), where, lease, interruption, rerun=False)
+        return _drive(Planned(folder, plan, {}, plan.own_streams), where, lease, interruption, rerun=False)
 
 
 def _drive(planned: Planned, where: Where, lease: Lease, interruption: Interruption, rerun: bool) -> Ending:
@@ -71,6 +72,9 @@ def _drive(planned: Planned, where: Where, lease: Lease, interruption: Interrupt
     for damage in folder.damage:
         say(f"{damage}, so that stream no longer counts as done.")
     redone = results.forget(streams) if rerun else []
+    done = [results.done[stream.id] for stream in streams if stream.id in results.done]
+    if older := sum(result.usage.environment.get("deyo") != version() for result in done):
+        say(f"{older} results come from other sources of deyo, and are kept. If you edited a method, use --rerun.")
 
     # All that can still be refused, a bad address included, comes before any result is deleted.
     if work := results.work_for(streams):
@@ -122,8 +126,8 @@ def _wrapping_up(results: Results, mirror: Mirror, lease: Lease) -> Iterator[Non
 def _run_id(folder: RunFolder) -> str:
     """Kept beside the plan, so that it outlives a damaged one."""
     path = folder.path / "run-id"
-    if not path.exists() or not path.read_text().strip():
-        path.write_text(uuid.uuid4().hex)
+    if not path.exists():
+        write_atomically(path, uuid.uuid4().hex.encode())
     return path.read_text().strip()
 
 

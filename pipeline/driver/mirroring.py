@@ -1,8 +1,8 @@
 """What a run folder remembers of its MLflow store, and what it uploads there."""
 
 import os
-from pathlib import Path
 
+from pipeline.errors import expanded
 from pipeline.results.table import render_table
 from pipeline.store.folder import RunFolder
 from pipeline.store.plan import Plan
@@ -13,7 +13,7 @@ def stored_uri(given: str | None, folder: RunFolder) -> str | None:
     """The store as the plan keeps it: valid from any directory, free of passwords, and None for the folder's own."""
     uri = given or os.environ.get("MLFLOW_TRACKING_URI")
     if uri and uri.startswith("sqlite:///"):
-        database = Path(uri.removeprefix("sqlite:///")).expanduser().absolute()
+        database = expanded(uri.removeprefix("sqlite:///")).absolute()
         return None if database == folder.path / "mlflow.db" else f"sqlite:///{database}"
     return without_password(uri) if uri else None
 

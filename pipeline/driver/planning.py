@@ -62,12 +62,7 @@ def make_plan(request: Request, scratch: Path | None = None) -> Planned:
         }
     )
     wanted = {stream.id for stream in select(plan.streams + plan.aliases, request.only)}
-    return Planned(folder, plan, planner.inputs, [stream for stream in own_streams(plan) if stream.id in wanted])
-
-
-def own_streams(plan: Plan) -> list[Stream]:
-    share = None if plan.shard is None else set(plan.shard)
-    return [stream for stream in plan.streams if share is None or stream.id in share]
+    return Planned(folder, plan, planner.inputs, [stream for stream in plan.own_streams if stream.id in wanted])
 
 
 def relocated(data: Data, folder: RunFolder) -> Data:

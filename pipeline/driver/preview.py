@@ -2,6 +2,7 @@
 
 import tempfile
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 
 from pipeline.driver.planning import Request, make_plan
@@ -24,14 +25,19 @@ def preview(request: Request) -> str:
         f"{planned.plan.name}: {len(streams):,} streams of {_images(streams):,} images, in {folder.path}",
         f"{done:,} done already, {len(streams) - done:,} to run, which sends {_images(work):,} images through a model",
         "",
-        "Weights",
+        "Models",
     ]
     models = {stream.model.label: stream.model for stream in streams}
-    lines += [f"  {label}: {_weights(model, folder)}" for label, model in models.items()]
+    for label, model in models.items():
+        lines += [f"  {label}: {_weights(model, folder)}", f"    {_listed(vars(model.preprocessing))}"]
     for (model, scenario), rows in _blocks(streams).items():
         lines += ["", f"{model}, {scenario}"]
         lines += [f"  {label} ({count} streams){settings}" for (label, settings), count in rows.items()]
     return "\n".join(lines)
+
+
+def _listed(settings: Mapping[str, object]) -> str:
+    return " ".join(f"{key}={value}" for key, value in settings.items())
 
 
 def _images(streams: list[Stream]) -> int:
@@ -53,7 +59,7 @@ def _weights(model: Model, folder: RunFolder) -> str:
 def _blocks(streams: list[Stream]) -> dict[tuple[str, str], Counter[tuple[str, str]]]:
     blocks: dict[tuple[str, str], Counter[tuple[str, str]]] = {}
     for stream in streams:
-        settings = " ".join(f"{key}={value}" for key, value in stream.method.settings.items())
+        settings = _listed(stream.method.settings)
         scenario = f"{stream.scenario.label}, batch size {stream.scenario.batch_size}"
         blocks.setdefault((stream.model.label, scenario), Counter())[
             stream.method.label, settings and f": {settings}"

@@ -77,8 +77,11 @@ class Results:
         tables = [
             self.folder.predictions(source) for part in stream.parts for source in sources if part in source.parts
         ]
-        looked_up = join(tables).take(np.searchsorted(computed, order))
+        by_image = np.argsort(computed, kind="stable")  # A part that comes twice may have two computations.
+        looked_up = join(tables).take(by_image[np.searchsorted(computed, order, sorter=by_image)])
         predictions = images.describe(order)
+        if not looked_up["key"].equals(predictions["key"]):
+            raise RuntimeError(f"{stream.title} does not find its own images in its computations")
         for name in looked_up.column_names:
             if name not in predictions.column_names:
                 predictions = predictions.append_column(name, looked_up[name])
@@ -117,10 +120,15 @@ class Results:
         if len(predictions) != stream.samples:
             raise RuntimeError(f"{stream.title} has {len(predictions)} predictions for {stream.samples} images")
         data, stored = self.plan.data, _parquet(predictions)
+        scores = score(predictions, data.classes, data.groups, adapts=stream.method.uses_order)
+        # Tent and its like have no filter, and yet learn nothing where BatchNorm meets one value in every step.
+        learns = stream.method.plugin is None and "lr" in stream.method.settings and not stream.computations
+        if learns and not fields["usage"].backward_images:
+            scores = scores.model_copy(update={"selected": 0})
         self.done[stream.id] = result = Result(
             stream_id=stream.id,
             samples=stream.samples,
-            scores=score(predictions, data.classes, data.groups, adapts=stream.method.uses_order),
+            scores=scores,
             has_logits="logits" in predictions.column_names,
             finished=time.time(),
             predictions_bytes=len(stored),

@@ -7,24 +7,41 @@ from typing import Any
 
 from pipeline.errors import InputError
 from pipeline.grid.source import names_file
-from pipeline.plugins.bundle import bundle_plugin
+from pipeline.plugins.bundle import Sources, gather, zipped
 from pipeline.plugins.loading import users_traceback
 from pipeline.plugins.reference import is_plugin, without_folder
 from pipeline.store.folder import file_name
-from pipeline.store.plan import Configured
+from pipeline.store.plan import Configured, Plugin
 
 
 class Inputs(dict[str, bytes]):
+    def __init__(self) -> None:
+        self._plugins: dict[str, tuple[Plugin, Sources]] = {}
+        self._bundles: list[Sources] = []
+
     def add(self, data: bytes, suffix: str) -> str:
         self[name := file_name(data, suffix)] = data
         return name
 
+    def take_in(self, name: str) -> None:
+        """Read the code of a model or method, if it is a plug-in. Call it for all of them before `configured`.
+
+        Plug-ins share a bundle unless their files clash, so that a method and a network see the same classes.
+        """
+        if is_plugin(name) and name not in self._plugins:
+            plugin, sources = gather(name)
+            fitting = (old for old in self._bundles if old | sources == sources | old)
+            if (bundle := next(fitting, None)) is None:
+                self._bundles.append(bundle := {})
+            bundle.update(sources)
+            self._plugins[name] = plugin, bundle
+
     def configured(self, name: str, label: str, settings: dict[str, Any]) -> Configured:
-        """A model or method by name. For a plug-in, its code and the files that its settings name are taken in."""
+        """A model or method by name. The files that a plug-in's settings name are taken in."""
         if not is_plugin(name):
             return Configured(label=label, name=name.lower())
-        plugin, bundle = bundle_plugin(name)
-        self[plugin.bundle] = bundle
+        plugin, sources = self._plugins[name]
+        plugin = plugin.model_copy(update={"bundle": self.add(zipped(sources), ".zip")})
         files = {path: self.add(read(path), Path(path).suffix) for path in _paths(settings)}
         return Configured(label=label, name=without_folder(name), plugin=plugin, files=files)
 

@@ -41,6 +41,7 @@ class MethodResolver:
                 return paper_settings(kind, self.network, given, batch_size=size, scenario=scenario.name, dataset=data)
 
             settings = filled_in(entry.settings)
+            named = self.inputs.configured(entry.name, entry.label, settings)  # A default may name a file too.
             paper = settings if named.plugin else filled_in({})
             method = Method(
                 **dict(named),
@@ -75,7 +76,7 @@ class MethodResolver:
             self.dataset.kind == "imagenet-c"
         ):  # Its images were resized before they were corrupted. Clean ones were not.
             same = {"input_size": preprocessing.input_size, "mean": preprocessing.mean, "std": preprocessing.std}
-            own = own_preprocessing(self.model, self.network)
+            own = own_preprocessing(self.model, self.network, self.dataset)
             preprocessing = source.preprocessing(own, self.entry.preprocessing | same)
         return Clean(samples=samples, parts=tuple(parts), preprocessing=preprocessing)
 

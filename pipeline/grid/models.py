@@ -1,6 +1,6 @@
 """Resolving a grid's model, and trying it on the CPU so that what cannot work is refused before launch."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +20,14 @@ from pipeline.store.files import fingerprint, sha256
 from pipeline.store.plan import Model, Recipe
 from pipeline.worker.speed import Forward
 
+_TIMM_SOURCES = {"checkpoint_path", "pretrained", "pretrained_cfg", "pretrained_cfg_overlay"}
+
 
 def resolve_model(entry: ModelEntry, dataset: Dataset, inputs: Inputs) -> tuple[Model, nn.Module]:
     """The model, and a network of its shape to try methods on. Nothing is downloaded."""
     named = inputs.configured(entry.name, entry.label, entry.kwargs)
+    for key in entry.kwargs.keys() & _TIMM_SOURCES if not named.plugin else ():
+        raise InputError(f"`kwargs.{key}` chooses weights in a way that no stream's id records. Use `checkpoint`.")
     recipe = _recipe(entry.train, dataset) if entry.train else None
     model = Model(
         **dict(named),
@@ -42,7 +46,7 @@ def resolve_model(entry: ModelEntry, dataset: Dataset, inputs: Inputs) -> tuple[
             load_checkpoint(network, Path(entry.checkpoint), new_head=recipe is not None)
         elif needs_hub(model):
             _check_hub_weights(model, network)
-        preprocessing = dataset.preprocessing(own_preprocessing(model, network), entry.preprocessing)
+        preprocessing = dataset.preprocessing(own_preprocessing(model, network, dataset), entry.preprocessing)
         activations = _try_out(network, preprocessing.input_size, dataset)
         origin = {
             "architecture": model.architecture,
@@ -63,11 +67,13 @@ def resolve_model(entry: ModelEntry, dataset: Dataset, inputs: Inputs) -> tuple[
     ), network
 
 
-def own_preprocessing(model: Model, network: nn.Module) -> Preprocessing:
+def own_preprocessing(model: Model, network: nn.Module, dataset: Dataset) -> Preprocessing:
     """The model's configuration before the dataset's rule and the grid's settings are applied."""
     config = getattr(network, "pretrained_cfg", None)
-    if model.name in PRESETS or not config:
+    if model.name in PRESETS:
         return PAPER_PREPROCESSING
+    if not config:  # A user's network is most likely made for the benchmark's own image size.
+        return replace(PAPER_PREPROCESSING, input_size=dataset.manifest.preprocessing.image_size or 224)
     size = model.kwargs.get("img_size")
     return Preprocessing(
         input_size=size if isinstance(size, int) else config["input_size"][-1],

@@ -6,6 +6,7 @@ from typing import Any
 
 from pipeline.data import scenarios
 from pipeline.data.dataset import Dataset, Part
+from pipeline.data.text import decode_text
 from pipeline.errors import InputError, unknown
 from pipeline.grid.computations import Computations, cost_of
 from pipeline.grid.inputs import Inputs, blaming, read
@@ -23,6 +24,10 @@ MAX_STREAMS = 100_000
 class Planner:
     def __init__(self, grid: Grid, notify: Callable[[str], None]) -> None:
         self.grid, self.notify, self.inputs = grid, notify, Inputs()
+        for axis, entries in (("models", grid.models), ("methods", grid.methods)):
+            for entry in entries:
+                with blaming(f"{axis}.{entry.label}"):
+                    self.inputs.take_in(entry.name)
         with blaming("dataset"):
             self.dataset = Dataset.open(grid.dataset)
         with blaming("clean_dataset"):
@@ -69,7 +74,7 @@ class Planner:
         filters = [self._filter(entry) for entry in grid.methods]
         kept_logits = None if dataset.kept_logits is None else fingerprint(dataset.kept_logits)
         for model_entry in grid.models:
-            with blaming(f"models.{model_entry.label}", TypeError, ValueError, AssertionError, RuntimeError):
+            with blaming(f"models.{model_entry.label}", Exception):  # timm refuses bad `kwargs` in many ways.
                 model, network = resolve_model(model_entry, dataset, self.inputs)
             resolver = MethodResolver(model_entry, model, network, dataset, self.clean_dataset, test_parts, self.inputs)
             for (scenario, lengths), (entry, applies) in itertools.product(
@@ -125,8 +130,7 @@ class Planner:
     def _subset(self) -> int | str | None:
         if not isinstance(subset := self.grid.subset, str):
             return subset
-        content = read(subset)
-        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
+        text = decode_text(read(subset), subset)
         if not (keys := sorted({line.strip() for line in text.splitlines()} - {""})):
             raise InputError(f"{subset} is empty. It should hold one key on each line.")
         return self.inputs.add("\n".join(keys).encode(), ".txt")
@@ -136,6 +140,8 @@ class Planner:
         with blaming(f"scenarios.{entry.label}"):
             scenario = self._scenario(entry)
             spans = scenarios.spans_parts(scenario.name)
+            if scenario.name == "mixed" and len(set(self.parts[0])) < len(self.parts[0]):
+                raise InputError("`corruptions` names a part twice, which would double its share of the mix.")
             groups = self.parts if spans else [(part,) for part in itertools.chain(*self.parts)]
             location, fetch = self.dataset.location, self.inputs.__getitem__
             lengths = {parts: StreamImages(location, parts, self.subset, scenario, fetch).length() for parts in groups}

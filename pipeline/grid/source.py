@@ -8,7 +8,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from pipeline.errors import InputError, unknown
+from pipeline.errors import InputError, expanded, unknown
 from pipeline.plugins.reference import anchored, is_plugin
 
 BUNDLED = Path(__file__).with_name("bundled")
@@ -22,7 +22,7 @@ def bundled_grids() -> dict[str, Path]:
 
 
 def read_grid(grid: str | Path, settings: Sequence[str] = (), dataset: str | None = None) -> dict[str, Any]:
-    path = Path(grid).expanduser()
+    path = expanded(grid)
     if not path.is_file():
         if str(grid) not in bundled_grids():
             raise InputError(f"no such file, and {unknown('bundled grid', str(grid), bundled_grids())}")
@@ -105,6 +105,8 @@ def _assign(node: Any, key: str, value: Any) -> None:
         head, _, rest = key.partition(".")
         if not rest:
             node[head] = value
+            if value is None:
+                del node[head]
             return
         if node.get(head) is None:
             node[head] = {}
@@ -134,7 +136,7 @@ def _anchor(data: dict[str, Any], base: Path) -> dict[str, Any]:
             return {**value, "sweep": [path(item) for item in value["sweep"]]}
         if not isinstance(value, str) or "://" in value or value == DIGITS:
             return value
-        return str((base / Path(value).expanduser()).resolve())
+        return str((base / expanded(value)).resolve())
 
     def named_files(value: Any) -> Any:
         if isinstance(value, dict):
@@ -162,6 +164,6 @@ def _anchor(data: dict[str, Any], base: Path) -> dict[str, Any]:
 def names_file(value: str, base: Path) -> bool:
     """Whether a plug-in's setting is a path. A bare word is not, even where some file has that name."""
     try:
-        return ("." in value or "/" in value) and (base / Path(value).expanduser()).is_file()
-    except (OSError, RuntimeError, ValueError):
+        return ("." in value or "/" in value) and (base / expanded(value)).is_file()
+    except (OSError, InputError, ValueError):
         return False

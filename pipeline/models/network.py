@@ -28,6 +28,8 @@ def built(model: Model, fetch: Fetch, from_hub: bool = False) -> Iterator[nn.Mod
                 network = timm.create_model(str(model.architecture), pretrained=from_hub, **model.kwargs)
         if not isinstance(network, nn.Module):
             raise InputError(f"{model.name} returned {type(network).__name__}, not a torch.nn.Module.")
+        if "forward" in vars(network):  # The pipeline puts its own there.
+            raise InputError(f"{model.name} replaces its network's `forward`. Wrap the network in a Module instead.")
         yield network.eval()
 
 

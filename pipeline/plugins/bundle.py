@@ -3,9 +3,8 @@
 import ast
 import importlib.util
 import io
-import site
+import re
 import sys
-import sysconfig
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,16 +12,16 @@ from pathlib import Path
 from pipeline.errors import InputError
 from pipeline.plugins.reference import module_file, parse
 from pipeline.store.files import fingerprint
-from pipeline.store.folder import file_name
 from pipeline.store.plan import Plugin
 
+Sources = dict[str, bytes]  # By their path below the folder that they are imported from.
+
 _OURS = ("deyo", "pipeline", "cluster")
-_INSTALLED = [
-    Path(path) for path in (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
-]
+_LIBRARIES = {*sys.stdlib_module_names, "torch", "torchvision", "timm", "numpy"}  # Even where they are editable.
 
 
-def bundle_plugin(name: str) -> tuple[Plugin, bytes]:
+def gather(name: str) -> tuple[Plugin, Sources]:
+    """The plug-in, as yet without a bundle, and its sources."""
     folder, module, attribute = parse(name)
     package = module.split(".")[0]
     if package in _OURS and folder is not None:
@@ -34,22 +33,29 @@ def bundle_plugin(name: str) -> tuple[Plugin, bytes]:
             if folder
             else f"there is no module {module!r} beside the grid or on Python's path."
         )
-    sources: dict[str, bytes] = {}
+    sources: Sources = {}
+    elsewhere: set[str] = set()
     code: dict[str, str] = {}
     pending = [".".join(module.split(".")[: depth + 1]) for depth in range(module.count(".") + 1)]
     while pending:
         current = pending.pop()
-        if current in code or not (home := _users_root(current, root, package)):
-            continue
-        if file := module_file(home, current):
+        if not (home := _users_root(current, root, package)):
+            elsewhere.update([] if (root / current).is_dir() else [current])
+        elif current not in code and (file := module_file(home, current)):
             sources[file.relative_to(home).as_posix()] = source = file.read_bytes()
             tree = _parse(source, file)
             pending += _imports(tree, current if file.name == "__init__.py" else current.rpartition(".")[0])
             code[current] = _without_comments(tree)
-    data = _zip(sources)
+    if any(re.search(r"\bsys\.path\.(insert|append|extend)\(", text) for text in code.values()):
+        for lost in sorted(elsewhere - _LIBRARIES):
+            if "." not in lost and _root_on_path(lost) is None:
+                raise InputError(
+                    f"it finds {lost!r} by changing sys.path, so edits there would go unnoticed and workers would lack "
+                    "it. Put its folder on PYTHONPATH instead."
+                )
     # The plug-in's own file name is a path, and so stays out of its identity.
     digest = fingerprint([attribute, code.pop(module, None), code])
-    return Plugin(module=module, attribute=attribute, bundle=file_name(data, ".zip"), code=digest), data
+    return Plugin(module=module, attribute=attribute, bundle="", code=digest), sources
 
 
 def _users_root(module: str, root: Path, package: str) -> Path | None:
@@ -61,10 +67,18 @@ def _users_root(module: str, root: Path, package: str) -> Path | None:
         return None
     if top == package:
         return root
-    if top in sys.stdlib_module_names:
+    if top in _LIBRARIES:
         return None
-    home = root if module_file(root, module) else _root_on_path(top)
-    return None if home is None or any(home.is_relative_to(folder) for folder in _INSTALLED) else home
+    if module_file(root, module) and not _is_site(root):
+        return root
+    home = _root_on_path(top)
+    # A package with compiled parts would not work from a copy of its Python files.
+    return None if home is None or _is_site(home) or any((home / top).rglob("*.so")) else home
+
+
+def _is_site(folder: Path) -> bool:
+    """Whether libraries are installed there. A cluster's module system may put such folders on PYTHONPATH."""
+    return folder.name in ("site-packages", "dist-packages") or any(folder.glob("*.dist-info"))
 
 
 def _root_on_path(top: str) -> Path | None:
@@ -105,7 +119,7 @@ def _without_comments(tree: ast.Module) -> str:
     return ast.unparse(tree)
 
 
-def _zip(sources: dict[str, bytes]) -> bytes:
+def zipped(sources: Sources) -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name in sorted(sources):

@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+from pipeline.errors import expanded
+
 # The folder and `::` stand before a module that was found beside the grid. Users never write that form.
 _REFERENCE = re.compile(r"(?:(?P<file>.+\.py)|(?:(?P<root>.+)::)?(?P<module>\w+(?:\.\w+)*)):(?P<attribute>\w+)")
 
@@ -15,7 +17,7 @@ def anchored(name: str, base: Path) -> str:
     """Make a reference independent of the working directory, given the folder that it was written in."""
     match = _match(name)
     if match["file"]:
-        return f"{(base / Path(match['file']).expanduser()).resolve()}:{match['attribute']}"
+        return f"{(base / expanded(match['file'])).resolve()}:{match['attribute']}"
     return f"{base}::{name}" if not match["root"] and module_file(base, match["module"]) else name
 
 

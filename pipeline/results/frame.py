@@ -40,7 +40,7 @@ def measures(result: Result) -> dict[str, float | None]:
         **{f"group_accuracy_{name}": value for name, value in scores.group_accuracy.items()},
         **{f"corruption_accuracy_{name}": value for name, value in scores.corruption_accuracy.items()},
         "samples": result.samples,
-        "selected_percent": None if scores.selected is None else 100 * scores.selected / result.samples,
+        "selected_percent": result.selected_percent,
         "seconds": usage.seconds,
         "seconds_per_image": result.seconds_per_image,
         "passes_per_image": result.passes_per_image,

@@ -111,7 +111,7 @@ def _streams(entries: list[Entry]) -> str:
 
 def explain_partial_data(block: Block) -> list[str]:
     parts = [part for entry in block.entries for part in entry.stream.parts]
-    short = [part for part in parts if part.full_size is not None and part.size < part.full_size]
+    short = [part for part in parts if part.is_partial]
     sizes = grouped(short, lambda part: f"{part.size:,} of the benchmark's {part.full_size:,} images")
     every = len(sizes) == 1 and len(short) == len(parts) and len({part.name for part in parts}) > 1
     cases = [f"{size} in {'every part' if every else listed(p.name for p in own)}" for size, own in sizes.items()]

@@ -41,15 +41,11 @@ def _group(name: str) -> Measure:
     return Measure(_GROUP + name, title, lambda result: result.scores.group_accuracy.get(name), True, short_title=name)
 
 
-def _selected(result: Result) -> float | None:
-    return None if result.scores.selected is None else 100 * result.scores.selected / result.samples
-
-
 MEASURES = {
     measure.name: measure
     for measure in (
         *map(_metric, METRICS),
-        Measure("selected_percent", "Samples selected (%)", _selected, None),
+        Measure("selected_percent", "Samples selected (%)", lambda result: result.selected_percent, None),
         # Not `usage.seconds`, which is zero for a derived stream.
         Measure("seconds", "Seconds", lambda result: result.seconds_per_image * result.samples, False),
         Measure("passes_per_image", "Passes per image", lambda result: result.passes_per_image, False, 2),

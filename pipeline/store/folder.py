@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.errors import InputError
+from pipeline.errors import InputError, expanded
 from pipeline.store.files import Damaged, read_record, sha256, write_atomically, write_record
 from pipeline.store.outcomes import Failure, Result
 from pipeline.store.plan import Plan, Stream
@@ -19,7 +19,7 @@ FORMAT = 1
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser().absolute()
+        self.path = expanded(path).absolute()
         self.plan_file = self.path / "plan.json"
         self.damage: list[str] = []  # What `result` found damaged, for the caller to show.
 

@@ -42,6 +42,10 @@ class Result(Frozen):
     predictions_digest: str
 
     @property
+    def selected_percent(self) -> float | None:
+        return None if self.scores.selected is None else 100 * self.scores.selected / self.samples
+
+    @property
     def never_selected(self) -> bool:
         return self.scores.selected == 0
 

@@ -133,7 +133,7 @@ class Stream(Frozen):
     @property
     def partial_data(self) -> bool:
         """Whether a part has fewer images than the real benchmark's."""
-        return any(part.full_size is not None and part.size < part.full_size for part in self.parts)
+        return any(part.is_partial for part in self.parts)
 
     @property
     def setup(self) -> dict[str, Any]:
@@ -206,3 +206,9 @@ class Plan(Frozen):
     tracking_uri: str | None = None  # As last given, without any password.
     experiment: str | None = None
     environment: dict[str, str] = {}  # The driver's versions and hardware.
+
+    @property
+    def own_streams(self) -> list[Stream]:
+        """Those that this folder is to compute."""
+        share = None if self.shard is None else set(self.shard)
+        return [stream for stream in self.streams if share is None or stream.id in share]

@@ -12,7 +12,7 @@ STATES = ("done", "failed", "running", "pending")
 def status(folder: RunFolder) -> dict[str, Any]:
     """The count of each of `STATES`, and the streams that deserve a look."""
     plan, running = folder.plan, running_streams(folder.path)
-    share = None if plan.shard is None else set(plan.shard)
+    own = {stream.id for stream in plan.own_streams}
     sizes = {stream.id: stream.samples for stream in plan.streams + plan.computations}
     counts: Counter[str] = Counter()
     details: dict[str, list[dict[str, Any]]] = {"failures": [], "in_progress": [], "flagged": []}
@@ -29,7 +29,7 @@ def status(folder: RunFolder) -> dict[str, Any]:
         elif failure := folder.failure(stream):
             counts["failed"] += 1
             details["failures"].append({**named, "error": failure.error, "traceback": failure.traceback})
-        elif share is None or stream.id in share:
+        elif stream.id in own:
             counts["pending"] += 1
     return {"name": plan.name, **{state: counts[state] for state in STATES}, **details}
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from pipeline.errors import InputError
+from pipeline.errors import InputError, expanded
 from pipeline.store.folder import RunFolder
 
 # Without these, MLflow reports its use to its makers and fetches a price list from GitHub.
@@ -45,7 +45,7 @@ class Target:
         if not uri:
             database = folder.path / "mlflow.db"
         elif uri.startswith("sqlite:///"):
-            database = Path(unquote(uri.removeprefix("sqlite:///").partition("?")[0])).expanduser().absolute()
+            database = expanded(unquote(uri.removeprefix("sqlite:///").partition("?")[0])).absolute()
         elif uri.startswith("file:") or ("://" not in uri and uri != "databricks"):
             raise TrackingError(
                 f"{without_password(uri)!r} is not a tracking URI that MLflow can write to. Give --tracking-uri or "

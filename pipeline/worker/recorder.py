@@ -10,8 +10,6 @@ from torch import Tensor
 from pipeline.results.metrics import per_image
 from pipeline.store.checkpoints import join
 
-_OWN_COLUMNS = {"position", "key", "label", "group", "corruption", "prediction", "confidence", "entropy", "nll", "top5"}
-
 
 class Recorder:
     """Copies outputs into buffers on their device, and reads those back only when they are full or asked for.
@@ -58,8 +56,7 @@ class Recorder:
         if self.save_logits:
             table = table.append_column("logits", pa.FixedSizeListArray.from_arrays(logits.ravel(), self.classes))
         for name, record in self._records.items():
-            column = f"method_{name}" if name in _OWN_COLUMNS or name == "logits" else name
-            table = table.append_column(column, record.read(self._filled))
+            table = table.append_column(name, record.read(self._filled))
         self._rows.append(table)
         self._start, self._filled, self._records = self._start + self._filled, 0, {}
 

@@ -1,8 +1,8 @@
 """The stream loop: shards, batches, method, predictions."""
 
 import time
-from collections.abc import MutableMapping
-from contextlib import ExitStack, closing, nullcontext
+from collections.abc import Iterable, Iterator, MutableMapping
+from contextlib import ExitStack, closing
 from typing import Any
 
 import torch
@@ -42,10 +42,10 @@ class StreamRun:
             method = adapt(kind, network, stream.model, stream.method, stream.scenario, stream.seed, link.fetch)
             with link.patient():
                 images = stack.enter_context(open_images(self.dataset, stream.parts))
-                if task.checkpoint:
-                    method.load_state_dict(from_bytes(task.checkpoint.state))
-                elif stream.method.clean:
-                    self._prepare(method, preparations)
+            if task.checkpoint:
+                method.load_state_dict(from_bytes(task.checkpoint.state))
+            elif stream.method.clean:
+                self._prepare(method, preparations)
             source = StreamImages.of(stream, task.data.location, link.fetch)
             order = source.order(stream.seed, stream.limit)
             position = task.checkpoint.position if task.checkpoint else 0
@@ -57,8 +57,7 @@ class StreamRun:
             started = time.perf_counter()
             due = started + task.execution.checkpoint_seconds
             for pixels in batches:
-                with link.patient() if task.execution.compile else nullcontext():
-                    logits = method(self.normalise(pixels))
+                logits = method(self.normalise(pixels))
                 recorder.add(logits, method.records, len(pixels))
                 link.progress(position := position + len(pixels))
                 if position < len(order) and ((now := time.perf_counter()) >= due or link.stopping):
@@ -90,12 +89,21 @@ class StreamRun:
         clean_dataset = open_dataset((self.task.clean_data or self.task.data).location, clean.parts)
         labels = clean_labels(self.dataset, clean_dataset, clean.parts)
         order = draw_clean(labels, clean, stream.seed)
+        targets = torch.from_numpy(labels[order]).to(self.device).split(batch_size)
+
+        def sign_of_life() -> None:
+            self.link.progress(0)
+
+        def with_labels(batches: Iterable[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
+            for pixels, target in zip(batches, targets, strict=True):
+                sign_of_life()
+                yield self.normalise(pixels), target
+
         with (
-            open_images(clean_dataset, clean.parts) as images,
+            open_images(clean_dataset, clean.parts, sign_of_life) as images,
             closing(images.batches(order, batch_size, clean.preprocessing, *self._loading())) as batches,
         ):
-            targets = torch.from_numpy(labels[order]).to(self.device).split(batch_size)
-            method.prepare(zip(map(self.normalise, batches), targets, strict=True))
+            method.prepare(with_labels(batches))
         if own_key is not None:
             preparations[key] = from_bytes(to_bytes(method.state_dict()))
 

@@ -1,13 +1,16 @@
 """The object that lives in each actor."""
 
+import os
+import platform
 from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
 import torch
 from cachetools import LRUCache
 from torch import nn
 
-from cluster import Link, Permanent
+from cluster import Link, Permanent, Unfit
 from pipeline.environment import version
 from pipeline.errors import InputError
 from pipeline.models.network import built
@@ -28,11 +31,18 @@ class Worker:
         self.version = version()
         self.networks: LRUCache[Any, nn.Module] = LRUCache(3)
         self.preparations: Preparations = LRUCache(32)
+        if os.environ.get("CUDA_VISIBLE_DEVICES", "") not in ("", "-1") and not torch.cuda.is_available():
+            print(f"{platform.node()} was given a GPU that torch {torch.__version__} cannot use, so it uses the CPU.")
 
     def run(self, task: StreamTask | TrainingTask, link: Link) -> Checkpoint | bytes | None:
+        for data in filter(None, (task.data, task.clean_data if isinstance(task, StreamTask) else None)):
+            if "://" not in data.location and not Path(data.location).exists():
+                raise Unfit(f"there is no {data.location}. Mount it there, or put the dataset in a store such as S3.")
         try:
             return train(task, link) if isinstance(task, TrainingTask) else self._stream(task, link)
         except InputError as error:
+            if error.__cause__:  # A remote store's error, which may pass.
+                raise
             raise Permanent(str(error)) from error
 
     def _stream(self, task: StreamTask, link: Link) -> Checkpoint | None:

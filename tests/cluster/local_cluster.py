@@ -11,20 +11,14 @@ unless asked, since the driver lives on it and so it must not be killed.
 
 import os
 import secrets
-import socket
 from unittest.mock import patch
 
 import psutil
 
 from cluster.on_ray.node import PRIVATE, LoopbackNode
+from tests.waiting import free_port
 
 MEMORY = 16 << 30
-
-
-def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
 
 
 class LocalNode(LoopbackNode):

@@ -4,7 +4,7 @@ import re
 import shutil
 import subprocess
 
-import pytest
+from tests.shared import missing
 
 LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
@@ -17,7 +17,7 @@ def traced(file):
 
 def assert_only_loopback(file):
     if not file.exists():
-        pytest.skip("the rest needs strace")
+        missing("the rest needs strace")
     calls = [line for line in file.read_text().splitlines() if "sa_family=AF_INET" in line]
     assert calls
     by_address = {re.search(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', line)[1]: line for line in calls}

@@ -8,9 +8,10 @@ import yaml
 from cluster import ClusterError, Notice
 from cluster.on_ray.survey import Autoscaler, autoscaler_of
 from cluster.sizing import Machine
-from tests.cluster.local_cluster import LocalCluster, free_port
+from tests.cluster.local_cluster import LocalCluster
 from tests.cluster.toys import devices, only, results, run, toy_pool
 from tests.shared import ROOT
+from tests.waiting import free_port
 
 
 def test_our_launcher_file_offers_its_gpus():

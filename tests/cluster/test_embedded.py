@@ -14,8 +14,9 @@ import pytest
 from cluster import ClusterError, Finished
 from cluster.machine import usable_cores
 from tests.cluster.sockets import LOOPBACK, assert_only_loopback, traced
-from tests.cluster.toys import gone, job, run, toy_pool, wait_until
+from tests.cluster.toys import gone, job, run, toy_pool
 from tests.shared import ROOT
+from tests.waiting import wait_until
 
 
 @contextmanager

@@ -9,7 +9,8 @@ import psutil
 import pytest
 
 from cluster import Failed, Finished, Job, Message, Notice, Retrying, Started
-from tests.cluster.toys import gone, job, only, run, toy_pool, wait_until
+from tests.cluster.toys import gone, job, only, run, toy_pool
+from tests.waiting import wait_until
 
 HANG_SECONDS = 2
 

@@ -7,7 +7,8 @@ import pytest
 
 from cluster import ClusterError, Finished, Started
 from tests.cluster.local_cluster import LocalCluster
-from tests.cluster.toys import devices, job, meet, results, run, toy_pool, wait_until
+from tests.cluster.toys import devices, job, meet, results, run, toy_pool
+from tests.waiting import wait_until
 
 
 @pytest.fixture(scope="module")

@@ -9,8 +9,9 @@ import pytest
 
 from cluster import ClusterError, Failed, Finished, Job, Message, Options, Retrying, Started, open_pool
 from cluster.machine import usable_cores
-from tests.cluster.toys import job, only, run, toy_pool, wait_until
+from tests.cluster.toys import job, only, run, toy_pool
 from tests.shared import ROOT
+from tests.waiting import wait_until
 
 
 def python(code, **settings):

@@ -16,8 +16,9 @@ from packaging.requirements import Requirement
 
 from tests.cluster.local_cluster import LocalCluster
 from tests.cluster.sockets import assert_only_loopback, traced
-from tests.cluster.toys import gone, wait_until
+from tests.cluster.toys import gone
 from tests.shared import ROOT
+from tests.waiting import wait_until
 
 BIN = Path(sys.executable).parent
 ARRAY, RAY = ROOT / "cluster/slurm_array.sh", ROOT / "cluster/slurm_ray.sh"
@@ -46,7 +47,7 @@ def test_the_cloud_cluster_installs_this_checkout_with_a_ray_that_it_supports(co
     for node in ("head", "worker"):
         [version] = re.findall(r"ray\[default\]==([\d.]+)", " ".join(config[f"{node}_setup_commands"]))
         assert version in ray.specifier
-    needed = {*project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"], "pyproject.toml", "README.md"}
+    needed = {*project["tool"]["hatch"]["build"]["targets"]["wheel"]["only-include"], "pyproject.toml", "README.md"}
     assert set(config["file_mounts"].values()) == needed and "ray-wheels" not in str(config)
 
 

@@ -1,14 +1,16 @@
 """A running cluster: nodes that come and go, and nodes that must not be used."""
 
+import os
 import time
 
 import psutil
 import pytest
 
-from cluster import ClusterError, Failed, Job, Message, Notice, Retrying, Started
-from tests.cluster.local_cluster import LocalCluster, free_port
-from tests.cluster.toys import devices, gone, job, only, results, run, toy_pool, wait_until
+from cluster import ClusterError, Failed, Job, Message, Notice, Retrying, Started, Unfit
+from tests.cluster.local_cluster import LocalCluster
+from tests.cluster.toys import devices, gone, job, only, results, run, toy_pool
 from tests.shared import ROOT
+from tests.waiting import free_port, wait_until
 
 
 @pytest.fixture
@@ -125,3 +127,19 @@ def test_rays_memory_killer_uses_up_attempts():
     ):
         events = run(pool, job("greedy", greedy))
     assert len(only(Started, events)) == 2 and "out of memory" in only(Failed, events)[0].error
+
+
+def test_a_node_that_cannot_run_the_jobs_does_not_drain_the_queue(cluster, tmp_path):
+    def needs_the_mount(link):
+        if "NO_MOUNT" in os.environ:
+            (tmp_path / "refused").touch()
+            raise Unfit("there is no /data.")
+        wait_until((tmp_path / "refused").exists)
+
+    cluster.add_node("bare", environment={"NO_MOUNT": "1"})
+    cluster.add_node("mounted")
+    with toy_pool(address=cluster.address) as pool:
+        events = run(pool, *(job(name, needs_the_mount) for name in "abcd"))
+    assert len(results(events)) == 4
+    assert [event.node for event in only(Started, events)].count("bare") == 1
+    assert any("On bare, there is no /data." in event.text for event in only(Notice, events))

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from cluster import Failed, Finished, Job, Message, Permanent, Progress, Retrying, Started
-from tests.cluster.toys import job, only, run, toy_pool, wait_until
+from tests.cluster.toys import job, only, run, toy_pool
+from tests.waiting import wait_until
 
 
 @pytest.fixture(scope="module", params=["in process", "ray"])

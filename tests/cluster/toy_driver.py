@@ -4,7 +4,8 @@ import os
 import signal
 import sys
 
-from tests.cluster.toys import job, toy_pool, wait_until
+from tests.cluster.toys import job, toy_pool
+from tests.waiting import wait_until
 
 
 def quick(link):

@@ -1,12 +1,12 @@
 """A worker without torch. Its payload is a function, which it calls with the link."""
 
 import os
-import time
 from pathlib import Path
 
 import psutil
 
 from cluster import Failed, Finished, Job, Options, open_pool
+from tests.waiting import wait_until
 
 WORKER = "tests.cluster.toys:Toy"
 
@@ -43,13 +43,6 @@ def run(pool, *jobs):
 
 def only(kind, events):
     return [event for event in events if isinstance(event, kind)]
-
-
-def wait_until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.05)
 
 
 def meet(folder, name, count):

@@ -25,5 +25,4 @@ def test_it_names_every_method_setting_and_public_name():
     for name, cls in BUILT_IN.items():
         assert f"| `{name}` | `{cls.__name__}` |" in MANUAL
         assert [setting for setting in setting_names(cls) if f"`{setting}`" not in MANUAL] == []
-    types = {"Batches", "Destroy", "Layers"}
-    assert [name for name in deyo.__all__ if name not in types and not re.search(rf"[`.]{name}\b", MANUAL)] == []
+    assert [name for name in deyo.__all__ if not re.search(rf"[`.]{name}\b", MANUAL)] == []

@@ -1,11 +1,12 @@
 """A researcher's folder in miniature: real shards, a real checkpoint, grids, and the `deyo` command."""
 
 import io
+import itertools
 import json
 import os
+import signal
 import subprocess
 import sys
-import time
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from types import SimpleNamespace
@@ -20,6 +21,7 @@ import pipeline
 from pipeline import cli
 from pipeline.driver.planning import Request, make_plan
 from pipeline.store.folder import RunFolder
+from pipeline.store.weights import StoredWeights
 
 DEYO = str(Path(sys.executable).with_name("deyo"))
 KWARGS = {"layers": [1, 1, 1, 1], "channels": [8, 8, 8, 8], "num_classes": 3, "output_stride": 16}
@@ -40,12 +42,11 @@ def toy_model(path, seed=0, **kwargs):
     return entry | {"input_size": 32, "crop_pct": 1.0}
 
 
-def wait_until(condition, seconds=240):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
-    return value
+def toy_vit(path):
+    torch.manual_seed(0)
+    kwargs = {"img_size": 32, "patch_size": 8, "embed_dim": 16, "depth": 4, "num_heads": 2, "num_classes": 3}
+    save_file(timm.create_model("vit_tiny_patch16_224", **kwargs).state_dict(), path)
+    return {"name": "vit_tiny_patch16_224", "kwargs": kwargs, "checkpoint": str(path)}
 
 
 def deyo(*arguments):
@@ -57,6 +58,18 @@ def deyo(*arguments):
         except SystemExit as exit:
             code = exit.code
     return SimpleNamespace(code=code, out=out.getvalue(), err=err.getvalue())
+
+
+def interrupt_after_epoch(number, monkeypatch):
+    """Send this process SIGTERM once a training has stored that epoch."""
+    saves, save = itertools.count(), StoredWeights.save_training  # The first save holds the starting weights.
+
+    def save_then_interrupt(self, state):
+        save(self, state)
+        if next(saves) == number:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    monkeypatch.setattr(StoredWeights, "save_training", save_then_interrupt)
 
 
 def predictions(out):

@@ -1,18 +1,15 @@
 import sys
 
 import pytest
-import timm
 import torch
 from PIL import Image
-from safetensors.torch import save_file
 from torch import nn
 
 from examples import grad_cam
 from pipeline.data.dataset import Dataset
 from pipeline.errors import InputError
 from pipeline.store.folder import RunFolder
-
-VIT = {"img_size": 32, "patch_size": 8, "embed_dim": 16, "depth": 4, "num_heads": 2, "num_classes": 3}
+from tests.pipeline.lab import toy_vit
 
 
 def test_the_map_lies_on_what_the_prediction_rests_on():
@@ -26,10 +23,7 @@ def test_the_map_lies_on_what_the_prediction_rests_on():
 
 @pytest.mark.parametrize("family", ["resnet", "vit"])
 def test_the_script_draws_a_streams_images(lab, monkeypatch, family):
-    model = lab.model
-    if family == "vit":
-        save_file(timm.create_model("vit_tiny_patch16_224", **VIT).state_dict(), lab.path / "vit")
-        model = {"name": "vit_tiny_patch16_224", "kwargs": VIT, "checkpoint": "vit"}
+    model = toy_vit(lab.path / "vit") if family == "vit" else lab.model
     lab.run(models=[model], methods=[{"name": "tent", "lr": 0}], seeds=[1, 2])
     folder = RunFolder(lab.out)
     stream = folder.plan.streams[0]

@@ -9,7 +9,7 @@ from huggingface_hub import try_to_load_from_cache
 import pipeline
 from pipeline.store.folder import RunFolder
 from tests.pipeline.data import builders
-from tests.pipeline.lab import deyo
+from tests.pipeline.lab import deyo, interrupt_after_epoch
 from tests.shared import missing, shared
 
 pytestmark = pytest.mark.slow
@@ -89,11 +89,16 @@ def test_the_continual_grid_runs(lab, photos):
     assert "roid" in succeed("table", lab.out, "--metric", "ece").out
 
 
-def test_table3_trains_and_runs_on_a_stand_in(lab, weights):
+def test_table3_trains_and_runs_on_a_stand_in(lab, weights, monkeypatch):
     succeed("pack", "waterbirds", builders.waterbirds_tree(lab.path / "birds"), "--out", "shards")
     changes = [f"models.0.name={WEIGHTS}", "models.0.train.epochs=2", "models.0.input_size=64", "seeds=1"]
     changes += ["methods.eata.fisher_samples=8", "methods.memo.views=2"]
-    table = succeed("run", "table3", "--dataset", "shards", "--out", lab.out, "--in-process", *settings(*changes)).out
+    interrupt_after_epoch(1, monkeypatch)
+    stopped = deyo("run", "table3", "--dataset", "shards", "--out", lab.out, "--in-process", *settings(*changes))
+    assert stopped.code == 130
+    resumed = succeed("resume", lab.out, "--in-process")
+    assert ("epoch 1," in resumed.err, "epoch 2," in resumed.err) == (False, True)
+    table = resumed.out
     assert "Worst" in table
     assert lab.results().worst_group_accuracy.notna().sum() == 7
     assert RunFolder(lab.out).plan.streams[-1].method.settings["lr"] == 5 * 2.5e-4
@@ -103,10 +108,10 @@ def test_colored_mnist_agrees_with_the_authors_code(lab):
     succeed("pack", "colored-mnist", shared("data/mnist"), "--out", "shards")
     (lab.path / "model").write_bytes(gzip.decompress(shared("colored-mnist/resnet18.safetensors.gz").read_bytes()))
     model = "models={name: resnet18-bn, kwargs: {num_classes: 2}, checkpoint: model}"
-    changes = settings(model, "seeds=2024", "methods=[source, deyo]")
+    changes = settings(model, "seeds=2024", "methods=[source, tent, eata, sar, deyo]")
     succeed("run", "table2", "--dataset", "shards", "--out", lab.out, "--in-process", *changes)
     expected = pd.read_csv(shared("colored-mnist/expected.csv")).set_index(["method", "seed"])
-    assert lab.counts() == {"done": 2}
+    assert lab.counts() == {"done": 5}
     for row in lab.results().itertuples():
         theirs = expected.loc[row.method, row.seed]
         for metric in ("accuracy", "group_mean_accuracy", "worst_group_accuracy"):

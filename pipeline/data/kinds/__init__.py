@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from pipeline.data.corruptions import SEVERITIES
 from pipeline.data.text import read_classes
-from pipeline.errors import InputError, unknown
+from pipeline.errors import InputError, expanded, unknown
 
 if TYPE_CHECKING:
     from pipeline.data.dataset import Dataset
@@ -55,4 +55,4 @@ def pack(
     contents = read([str(source) for source in sources], **given)
     if name and "name" not in understood:
         contents.manifest.name = name
-    return write_dataset(contents, Path(out).expanduser(), shard_megabytes)
+    return write_dataset(contents, expanded(out), shard_megabytes)

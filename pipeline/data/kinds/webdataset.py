@@ -14,7 +14,7 @@ from pipeline.data.manifest import Manifest
 from pipeline.data.packing import Contents
 from pipeline.data.sources import File, files, is_junk, locate
 from pipeline.data.writer import Sample
-from pipeline.errors import InputError
+from pipeline.errors import InputError, expanded
 
 SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 MAX_CLASSES = 100_000
@@ -44,7 +44,7 @@ def read(sources: Sequence[str], classes: list[str] | None = None) -> Contents:
 def _parts(sources: Sequence[str]) -> dict[str, list[Path]]:
     """Each folder or NAME=PATH is a part. Shards that are given one by one form a single part together."""
     parts: dict[str, list[Path]] = {}
-    if all(Path(split_name(source)[1]).expanduser().is_dir() for source in sources):
+    if all(expanded(split_name(source)[1]).is_dir() for source in sources):
         return {name: _shards(folder) for name, folder in domains(sources).items()}
     for name, pattern in map(split_name, sources):
         for path in _expand(pattern):

@@ -11,8 +11,9 @@ import pipeline
 from pipeline.store import files
 from tests.cluster.local_cluster import LocalCluster
 from tests.pipeline.driver.watching import FAULTY, Watched
-from tests.pipeline.lab import deyo, predictions, wait_until
+from tests.pipeline.lab import deyo, predictions
 from tests.shared import ROOT
+from tests.waiting import wait_until
 
 
 def is_gone(process):

@@ -12,8 +12,9 @@ from pipeline.store.folder import RunFolder
 from tests.cluster.local_cluster import LocalCluster
 from tests.pipeline.data.s3 import s3_server
 from tests.pipeline.driver.watching import Watched
-from tests.pipeline.lab import DEYO, LEARNING, deyo, predictions, wait_until
+from tests.pipeline.lab import DEYO, LEARNING, deyo, predictions
 from tests.pipeline.tracking.stores import Server, assert_mirrored, runs_in
+from tests.waiting import wait_until
 
 GRID = {"methods": ["source", "tent", LEARNING], "domains": "all", "seeds": [1, 2], "save_logits": True}
 
@@ -42,7 +43,7 @@ def test_one_worker_two_workers_and_in_process_agree_and_mlflow_mirrors_them(lab
 
 
 @pytest.mark.slow
-def test_two_actors_get_a_gpu_each_and_compute_where_they_can(lab):
+def test_two_actors_get_a_gpu_each_unless_their_streams_are_to_share(lab):
     watched = Watched(lab, seeds=[1, 2])
     with LocalCluster() as cluster:
         cluster.add_node("gpus", cpus=2, gpus=2)
@@ -50,7 +51,15 @@ def test_two_actors_get_a_gpu_each_and_compute_where_they_can(lab):
         wait_until(lambda: len({step.pid for step in watched.steps()}) == 2 or driver.poll() is not None)
         watched.hurry()
         watched.assert_undisturbed(driver)
-    assert {step.gpu for step in watched.steps()} == {"0", "1"}
+        assert {step.gpu for step in watched.steps()} == {"0", "1"}
+        assert not lab.results().shared_device.any()
+
+        grid = {"scenarios": ["mild", "batch_size_1"], "seeds": [1, 2], "limit": 8}
+        for share, expected in ((None, [False, False, True, True]), (0.5, [True] * 4)):
+            flags = ["--out", lab.out, "--address", cluster.address, "--rerun", "--workers", 1]
+            driver = lab.start("run", lab.grid(**grid, gpus_per_worker=share), *flags, environment=cluster.environment)
+            assert driver.wait() == 0, driver.log()
+            assert lab.results().shared_device.tolist() == expected
 
 
 @pytest.mark.slow

@@ -15,6 +15,7 @@ import pipeline
 from pipeline.store.folder import RunFolder
 from tests.pipeline.data import builders
 from tests.pipeline.lab import DEYO, LEARNING, deyo, predictions, toy_model
+from tests.pipeline.tracking.stores import assert_mirrored
 
 GRID = {"methods": ["source", LEARNING], "seeds": [1, 2], "domains": "all"}
 
@@ -200,3 +201,22 @@ def test_a_limit_that_cuts_only_some_domains_leaves_one_row(lab):
     table = lab.run(dataset="uneven", domains="all", limit=8, methods=["bn"]).out
     assert [line.startswith("bn") for line in table.splitlines()].count(True) == 1, table
     assert "limit" in table
+
+
+def test_results_from_other_sources_are_kept_with_a_notice(lab, monkeypatch):
+    lab.run()
+    assert "other sources" not in lab.run().err
+    monkeypatch.setattr("pipeline.driver.launch.version", lambda: "edited")
+    assert "1 results come from other sources" in lab.run().err
+
+
+def test_sync_mirrors_a_run_with_its_tables_and_report(lab, monkeypatch):
+    lab.run(**GRID)
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    assert deyo("report", lab.out, "--figures", "figures").out.strip() == str(lab.out / "report.html")
+    assert list(lab.path.glob("figures/*.pdf"))
+    assert "Runs written: 8" in deyo("sync", lab.out, "--experiment", "later").out
+    assert_mirrored(RunFolder(lab.out), experiment="later")
+    uploaded = {path.name: path.read_text() for path in (lab.out / "mlflow-artifacts").rglob("*.*")}
+    assert uploaded["table.tex"] == deyo("table", lab.out, "--format", "latex").out
+    assert uploaded["report.html"] == (lab.out / "report.html").read_text()

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 
 from pipeline.store.checkpoints import Checkpoints
 from pipeline.store.folder import RunFolder
-from tests.pipeline.lab import LEARNING, predictions, wait_until
+from tests.pipeline.lab import LEARNING, predictions
+from tests.waiting import wait_until
 
 FAULTY = Path(__file__).with_name("faulty.py")
 

@@ -24,7 +24,11 @@ def test_the_papers_settings_are_filled_in_and_shown(lab):
     mild, single = (stream.method.settings for stream in lab.plan(**grid).streams)
     assert (mild["lr"], mild["plpd_threshold"]) == (2.5e-4, 0.3)
     assert (single["lr"], single["plpd_threshold"]) == (2 * 2.5e-4 / 32, 0.2)
+    assert lab.ids(scenarios=[{"name": "mild", "batch_size": 1}], methods=["deyo"]) == lab.ids(
+        scenarios=[{"name": "mild", "batch_size": 1}], methods=[{"name": "deyo", **single}]
+    )
     shown = lab.run("--dry-run", **grid).out
+    assert "input_size=32" in shown
     assert "lr=1.5625e-05" in shown
     assert "2 streams of 120 images" in shown
     assert not lab.out.exists()
@@ -107,6 +111,10 @@ def test_only_gives_a_method_its_settings_for_each_model(lab):
         ({"models": [{"name": "resnet18", "kwargs": {"num_classes": 3}}]}, "a random classifier"),
         ({"models": [{"name": "resnet18", "kwargs": {"clases": 3}}]}, "clases"),
         ({"models": [{"name": "resnet18", "checkpoint": "absent.pt"}]}, "absent.pt does not exist"),
+        ({"models": [{"name": "resnet18", "kwargs": {"act_layer": "rellu"}}]}, "rellu"),
+        ({"models": [{"name": "resnet18", "kwargs": {"checkpoint_path": "a.pt"}}]}, "Use `checkpoint`"),
+        ({"dataset": "~nobody-at-all/shards"}, "~nobody-at-all/shards names the home folder"),
+        ({"scenarios": ["mixed"], "domains": ["all", "day"]}, "names a part twice"),
         ({"scenarios": ["label-shift"]}, "Did you mean 'label_shift'?"),
         ({"scenarios": ["replay"]}, "`order`"),
         ({"scenarios": [{"name": "mild", "imbalance_ratio": 3}]}, "only `label_shift`"),

@@ -81,6 +81,7 @@ def test_set_takes_yaml_values_and_dotted_keys(load):
     assert (grid.seeds, grid.methods[0].settings) == ([7], {"lr": 0.01})
     assert [(model.kwargs, model.crop_pct) for model in grid.models] == [({"a": [1]}, None), ({}, 1)]
     assert load(CLEAN + "limit: 5\n", "limit=null").limit is None
+    assert load(CLEAN, "methods.deyo.lr=null").methods[0].settings == {}
     assert load(CLEAN + "domains: [a]\n", "domains=b").corruptions == ["b"]
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import deyo as library
+from pipeline.plugins.bundle import gather
 from pipeline.store.folder import RunFolder
 from tests.pipeline.lab import LEARNING, deyo, predictions
 
@@ -180,3 +181,43 @@ def test_a_killed_process_leaves_its_copies_only_until_the_next_one(tmp_path):
             killed.wait()
             subprocess.run([sys.executable, "-c", use], input=b"\n", env=options["env"], check=True)
             assert list(tmp_path.iterdir()) == [kept]
+
+
+def test_a_method_sees_the_very_classes_of_a_users_network(lab):
+    lab.write("net.py", NETWORK)
+    check = "\n def setup(self): assert isinstance(self.model, Net)"
+    lab.write("ours.py", f"import deyo\nfrom net import Net\nclass Ours(deyo.Source):{check}")
+    lab.run(models=[{"name": "net.py:build", "input_size": 32}], methods=["ours.py:Ours"])
+    assert lab.counts() == {"done": 1}
+
+
+def test_a_users_network_gets_the_benchmarks_own_image_size(lab):
+    lab.write("net.py", NETWORK.replace("width * 16", "width * 9").replace(", 3)", ", 10)"))
+    (stream,) = lab.plan(dataset="bundled:digits", domains="noise", models=["net.py:build"], methods=["bn"]).streams
+    assert stream.model.preprocessing.input_size == 28
+
+
+def test_a_network_with_a_patched_forward_is_refused(lab):
+    patched = "net = Net(width)\n    net.forward = lambda x: Net.forward(net, 2 * x)\n    return net"
+    lab.write("net.py", NETWORK.replace("return Net(width)", patched))
+    assert "Wrap the network" in lab.refusal(models=[{"name": "net.py:build", "input_size": 32}])
+
+
+def test_code_that_is_reached_through_sys_path_is_refused(lab):
+    lab.write("far/losses.py", LOSSES)
+    lab.write("ours.py", f"import sys\nsys.path.insert(0, {str(lab.path / 'far')!r})\n{OURS}")
+    assert "finds 'losses' by changing sys.path" in lab.refusal(methods=["ours.py:Ours"])
+
+
+def test_a_library_on_pythonpath_is_not_the_users_code(lab, monkeypatch):
+    lab.write("ours.py", OURS)
+    lab.write("modules/losses.py", LOSSES)
+    (lab.path / "modules/losses-1.0.dist-info").mkdir()
+    monkeypatch.syspath_prepend(lab.path / "modules")
+    assert list(gather(f"{lab.path}/ours.py:Ours")[1]) == ["ours.py"]
+
+
+def test_a_file_that_a_default_names_counts_too(lab, ours):
+    lab.write("ours.py", OURS.replace('str = ""', f"str = {str(lab.path / 'scale.txt')!r}"))
+    ids = {lab.write("scale.txt", scale) and lab.ids(methods=["ours.py:Ours"])[0] for scale in "23"}
+    assert len(ids) == 2

@@ -8,7 +8,7 @@ import pytest
 from pipeline.errors import InputError
 from pipeline.store import lease
 from pipeline.store.lease import Lease, running_streams
-from tests.pipeline.lab import wait_until
+from tests.waiting import wait_until
 
 HOLDER = """
 import pathlib, platform, sys

@@ -2,15 +2,14 @@
 
 import os
 import signal
-import socket
 import subprocess
 import sys
-import time
 from contextlib import suppress
 from urllib.request import urlopen
 
 from pipeline.results.frame import results_frame
 from pipeline.tracking.target import OFFLINE
+from tests.waiting import free_port, wait_until
 
 
 def client_of(uri):
@@ -45,19 +44,6 @@ def assert_mirrored(folder, uri=None, experiment="synthetic", others=0):
         assert len(client.get_metric_history(run.info.run_id, "accuracy")) == 1
         curve = sorted((m.step, m.value) for m in client.get_metric_history(run.info.run_id, "online_accuracy"))
         assert curve == [point[:2] for point in folder.result(stream).scores.curve]
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-def wait_until(condition, seconds=240):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.1)
 
 
 class Server:

@@ -12,8 +12,9 @@ import pytest
 from pipeline.tracking import mirror as module
 from pipeline.tracking.mirror import Mirror, TrackingError, sync
 from tests.pipeline.synthetic import fail, finish, make_folder, make_grid, make_run, make_stream
-from tests.pipeline.tracking.stores import Server, assert_mirrored, client_of, free_port, runs_in, wait_until
+from tests.pipeline.tracking.stores import Server, assert_mirrored, client_of, runs_in
 from tests.shared import ROOT
+from tests.waiting import free_port, wait_until
 
 
 def tables():

@@ -1,6 +1,7 @@
 """The stream loop against the library, called by hand on the same images."""
 
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -12,8 +13,9 @@ import deyo
 from deyo.catalogue import BUILT_IN
 from pipeline.data import imagenet
 from pipeline.store.folder import RunFolder
+from pipeline.worker import worker
 from tests.pipeline.data import builders
-from tests.pipeline.lab import LEARNING, predictions, toy_model, toy_network
+from tests.pipeline.lab import LEARNING, predictions, toy_model, toy_network, toy_vit
 
 SETTINGS = {key: value for key, value in LEARNING.items() if key != "name"}
 FEW = {"eata": {"fisher_samples": 8}, "memo": {"views": 2}, "cotta": {"views": 2}}
@@ -166,6 +168,37 @@ def test_a_stream_that_never_selects_is_flagged(lab):
     lab.run(methods=[LEARNING, {"name": "deyo", "label": "strict", "plpd_threshold": 1.0}])
     assert lab.results()["never_selected"].tolist() == [False, True]
     assert lab.status()["flagged"][0]["flag"] == "never selected a sample"
+
+
+def test_a_method_without_a_filter_that_can_never_step_is_flagged_too(lab):
+    ends_at_one_pixel = toy_model(lab.path / "w", output_stride=32)
+    lab.run(models=[ends_at_one_pixel], methods=["tent"], scenarios=["mild", "batch_size_1"], limit=8)
+    assert lab.results()["never_selected"].tolist() == [False, True]
+
+
+def test_a_part_that_comes_twice_is_looked_up_rightly_under_a_limit(lab):
+    lab.write("direct.py", "import deyo\nclass Direct(deyo.Source): pass")
+    grid = {"scenarios": ["continual"], "domains": ["all", "all"], "limit": 150, "save_logits": True}
+    lab.run(methods=["source", "direct.py:Direct"], **grid)
+    torch.testing.assert_close(*map(logits_of, tables(lab)), atol=1e-4, rtol=0)
+
+
+def test_a_worker_builds_a_network_once_for_all_its_streams(lab, monkeypatch):
+    monkeypatch.setattr(worker, "built", counted := Mock(wraps=worker.built))
+    lab.run(seeds=[1, 2], methods=["bn", "tent"])
+    assert counted.call_count == 1
+
+
+@pytest.mark.parametrize(
+    ("fast", "error"), [({"precision": "bf16"}, 0.1), pytest.param({"compile": True}, 1e-3, marks=pytest.mark.slow)]
+)
+def test_a_transformer_adapts_alike_on_the_opt_in_paths(lab, fast, error):
+    grid = {"models": [toy_vit(lab.path / "vit")], "methods": [{"name": "tent", "lr": 0.1}], "save_logits": True}
+    lab.run(limit=24, **grid)
+    exact = logits_of(tables(lab)[0])
+    lab.run("--rerun", limit=24, **grid | fast)
+    torch.testing.assert_close(logits_of(tables(lab)[0]), exact, atol=error, rtol=0)
+    assert lab.results().environment_compile.item() == str("compile" in fast)
 
 
 def test_bf16_is_close_to_float32_and_marked(lab):

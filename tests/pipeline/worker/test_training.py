@@ -1,8 +1,4 @@
-import os
-import signal
-
-from pipeline.store.weights import StoredWeights
-from tests.pipeline.lab import KWARGS, deyo
+from tests.pipeline.lab import KWARGS, deyo, interrupt_after_epoch
 
 MODEL = {"name": "resnet18", "kwargs": KWARGS | {"drop_rate": 0.1}, "input_size": 32, "crop_pct": 1.0}
 RECIPE = {"pretrained": False, "epochs": 12, "lr": 0.05, "batch_size": 16}
@@ -28,15 +24,7 @@ def test_a_recipe_trains_once_for_all_streams_and_learns(lab):
 
 def test_an_interrupted_training_resumes_to_the_same_weights(lab, monkeypatch):
     lab.run(**GRID, out=lab.path / "quiet")
-    saves, save = [], StoredWeights.save_training
-
-    def save_then_interrupt(self, state):
-        save(self, state)
-        saves.append(state)
-        if len(saves) == 3:  # The starting weights and two epochs.
-            os.kill(os.getpid(), signal.SIGTERM)
-
-    monkeypatch.setattr(StoredWeights, "save_training", save_then_interrupt)
+    interrupt_after_epoch(2, monkeypatch)
     lab.run(**GRID, code=130)
     assert lab.counts() == {"pending": 4}
     resumed = deyo("resume", lab.out, "--in-process")

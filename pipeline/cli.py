@@ -1,5 +1,6 @@
 """The `deyo` command. Each subcommand imports what it needs, so that the light ones start at once."""
 
+import io
 import json
 import os
 import shutil
@@ -201,6 +202,8 @@ def _conclude(ending: "Ending") -> None:
 def main() -> None:
     """Exit with 0 when all is done, 1 when streams failed or a write did, 2 for bad input and 130 when interrupted."""
     use_one_heap()  # For --in-process. It must come before any library starts a thread.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # Tables need ±, whatever locale a batch job has.
     try:
         app()
     except (InputError, ClusterError, StreamsFailed, Damaged, OSError) as error:

@@ -32,7 +32,7 @@ def read_grid(grid: str | Path, settings: Sequence[str] = (), dataset: str | Non
     data = _parse(_decode(path.read_bytes()))
     if not isinstance(data, dict):
         raise InputError("a grid is a mapping with keys such as `dataset` and `methods`. See `deyo grids quickstart`.")
-    data = _anchor(_normalise({"name": path.stem, **data}), path.absolute().parent)
+    data = _anchor(_normalise(data | {"name": data.get("name") or path.stem}), path.absolute().parent)
     for setting in settings:
         try:
             key, equals, value = setting.partition("=")
@@ -61,6 +61,9 @@ def _parse(text: str) -> Any:
         data = YAML(typ="safe", pure=True).load(text)
     except MarkedYAMLError as error:
         cause = str(error.problem).split(" with value")[0]
+        if "\N{NO-BREAK SPACE}" in text:
+            line = text.count("\n", 0, text.index("\N{NO-BREAK SPACE}")) + 1
+            cause += f". Line {line} has a no-break space, which YAML does not take for a space."
         raise InputError(f"line {error.problem_mark.line + 1}: {cause}") from None
     except (YAMLError, ValueError, TypeError) as error:
         raise InputError(f"not valid YAML: {error}") from None

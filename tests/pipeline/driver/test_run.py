@@ -220,3 +220,11 @@ def test_sync_mirrors_a_run_with_its_tables_and_report(lab, monkeypatch):
     uploaded = {path.name: path.read_text() for path in (lab.out / "mlflow-artifacts").rglob("*.*")}
     assert uploaded["table.tex"] == deyo("table", lab.out, "--format", "latex").out
     assert uploaded["report.html"] == (lab.out / "report.html").read_text()
+
+
+def test_a_table_prints_in_an_ascii_locale(lab):
+    table = lab.run(seeds=[1, 2]).out
+    ended = subprocess.run(
+        [DEYO, "table", lab.out], env=os.environ | {"PYTHONIOENCODING": "ascii"}, capture_output=True
+    )
+    assert ended.stdout.decode() == table

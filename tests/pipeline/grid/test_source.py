@@ -28,7 +28,7 @@ def load(tmp_path):
         CLEAN.replace("[2024]", "2024"),
         CLEAN.replace("[resnet18]", "resnet18"),
         CLEAN.replace("shards", "~/shards"),
-        CLEAN + "limit:\ncorruptions: all\n",
+        CLEAN + "name:\nlimit:\ncorruptions: all\n",
         CLEAN + "domains: [all]\n",
     ],
 )
@@ -57,6 +57,7 @@ def test_other_spellings_give_the_same_grid(load, content, tmp_path, monkeypatch
         (CLEAN.replace("  - ", "\t- "), "line 5"),
         (CLEAN.encode() + b"# caf\xe9\n", "line 6 is not UTF-8"),
         (CLEAN + "name: !!python/object/apply:os.getcwd []\n", "line 6"),
+        (CLEAN.replace(": ", ":\xa0", 1), "Line 1 has a no-break space"),
         ("", "a grid is a mapping"),
         pytest.param(CLEAN + "#" * 300_000, "a grid may have 256,000", id="large"),
         pytest.param("a: " + "[" * 30 + "]" * 30, "nested more than 20", id="deep"),

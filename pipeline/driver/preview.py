@@ -30,8 +30,8 @@ def preview(request: Request) -> str:
     models = {stream.model.label: stream.model for stream in streams}
     for label, model in models.items():
         lines += [f"  {label}: {_weights(model, folder)}", f"    {_listed(vars(model.preprocessing))}"]
-    for (model, scenario), rows in _blocks(streams).items():
-        lines += ["", f"{model}, {scenario}"]
+    for heading, rows in _blocks(streams).items():
+        lines += ["", ", ".join(heading)]
         lines += [f"  {label} ({count} streams){settings}" for (label, settings), count in rows.items()]
     return "\n".join(lines)
 

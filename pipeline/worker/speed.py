@@ -54,7 +54,7 @@ def speed_up(network: nn.Module, input_size: int) -> None:
     _prefer_channels_last(network, input_size)
     for module in network.modules():
         if type(module) is nn.Linear and module.weight.is_cpu and torch.backends.mkldnn.is_available():
-            module.forward = functools.partial(_linear_by_onednn, module)  # A deep copy rebinds a partial.
+            vars(module)["forward"] = functools.partial(_linear_by_onednn, module)  # A deep copy rebinds a partial.
 
 
 def _linear_by_onednn(layer: nn.Linear, x: Tensor) -> Tensor:

@@ -56,7 +56,7 @@ def test_two_actors_get_a_gpu_each_unless_their_streams_are_to_share(lab):
 
         grid = {"scenarios": ["mild", "batch_size_1"], "seeds": [1, 2], "limit": 8}
         for share, expected in ((None, [False, False, True, True]), (0.5, [True] * 4)):
-            flags = ["--out", lab.out, "--address", cluster.address, "--rerun", "--workers", 1]
+            flags = ["--out", lab.out, "--address", cluster.address, "--rerun", "--workers", 3]
             driver = lab.start("run", lab.grid(**grid, gpus_per_worker=share), *flags, environment=cluster.environment)
             assert driver.wait() == 0, driver.log()
             assert lab.results().shared_device.tolist() == expected

@@ -17,6 +17,7 @@ from pipeline.store.files import fingerprint
 from pipeline.store.plan import Data, Execution, Plan, Scenario, Stream
 from pipeline.store.selection import axis_named
 from pipeline.worker.images import StreamImages
+from pipeline.worker.machine import using_threads
 
 MAX_STREAMS = 100_000
 
@@ -37,6 +38,7 @@ class Planner:
         with blaming("subset"):
             self.subset = self._subset()
 
+    @using_threads(1)
     def plan(self, written: dict[str, Any]) -> Plan:
         grid = self.grid
         count = len(grid.models) * len(grid.methods) * len(grid.scenarios) * len(grid.seeds) * sum(map(len, self.parts))

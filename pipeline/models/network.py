@@ -14,6 +14,7 @@ from pipeline.errors import InputError
 from pipeline.models.weights import load_checkpoint, to_bytes
 from pipeline.plugins.loading import Fetch, loaded, with_local_files
 from pipeline.store.plan import Model
+from pipeline.worker.machine import using_threads
 
 
 @contextmanager
@@ -53,6 +54,7 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+@using_threads(1)
 def starting_weights(model: Model, fetch: Fetch) -> bytes:
     """The model's weights as safetensors. For a model with a recipe, those that its training starts from."""
     try:

@@ -11,19 +11,32 @@ from pipeline.worker.allocator import keep_freed_memory, release_freed_memory
 
 
 @contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    """Compute with this many threads meanwhile.
+
+    The driver's own work takes one, since more would leave a second OpenMP team behind. OpenMP then counts more threads
+    than cores and sleeps at every barrier, which slows a batch-size-1 stream under --in-process by a third.
+    """
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
 def prepared(use_gpu: bool, threads: int, precision: str = "float32") -> Iterator[torch.device]:
     """Give the device for one job. Its memory is handed back afterwards, so the next job's peak is its own."""
     device = torch.device("cuda" if use_gpu and torch.cuda.is_available() else "cpu")
-    threads_before = torch.get_num_threads()
-    torch.set_num_threads(threads)
     keep_freed_memory()
     if device.type == "cuda":
         _make_repeatable(tf32=precision == "tf32")
         torch.cuda.reset_peak_memory_stats()
     try:
-        yield device
+        with using_threads(threads):
+            yield device
     finally:
-        torch.set_num_threads(threads_before)
         if device.type == "cuda":
             torch.cuda.empty_cache()
         release_freed_memory()

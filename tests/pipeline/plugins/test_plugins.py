@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 import deyo as library
 from pipeline.plugins.bundle import gather
@@ -221,3 +222,14 @@ def test_a_file_that_a_default_names_counts_too(lab, ours):
     lab.write("ours.py", OURS.replace('str = ""', f"str = {str(lab.path / 'scale.txt')!r}"))
     ids = {lab.write("scale.txt", scale) and lab.ids(methods=["ours.py:Ours"])[0] for scale in "23"}
     assert len(ids) == 2
+
+
+def test_the_driver_builds_networks_on_one_thread_and_the_worker_on_its_own(lab):
+    log = f"print(torch.get_num_threads(), file=open({str(lab.path / 'threads')!r}, 'a'), flush=True)"
+    lab.write("net.py", "import torch\n" + NETWORK.replace("return Net(width)", f"{log}\n    return Net(width)"))
+    torch.set_num_threads((before := torch.get_num_threads()) + 1)
+    try:
+        lab.run(models=[{"name": "net.py:build", "input_size": 32}], methods=["bn"], threads_per_worker=2)
+    finally:
+        torch.set_num_threads(before)
+    assert (lab.path / "threads").read_text().split() == ["1", "1", "2"]

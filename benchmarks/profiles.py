@@ -1,4 +1,4 @@
-"""Where a step's time goes, on the CPU and with the speed-ups that streams get.
+"""Where a step's time goes, on one thread of the CPU and with the speed-ups that streams get.
 
 python -m benchmarks.profiles [deyo] [memo] [unselected]
 """
@@ -24,17 +24,17 @@ def network(preset: str) -> torch.nn.Module:
 
 
 def seconds(work: Callable[[], object]) -> float:
-    """Of the second call, since the first warms up."""
+    """CPU time of the second call, since the first warms up."""
     work()
-    start = time.perf_counter()
+    start = time.process_time()
     work()
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
 def deyo_step(preset: str) -> str:
     """The costliest operations of a step that selects every image."""
-    method = deyo.DeYO(network(preset), batch_size=32, entropy_filter=False, plpd_threshold=-1.0)
-    method(images := torch.randn(32, 3, 224, 224))
+    method = deyo.DeYO(network(preset), batch_size=16, entropy_filter=False, plpd_threshold=-1.0)
+    method(images := torch.randn(16, 3, 224, 224))
     with profile(activities=[ProfilerActivity.CPU]) as profiled:
         method(images)
     times = {event.key.removeprefix("aten::"): event.self_cpu_time_total for event in profiled.key_averages()}
@@ -51,15 +51,15 @@ def memo_image(preset: str) -> str:
 
 def unselected_rows(preset: str) -> str:
     """A backward pass through the whole batch, against forwarding the selected rows again for their own."""
-    model, images = deyo.Tent(network(preset)).model, torch.randn(32, 3, 224, 224)
+    model, images = deyo.Tent(network(preset)).model, torch.randn(16, 3, 224, 224)
 
     def selected_only(rows: int) -> None:
         with torch.no_grad():
             model(images)
         deyo.entropy(model(images[:rows])).mean().backward()
 
-    whole = seconds(lambda: deyo.entropy(model(images))[:16].mean().backward())
-    speeds = [f"{whole / seconds(lambda n=n: selected_only(n)):.2f}× with {n / 32:.0%} selected" for n in (8, 16, 24)]
+    whole = seconds(lambda: deyo.entropy(model(images))[:8].mean().backward())
+    speeds = [f"{whole / seconds(lambda n=n: selected_only(n)):.2f}× with {n / 16:.0%} selected" for n in (4, 8)]
     return ", ".join(speeds)
 
 
@@ -71,6 +71,7 @@ PROFILES = {
 
 if __name__ == "__main__":
     allocator.keep_freed_memory()
+    torch.set_num_threads(1)
     for name in sys.argv[1:] or PROFILES:
         measure, presets = PROFILES[name]
         for preset in presets:

@@ -51,6 +51,8 @@ class LocalCluster:
         config = {"enable_worker_prestart": False, "enable_metrics_collection": False, "health_check_period_ms": 1000}
         head = self._start("head", cpus, gpus, MEMORY, environment or {}, _system_config=config, **head_settings)
         self.address = head["address"]
+        # As `ray start` does. Without it, a submitted job joins whichever cluster it finds among the machine's processes.
+        (self.nodes["head"].folder / "ray_current_cluster").write_text(self.address)
         self.job_address = f"http://{head['dashboard']}" if job_server else None
 
     @property

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -48,9 +48,17 @@ def test_a_signal_to_the_whole_group_leaves_the_actors_time_to_save(number):
 
 def test_it_listens_on_loopback_and_kill_9_leaves_nothing_not_even_a_frozen_actor():
     with waiting_driver() as (driver, processes, folder):
-        sockets = [each for p in [psutil.Process(driver.pid), *processes] for each in p.net_connections("inet")]
-        assert len([each for each in sockets if each.status == "LISTEN"]) >= 4
-        assert {each.laddr.ip for each in sockets} <= LOOPBACK
+
+        def sockets():
+            found = []
+            for process in [psutil.Process(driver.pid), *processes]:
+                with suppress(psutil.NoSuchProcess):  # Ray starts some short-lived helpers.
+                    found += process.net_connections("inet")
+            return found
+
+        wait_until(lambda: sum(each.status == "LISTEN" for each in sockets()) >= 4)
+        assert {each.laddr.ip for each in sockets()} <= LOOPBACK
+        processes = [process for process in processes if not gone(process)]
         [actor] = [process for process in processes if process.name().startswith("ray::Worker")]
         actor.suspend()
         driver.kill()

@@ -44,6 +44,8 @@ def actors_below(pid):
 class LocalCluster:
     def __init__(self, cpus=0, gpus=0, job_server=False, environment=None, **head_settings):
         """With `job_server`, `ray job submit --address` takes `self.job_address`. `environment` is the head's."""
+        from ray._private.utils import write_ray_address
+
         self.nodes = {}
         self._variables = {**PRIVATE, "RAY_AUTH_TOKEN": secrets.token_hex(32)}
         if job_server:
@@ -51,8 +53,8 @@ class LocalCluster:
         config = {"enable_worker_prestart": False, "enable_metrics_collection": False, "health_check_period_ms": 1000}
         head = self._start("head", cpus, gpus, MEMORY, environment or {}, _system_config=config, **head_settings)
         self.address = head["address"]
-        # As `ray start` does. Without it, a submitted job joins whichever cluster it finds among the machine's processes.
-        (self.nodes["head"].folder / "ray_current_cluster").write_text(self.address)
+        # As `ray start` does. Without it, a submitted job joins any cluster that it finds among the processes.
+        write_ray_address(self.address, str(self.nodes["head"].folder))
         self.job_address = f"http://{head['dashboard']}" if job_server else None
 
     @property

@@ -41,9 +41,14 @@ def product(home: Path, preset: str, method: dict[str, Any], batch_size: int, wa
     import cluster
     import pipeline
 
-    ends, progress = [], cluster.Link.progress
-    # The stream loop reports its progress once a step, and that is all that is added to it here.
-    cluster.Link.progress = lambda link, value: (ends.append(time.perf_counter()), progress(link, value))
+    ends, peaks, progress = [], [], cluster.Link.progress
+
+    def watched(link: cluster.Link, value: Any) -> None:
+        ends.append(time.perf_counter())
+        peaks.append(_peak())
+        progress(link, value)
+
+    cluster.Link.progress = watched  # The stream loop calls it once a step.
     grid = {
         "dataset": str(home / "shards"),
         "models": [{"name": preset, "checkpoint": str(home / f"{preset}.safetensors")}],
@@ -58,11 +63,9 @@ def product(home: Path, preset: str, method: dict[str, Any], batch_size: int, wa
         results = pipeline.run(Path(out, "grid.yaml"), out, in_process=True, tracking_uri="none")
         import pandas as pd
 
-        rows = pd.read_parquet(Path(out, "streams", results.stream_id[0], "predictions.parquet"))[
-            warm_up * batch_size :
-        ]
-    counts = {name: int(rows[name].sum()) for name in ("confident", "selected") if name in rows}
-    return _turn(ends, warm_up, batch_size) | counts
+        rows = pd.read_parquet(Path(out, "streams", results.stream_id[0], "predictions.parquet"))
+    counts = {name: int(rows[name][warm_up * batch_size :].sum()) for name in ("confident", "selected")}
+    return _turn(ends, warm_up, batch_size) | counts | {"peaks": peaks}
 
 
 def file_loader(home: Path, workers: int) -> dict:
@@ -70,7 +73,7 @@ def file_loader(home: Path, workers: int) -> dict:
 
     from benchmarks import material
 
-    loader = DataLoader(material.image_files(home), 64, sampler=material.stream_order() * 4, num_workers=workers)
+    loader = DataLoader(material.image_files(home), 64, sampler=material.stream_order(), num_workers=workers)
     return _turn([time.perf_counter() for _ in loader], 2, 64)
 
 
@@ -91,16 +94,20 @@ def shard_loader(home: Path, workers: int) -> dict:
     preprocessing = dataset.preprocessing(material.PAPER_PREPROCESSING, {})
     normalise, ends = Normaliser(preprocessing, torch.device("cpu")), []
     with open_images(dataset, dataset.parts) as images:
-        for pixels in images.batches(np.array(material.stream_order() * 4), 64, preprocessing, workers):
+        for pixels in images.batches(np.array(material.stream_order()), 64, preprocessing, workers):
             normalise(pixels)  # The other loader's batches are normalised too.
             ends.append(time.perf_counter())
     return _turn(ends, 2, 64)
 
 
 def _turn(ends: list[float], warm_up: int, batch_size: int) -> dict:
+    images = (len(ends) - warm_up) * batch_size
+    return {"images": images, "rate": images / (ends[-1] - ends[warm_up - 1]), "peak": _peak()}
+
+
+def _peak() -> int:
     import torch
 
-    images = (len(ends) - warm_up) * batch_size
-    host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    peak = torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else host
-    return {"images": images, "rate": images / (ends[-1] - ends[warm_up - 1]), "peak": peak}
+    if torch.cuda.is_initialized():
+        return torch.cuda.max_memory_allocated()
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -18,7 +18,7 @@ from pipeline.data.kinds import pack
 from pipeline.environment import environment
 from pipeline.models.presets import PAPER_PREPROCESSING, PRESETS
 
-IMAGES, SEED = 2560, 2024
+IMAGES, SEED = 10240, 2024
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 LR = 1e-6  # A step costs the same at any rate, and at this one the shares of selected samples stay put.
 
@@ -51,9 +51,10 @@ def make_model(home: Path, preset: str) -> dict[str, float]:
     # timm starts a ResNet's residual branches at zero, and zeros are not what a trained network computes with.
     model = timm.create_model(PRESETS[preset], **{"zero_init_last": False} if "resnet" in preset else {}).to(DEVICE)
     files = image_files(home)
-    images = torch.stack([files[index][0] for index in stream_order()[:64]]).to(DEVICE)
+    images = torch.stack([files[index][0] for index in stream_order()[:256]]).to(DEVICE)  # Those of a turn.
     with torch.no_grad():
-        logits = deyo.BN(model)(images) if preset.endswith("bn") else model.eval()(images)
+        predict = deyo.BN(model) if preset.endswith("bn") else model.eval()
+        logits = torch.cat([predict(batch) for batch in images.split(64)])
         # Centred and scaled, so that predictions differ from image to image, as a trained classifier's do.
         head, scale = model.get_classifier(), 3 / (logits - logits.mean(0)).std()
         head.bias.sub_(logits.mean(0)).mul_(scale)
@@ -63,8 +64,11 @@ def make_model(home: Path, preset: str) -> dict[str, float]:
     threshold = deyo.entropy((logits - logits.mean(0)) * scale).quantile(2 / 3).item() / math.log(1000)
     settings = {"lr": LR, "entropy_threshold": threshold, "entropy_pivot": 0.4}
     probe = deyo.DeYO(model, seed=SEED, batch_size=64, plpd_threshold=1.0, **settings)
-    probe(images)
-    return settings | {"plpd_threshold": probe.records["plpd"].nanquantile(1 / 4).item()}
+    drops = []
+    for batch in images.split(64):
+        probe(batch)
+        drops.append(probe.records["plpd"])
+    return settings | {"plpd_threshold": torch.cat(drops).nanquantile(1 / 4).item()}
 
 
 def matrix_multiply_rate() -> float:

@@ -39,8 +39,10 @@ def made(name: str, *arguments: Any) -> Any:
     return apart(prepare, name, *arguments)
 
 
-def alternate(old: Callable[..., dict], new: Callable[..., dict], *arguments: Any) -> tuple[list[dict], list[dict]]:
-    turns = [(apart(old, *arguments), apart(new, *arguments)) for _ in range(ALTERNATIONS)]
+def alternate(
+    old: Callable[..., dict], new: Callable[..., dict], *arguments: Any, times: int = ALTERNATIONS
+) -> tuple[list[dict], list[dict]]:
+    turns = [(apart(old, *arguments), apart(new, *arguments)) for _ in range(times)]
     return [turn[0] for turn in turns], [turn[1] for turn in turns]
 
 
@@ -60,8 +62,10 @@ def compare(old: list[dict], new: list[dict]) -> str:
 
 def deyo_row(preset: str, batch_size: int, home: Path) -> str:
     method = {"name": "deyo", **made("make_model", home, preset)}
-    warm_up, steps = (1, 3) if batch_size > 1 else (8, 56)
-    old, new = alternate(contestants.baseline, contestants.product, home, preset, method, batch_size, warm_up, steps)
+    # At batch 1 the difference can be smaller than a machine's noise, and turns are cheap.
+    warm_up, steps, times = (1, 3, ALTERNATIONS) if batch_size > 1 else (8, 88, 7)
+    turn = home, preset, method, batch_size, warm_up, steps
+    old, new = alternate(contestants.baseline, contestants.product, *turn, times=times)
     shares = []
     for turns in (old, new):
         confident, selected = (turns[0][count] / turns[0]["images"] for count in ("confident", "selected"))
@@ -78,8 +82,8 @@ def decode_row(home: Path) -> str:
 
 def length_row(home: Path) -> str:
     method = {"name": "deyo", **made("make_model", home, "resnet18-bn")}
-    short, long = (apart(contestants.product, home, "resnet18-bn", method, 16, 1, steps - 1) for steps in (16, 160))
-    return f"peak {short['peak'] / 1e9:.3f} GB for 256 images and {long['peak'] / 1e9:.3f} GB for 2,560"
+    peaks = apart(contestants.product, home, "resnet18-bn", method, 16, 1, 639)["peaks"]
+    return "peak " + ", ".join(f"{peaks[steps - 1] / 1e9:.3f} GB after {steps} steps" for steps in (16, 64, 160, 640))
 
 
 def workers_row(home: Path) -> str:

@@ -20,12 +20,9 @@ class Forward:
         self.network, self.precision, self.compile = network, precision, compile
         device = next(network.parameters()).device
         self.kept_logits = None if kept_logits is None else torch.tensor(kept_logits, device=device)
-        self.channels_last = any(_is_channels_last(parameter) for parameter in network.parameters())
 
     def __call__(self, images: Tensor) -> Tensor:
         forward = type(self.network).forward
-        if self.channels_last:
-            images = images.contiguous(memory_format=torch.channels_last)
         if self.compile:
             forward = _compiled(forward)
             # Filters leave subsets of every size, and one graph must serve them all. The view takes the mark.
@@ -43,10 +40,6 @@ def _compiled(forward: Callable[..., Any]) -> Callable[..., Any]:
     # A worker meets many methods, and each needs its own graphs: with and without gradient, for one image or more.
     torch._dynamo.config.recompile_limit = 256
     return torch.compile(forward)
-
-
-def _is_channels_last(tensor: Tensor) -> bool:
-    return tensor.dim() == 4 and not tensor.is_contiguous() and tensor.is_contiguous(memory_format=torch.channels_last)
 
 
 def speed_up(network: nn.Module, input_size: int) -> None:
@@ -71,20 +64,18 @@ def _linear_by_onednn(layer: nn.Linear, x: Tensor) -> Tensor:
 
 
 def _prefer_channels_last(network: nn.Module, input_size: int) -> None:
-    """Convolutions are faster so. A network that cannot take it, as one that flattens with `view`, stays as it is."""
-    convolutions = [module for module in network.modules() if isinstance(module, nn.Conv2d)]
-
-    def convert(memory_format: torch.memory_format) -> None:
-        for convolution in convolutions:
-            convolution.weight.data = convolution.weight.data.to(memory_format=memory_format)
-
-    convert(torch.channels_last)
-    example = next(network.parameters()).new_zeros(2, 3, input_size, input_size)
+    """Convolutions follow their input's format. A network that cannot, as one that flattens with `view`, is let be."""
+    hook = network.register_forward_pre_hook(_batch_to_channels_last)
     try:
         with torch.no_grad():
-            network(example.contiguous(memory_format=torch.channels_last))
+            network(next(network.parameters()).new_zeros(2, 3, input_size, input_size))
     except RuntimeError:
-        convert(torch.contiguous_format)
+        hook.remove()
+
+
+def _batch_to_channels_last(network: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """A single image keeps its format: its convolutions would gain nothing, and GroupNorm would take twice as long."""
+    return tuple(x.contiguous(memory_format=torch.channels_last) if len(x) > 1 else x for x in inputs)
 
 
 class Normaliser:

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import contestants
+from pipeline.worker import allocator
 
 ALTERNATIONS = 3
 
@@ -31,6 +32,7 @@ def apart(function: Callable[..., Any], *arguments: Any) -> Any:
 def prepare(name: str, *arguments: Any) -> Any:
     from benchmarks import material
 
+    allocator.keep_freed_memory()  # Only to prepare sooner. No turn runs in this process.
     return getattr(material, name)(*arguments)
 
 
@@ -60,10 +62,9 @@ def compare(old: list[dict], new: list[dict]) -> str:
     )
 
 
-def deyo_row(preset: str, batch_size: int, home: Path) -> str:
+def deyo_row(preset: str, batch_size: int, home: Path, times: int = ALTERNATIONS) -> str:
     method = {"name": "deyo", **made("make_model", home, preset)}
-    # At batch 1 the difference can be smaller than a machine's noise, and turns are cheap.
-    warm_up, steps, times = (1, 3, ALTERNATIONS) if batch_size > 1 else (8, 88, 7)
+    warm_up, steps = (1, 3) if batch_size > 1 else (8, 88)
     turn = home, preset, method, batch_size, warm_up, steps
     old, new = alternate(contestants.baseline, contestants.product, *turn, times=times)
     shares = []
@@ -82,8 +83,8 @@ def decode_row(home: Path) -> str:
 
 def length_row(home: Path) -> str:
     method = {"name": "deyo", **made("make_model", home, "resnet18-bn")}
-    peaks = apart(contestants.product, home, "resnet18-bn", method, 16, 1, 639)["peaks"]
-    return "peak " + ", ".join(f"{peaks[steps - 1] / 1e9:.3f} GB after {steps} steps" for steps in (16, 64, 160, 640))
+    peaks = apart(contestants.product, home, "resnet18-bn", method, 8, 1, 639)["peaks"]
+    return "peak " + ", ".join(f"{peaks[steps - 1] / 1e9:.3f} GB after {steps} steps" for steps in (4, 16, 64, 640))
 
 
 def workers_row(home: Path) -> str:
@@ -126,7 +127,7 @@ ROWS: dict[str, Callable[[Path], str]] = {
     "bn-64": functools.partial(deyo_row, "resnet50-bn", 64),
     "gn-64": functools.partial(deyo_row, "resnet50-gn", 64),
     "vit-64": functools.partial(deyo_row, "vit-base-ln", 64),
-    "gn-1": functools.partial(deyo_row, "resnet50-gn", 1),
+    "gn-1": functools.partial(deyo_row, "resnet50-gn", 1, times=7),  # Its ratio lies within a machine's noise of 1.
     "vit-1": functools.partial(deyo_row, "vit-base-ln", 1),
     "decode": decode_row,
     "length": length_row,

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.data.preprocessing import Preprocessing
+from pipeline.worker.linear import linear_by_onednn
 
 
 class Forward:
@@ -47,20 +48,7 @@ def speed_up(network: nn.Module, input_size: int) -> None:
     _prefer_channels_last(network, input_size)
     for module in network.modules():
         if type(module) is nn.Linear and module.weight.is_cpu and torch.backends.mkldnn.is_available():
-            vars(module)["forward"] = functools.partial(_linear_by_onednn, module)  # A deep copy rebinds a partial.
-
-
-def _linear_by_onednn(layer: nn.Linear, x: Tensor) -> Tensor:
-    """A linear layer over tokens [..., D], as a 1x1 convolution.
-
-    PyTorch gives matrix products to MKL and convolutions to oneDNN, which is twice as fast on AMD's processors. The
-    dilation means nothing to a 1x1 kernel, but keeps PyTorch from sending this one back to MKL.
-    """
-    if x.dim() < 3 or not x.numel():
-        return nn.functional.linear(x, layer.weight, layer.bias)
-    row = x.reshape(1, 1, -1, x.shape[-1]).permute(0, 3, 1, 2)
-    product = nn.functional.conv2d(row, layer.weight[:, :, None, None], layer.bias, dilation=2)
-    return product.permute(0, 2, 3, 1).contiguous().view(*x.shape[:-1], -1)
+            vars(module)["forward"] = functools.partial(linear_by_onednn, module)  # A deep copy rebinds a partial.
 
 
 def _prefer_channels_last(network: nn.Module, input_size: int) -> None:

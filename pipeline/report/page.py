@@ -32,8 +32,8 @@ class Section:
     figures: list[tuple[Chart, str]]  # With its SVG.
 
 
-def write_report(folders: Sequence[RunFolder], figures: Path | None = None, out: Path | None = None) -> Path:
-    """Write the page to `out`, or report.html in the first folder, and each figure's PDF and CSV into `figures`."""
+def write_report(folders: Sequence[RunFolder], figures: Path | None = None) -> Path:
+    """Write report.html into the first folder, and each figure's PDF and CSV into `figures`."""
     blocks = load_blocks(folders)
     palette = choose_palette(blocks)
     sections = [_section(number, block, palette, figures) for number, block in enumerate(blocks, 1)]
@@ -62,7 +62,7 @@ def write_report(folders: Sequence[RunFolder], figures: Path | None = None, out:
         families=families,
         settings=settings,
     )
-    out = out or folders[0].path / "report.html"
+    out = folders[0].path / "report.html"
     _write(out, page.encode())
     return out
 

@@ -81,8 +81,7 @@ def test_each_figure_is_a_pdf_with_its_data(awkward):
 
 
 def test_a_run_with_nothing_finished(tmp_path):
-    out = write_report([make_folder(tmp_path / "run", make_grid())], out=tmp_path / "elsewhere" / "page.html")
-    assert out == tmp_path / "elsewhere" / "page.html"
+    out = write_report([make_folder(tmp_path / "run", make_grid())])
     assert "12 without a result yet" in out.read_text(encoding="utf-8")
 
 
@@ -110,8 +109,9 @@ def test_damaged_predictions_are_named_and_left_out(tmp_path):
 
 def test_a_place_that_cannot_be_written_is_named(tmp_path):
     folder = make_folder(tmp_path, make_grid())
-    with pytest.raises(InputError, match=r"Cannot write .*plan\.json/report\.html"):
-        write_report([folder], out=folder.plan_file / "report.html")
+    (folder.path / "report.html").mkdir()
+    with pytest.raises(InputError, match=r"Cannot write .*report\.html"):
+        write_report([folder])
 
 
 @pytest.fixture(scope="module")

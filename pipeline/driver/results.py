@@ -1,6 +1,7 @@
 """Turning finished predictions into stored results, and keeping results.parquet and MLflow in step."""
 
 import functools
+import operator
 import time
 from collections.abc import Callable
 from typing import Any
@@ -93,12 +94,13 @@ class Results:
         own = [result for result in results if result.stream_id not in self._counted or result.stream_id in earlier]
         self._counted.update(stream.computations)
         totals = ("seconds", "forward_images", "backward_images")
-        usage = {name: sum(getattr(result.usage, name) for result in own) for name in totals}
+        counted = {name: sum(getattr(result.usage, name) for result in own) for name in totals}
+        usage = functools.reduce(operator.add, (result.usage for result in results))
         weights = [result.samples for result in results]
         return self._store(
             stream,
             predictions,
-            usage=results[0].usage.model_copy(update=usage | {"seconds": float(usage["seconds"])}),
+            usage=usage.model_copy(update=counted | {"seconds": float(counted["seconds"])}),
             derived=not own,
             accounts_for=[result.stream_id for result in own],
             seconds_per_image=np.average([result.seconds_per_image for result in results], weights=weights),

@@ -26,6 +26,22 @@ class Usage(Frozen):
     weights_digest: str
     environment: dict[str, str]  # The worker's versions and hardware.
 
+    def __add__(self, later: "Usage") -> "Usage":
+        """Both pieces of work together. Where they ran on different machines, it names them all."""
+        return Usage(
+            seconds=self.seconds + later.seconds,
+            forward_images=self.forward_images + later.forward_images,
+            backward_images=self.backward_images + later.backward_images,
+            peak_memory_mb=max(self.peak_memory_mb, later.peak_memory_mb),
+            shared_device=self.shared_device or later.shared_device,
+            threads=later.threads,
+            weights_digest=later.weights_digest,
+            environment={
+                key: " | ".join(dict.fromkeys(f"{self.environment.get(key, value)} | {value}".split(" | ")))
+                for key, value in later.environment.items()
+            },
+        )
+
 
 class Result(Frozen):
     stream_id: str

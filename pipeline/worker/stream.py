@@ -109,19 +109,15 @@ class StreamRun:
 
     def _usage(self, method: deyo.Method, started: float) -> Usage:
         here = environment() | {"device": machine.device_name(self.device), "compile": str(self.task.execution.compile)}
-        now = Usage(threads=torch.get_num_threads(), weights_digest=self.task.weights_digest, environment=here)
-        before = self.task.checkpoint.usage if self.task.checkpoint else now
-        return Usage(
-            seconds=before.seconds + time.perf_counter() - started,
-            forward_images=method.forward_images,
-            backward_images=method.backward_images,
-            peak_memory_mb=max(before.peak_memory_mb, machine.peak_memory_mb(self.device)),
-            shared_device=before.shared_device or self.link.shared_device,
-            threads=now.threads,
-            weights_digest=now.weights_digest,
-            # A stream that moved between machines names them all.
-            environment={
-                key: " | ".join(dict.fromkeys([*before.environment.get(key, value).split(" | "), value]))
-                for key, value in here.items()
-            },
+        usage = Usage(
+            seconds=time.perf_counter() - started,
+            peak_memory_mb=machine.peak_memory_mb(self.device),
+            shared_device=self.link.shared_device,
+            threads=torch.get_num_threads(),
+            weights_digest=self.task.weights_digest,
+            environment=here,
         )
+        if self.task.checkpoint:
+            usage = self.task.checkpoint.usage + usage
+        # The method counts from the start of the stream, since its counts are part of its state.
+        return usage.model_copy(update={name: getattr(method, name) for name in ("forward_images", "backward_images")})

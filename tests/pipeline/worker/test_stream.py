@@ -10,10 +10,12 @@ from PIL import Image
 from torchvision import transforms
 
 import deyo
+from cluster import in_process
+from cluster.link import Grant
 from deyo.catalogue import BUILT_IN
 from pipeline.data import imagenet
 from pipeline.store.folder import RunFolder
-from pipeline.worker import worker
+from pipeline.worker import machine, worker
 from tests.pipeline.data import builders
 from tests.pipeline.lab import LEARNING, predictions, toy_model, toy_network, toy_vit
 
@@ -103,6 +105,16 @@ def test_shared_work_is_done_once_and_counted_once(lab):
     assert results["derived"].sum() == (results["seconds"] == 0).sum() == 5
     lab.run("--rerun", "--only", "seed=1", **grid)
     assert lab.results()["forward_images"].sum() == 60
+
+
+def test_a_stream_over_several_computations_reports_how_all_of_them_ran(lab, monkeypatch):
+    lab.run(methods=["source"], domains=["day"], gpus_per_worker=0)
+    monkeypatch.setattr(in_process, "Grant", lambda threads, gpus: Grant(threads, 0.5))
+    monkeypatch.setattr(machine, "device_name", lambda device: "another")
+    monkeypatch.setattr(machine, "peak_memory_mb", lambda device: 1e9)
+    lab.run(methods=["source"], domains=["day", "night"], scenarios=["continual"])
+    (row,) = lab.results().itertuples()
+    assert (row.shared_device, row.environment_device, row.peak_memory_mb) == (True, "cpu | another", 1e9)
 
 
 def test_a_limit_computes_no_more_than_it_needs(lab):

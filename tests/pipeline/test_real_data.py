@@ -103,6 +103,14 @@ def test_the_continual_grid_runs(lab, photos):
     assert "roid" in succeed("table", lab.out, "--metric", "ece").out
 
 
+def test_the_ablations_run_and_each_gets_a_row(lab, photos):
+    small = f"models={{name: {WEIGHTS}, input_size: 64}}", "corruptions=brightness", "limit=16"
+    table = succeed(*swapped("ablations", photos, lab.out, *small)).out
+    labels = set(lab.results().method)
+    assert len(labels) == 17
+    assert all(label in table for label in labels)
+
+
 def test_table3_trains_and_runs_on_a_stand_in(lab, weights, monkeypatch):
     succeed("pack", "waterbirds", builders.waterbirds_tree(lab.path / "birds"), "--out", "shards")
     changes = [f"models.0.name={WEIGHTS}", "models.0.train.epochs=2", "models.0.input_size=64", "seeds=1"]

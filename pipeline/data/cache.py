@@ -78,15 +78,28 @@ def _size(entry: Path) -> int:
     return int(entry.name.partition("-")[2])
 
 
+def _all_entries(root: Path) -> set[Path]:
+    return {path for path in root.iterdir() if re.fullmatch(r"[0-9a-f]{32}-\d+", path.name)}
+
+
+def _last_turn(entry: Path) -> int:
+    """Uses are numbered, since a file's time may be too coarse to tell two apart."""
+    try:
+        return int((entry / "turn").read_bytes())
+    except (FileNotFoundError, ValueError):  # Its user was killed before writing it.
+        return 0
+
+
 def _wait_for_room(root: Path, entries: Sequence[Path], bound: float, on_progress: Callable[[], None]) -> ExitStack:
     """Pin all the entries or none, so that two streams never wait for each other."""
     told = False
     while True:
         with _exclusive(root / "cache.lock", on_progress), ExitStack() as pins:
             if _make_room(root, set(entries), bound):
+                turn = max(map(_last_turn, _all_entries(root)), default=0) + 1
                 for entry in entries:
                     entry.mkdir(exist_ok=True)
-                    os.utime(entry)
+                    (entry / "turn").write_text(str(turn))
                     fcntl.flock(pins.enter_context((entry / "used.lock").open("a+")), fcntl.LOCK_SH)
                 return pins.pop_all()
         full = f"the cache in {root} ({bound / 1e9:.3g} GB) is full of parts in use"
@@ -101,10 +114,10 @@ def _wait_for_room(root: Path, entries: Sequence[Path], bound: float, on_progres
 
 def _make_room(root: Path, wanted: set[Path], bound: float) -> bool:
     """Evict idle entries, least recently used first, but only if that is enough."""
-    others = {path for path in root.iterdir() if re.fullmatch(r"[0-9a-f]{32}-\d+", path.name)} - wanted
+    others = _all_entries(root) - wanted
     excess = sum(map(_size, others | wanted)) - bound
     evicted = []
-    for entry in sorted(others, key=lambda path: path.stat().st_mtime):
+    for entry in sorted(others, key=_last_turn):
         if excess > 0 and not _in_use(entry):
             evicted.append(entry)
             excess -= _size(entry)

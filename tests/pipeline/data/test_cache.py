@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -72,10 +73,23 @@ def test_a_part_is_copied_once(dataset, tmp_path):
     assert torch.equal(pixels(dataset), first)
 
 
-def test_the_least_recently_used_part_goes(dataset, cache, room_for):
+@pytest.mark.parametrize(("uses", "left"), [("abac", "ac"), ("babc", "bc"), ("abc", "bc"), ("abca", "ac")])
+def test_the_least_recently_used_part_goes_whatever_the_files_times(dataset, cache, room_for, uses, left):
     room_for(2)
-    for name in "abac":
+    for name in uses:
         pixels(dataset, dataset.part(name))
+        for path in cache.rglob("*"):
+            os.utime(path, (0, 0))
+    assert cached(cache, dataset) == list(left)
+
+
+@pytest.mark.parametrize("damage", [os.remove, lambda path: os.truncate(path, 0)])
+def test_a_part_whose_last_use_is_unknown_goes_first(dataset, cache, room_for, damage):
+    room_for(2)
+    for name in "ab":
+        pixels(dataset, dataset.part(name))
+    damage(max(cache.glob("parts/*/turn"), key=lambda path: path.read_text()))
+    pixels(dataset, dataset.part("c"))
     assert cached(cache, dataset) == ["a", "c"]
 
 

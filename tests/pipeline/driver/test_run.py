@@ -21,7 +21,8 @@ GRID = {"methods": ["source", LEARNING], "seeds": [1, 2], "domains": "all"}
 
 
 def stamps(lab):
-    return {path.parent.name: path.stat().st_mtime_ns for path in lab.out.glob("streams/*/result.json")}
+    """A result holds the time at which it was finished, so one that was computed again differs."""
+    return {path.parent.name: path.read_text() for path in lab.out.glob("streams/*/result.json")}
 
 
 def test_a_run_stores_its_results_and_prints_the_table(lab):

@@ -19,6 +19,7 @@ from typing import Any, Self
 import psutil
 
 from pipeline.errors import InputError
+from pipeline.store.files import write_atomically
 
 BEAT_SECONDS = 1.0
 LEASE_SECONDS = 20.0
@@ -63,8 +64,7 @@ class Lease:
     def _beat(self) -> None:
         process = {"host": platform.node(), "pid": os.getpid(), "started": psutil.Process().create_time()}
         beat = {**process, "place": _place(self.run), "time": time.time(), "running": dict(self.running)}
-        (partial := self._home / "beat.partial").write_text(json.dumps(beat))
-        partial.replace(self._home / "beat.json")
+        write_atomically(self._home / "beat.json", json.dumps(beat).encode(), durable=False)
 
     def _keep_beating(self) -> None:
         while not self._ended.wait(BEAT_SECONDS):

@@ -1,4 +1,5 @@
 import json
+import resource
 import subprocess
 import sys
 import time
@@ -52,3 +53,15 @@ def test_a_driver_that_was_replaced_stops_writing(tmp_path):
         (tmp_path / "drivers/2").mkdir()
         with pytest.raises(InputError, match="taken over"):
             frozen.check()
+
+
+def test_a_disk_that_is_still_full_is_named_and_leaves_the_folder_free(tmp_path):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+    try:
+        with pytest.raises(OSError, match=r"drivers/1/beat\.json"), Lease(tmp_path, print):
+            pass
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    with Lease(tmp_path, pytest.fail) as held:
+        held.check()

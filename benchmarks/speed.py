@@ -83,8 +83,8 @@ def decode_row(home: Path) -> str:
 
 def length_row(home: Path) -> str:
     method = {"name": "deyo", **made("make_model", home, "resnet18-bn")}
-    peaks = apart(contestants.product, home, "resnet18-bn", method, 8, 1, 639)["peaks"]
-    return "peak " + ", ".join(f"{peaks[steps - 1] / 1e9:.3f} GB after {steps} steps" for steps in (4, 16, 64, 640))
+    peaks = apart(contestants.product, home, "resnet18-bn", method, 64, 1, 159)["peaks"]
+    return "peak " + ", ".join(f"{peaks[steps - 1] / 1e9:.3f} GB after {steps} steps" for steps in (4, 16, 40, 160))
 
 
 def workers_row(home: Path) -> str:

@@ -2,7 +2,9 @@
 
 import math
 import socket
+from collections.abc import Callable
 from concurrent.futures import Future, wait
+from typing import Any
 
 from cluster.events import Started
 from cluster.jobs import Options
@@ -31,10 +33,13 @@ class InProcessPool(Pool):
             self._runner.close()
             self._runner = None
 
+    def _store(self, read: Callable[[], Any]) -> Any:
+        return read  # Read again at each fetch: kept, the value would lie in memory beside the worker's use of it.
+
     def _advance(self) -> None:
         if self._runner is None:
             # No hang is looked for: a blocked thread cannot be killed, and a job at a breakpoint is silent.
-            self._runner = Runner(self._grant, self._shared.__getitem__, hang_seconds=math.inf)
+            self._runner = Runner(self._grant, lambda key: self._shared[key](), hang_seconds=math.inf)
             self._loading = self._runner.load(self._worker)
         elif self._ticket:
             self._watch(self._runner, self._ticket)

@@ -68,7 +68,7 @@ class Link:
                 mailbox.changed.notify_all()
 
     def fetch(self, key: str) -> Any:
-        """The value that the driver gave to `pool.share`. Do not change it."""
+        """The value that the driver offered with `pool.share`. Do not change it."""
         with self.patient():
             return self._fetch(key)
 

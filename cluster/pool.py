@@ -6,7 +6,7 @@ import pickle
 import time
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,10 +46,10 @@ class Pool(ABC):
         self._open.add(job.id)
         self._enqueue(Ticket(job, next(self._numbers)))
 
-    def share(self, key: str, value: Any) -> None:
-        """Offer a large read-only value to `link.fetch`, in jobs that start from now on. The first value stays."""
+    def share(self, key: str, read: Callable[[], Any]) -> None:
+        """Offer the large value that `read` gives to `link.fetch`, in jobs that start from now on. The first stays."""
         if key not in self._shared:
-            self._shared[key] = self._store(value)
+            self._shared[key] = self._store(read)
 
     def stop(self) -> None:
         """Start nothing new, and give running jobs a few seconds to save. Safe in a signal handler."""
@@ -78,8 +78,9 @@ class Pool(ABC):
     def _advance(self) -> None:
         """Start what can start and wait a moment for news. All earlier events have been handled by now."""
 
-    def _store(self, value: Any) -> Any:
-        return value
+    @abstractmethod
+    def _store(self, read: Callable[[], Any]) -> Any:
+        """What a worker needs in order to fetch the value."""
 
     def _shares(self, job: Job) -> bool:
         """Whether the job waits for a worker with a small share of a GPU."""

@@ -57,7 +57,7 @@ def examine(folder, stream, dataset, count):
     order = source.order(stream.seed, min(count, stream.samples))
     labels, found, preprocessing = source.describe(order)["label"].to_pylist(), [], stream.model.preprocessing
     with built(stream.model, folder.file) as network, open_images(dataset, stream.parts) as images:
-        network.load_state_dict(from_bytes(StoredWeights(folder.path, stream.model).load()[0]))
+        network.load_state_dict(from_bytes(StoredWeights(folder.path, stream.model).load()))
         network.forward = Forward(network, dataset.kept_logits, "float32", compile=False)
         batch_statistics = stream.method.name != "source" and any(
             isinstance(m, nn.BatchNorm2d) for m in network.modules()

@@ -4,6 +4,7 @@ import itertools
 import math
 import time
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import ray
@@ -39,8 +40,8 @@ class RayPool(Pool):
         for actor in list(self._actors):
             self._dismiss(actor)
 
-    def _store(self, value: Any) -> Any:
-        return ray.put(value)
+    def _store(self, read: Callable[[], Any]) -> Any:
+        return ray.put(read())
 
     def _shares(self, job: Job) -> bool:
         return job.light and self._capacity.shapes[True] != self._capacity.shapes[False]

@@ -34,7 +34,6 @@ class Schedule:
                 self.dependants[name].append(stream)
         costs = {name: 3.0 * _training_images(model) * model.activations for name, model in self.trainings.items()}
         self.display = Display(costs | {name: job.cost for name, job in self.jobs.items()})
-        self._digests: dict[str, str] = {}
 
     def derive_ready(self, streams: list[Stream]) -> None:
         for stream in streams:
@@ -146,12 +145,9 @@ class Schedule:
         self.pool.submit(cluster.Job(job.id, functools.partial(self._stream_task, job), job.cost, light))
 
     def _stream_task(self, job: Stream) -> StreamTask:
-        plan, weights = self.plan, job.model.weights
+        plan, weights = self.plan, self._weights(job.model)
         self._share_files(job.model, job)
-        if weights not in self._digests:
-            data, self._digests[weights] = self._weights(job.model).load()
-            self.pool.share(self._digests[weights], data)
-        digest = self._digests[weights]
+        self.pool.share(digest := weights.digest, weights.load)
         return StreamTask(job, plan.data, plan.clean_data, plan.execution, digest, self._last_checkpoint(job, digest))
 
     def _last_checkpoint(self, job: Stream, weights_digest: str) -> Checkpoint | None:
@@ -180,9 +176,8 @@ class Schedule:
         names += [entry.plugin.bundle for entry in entries if entry.plugin]
         names += [name for entry in entries for name in entry.files.values()]
         for name in names:
-            if isinstance(name, str) and name not in self._digests:
-                self.pool.share(name, self.folder.file(name))
-                self._digests[name] = name
+            if isinstance(name, str):
+                self.pool.share(name, functools.partial(self.folder.file, name))
 
     def _jobs_of(self, weights: str) -> list[Stream]:
         return [job for job in self.jobs.values() if job.model.weights == weights]

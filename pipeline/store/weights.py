@@ -1,5 +1,6 @@
 """The run folder's copy of each model's weights. With it a run resumes offline, and on the very same weights."""
 
+from functools import cached_property
 from pathlib import Path
 
 from pipeline.store.files import Damaged, read_record, read_sealed, sha256, write_atomically, write_record, write_sealed
@@ -15,12 +16,15 @@ class StoredWeights:
     def exists(self) -> bool:
         return self._record.exists() and self.path.exists()
 
-    def load(self) -> tuple[bytes, str]:
-        """The safetensors and their digest. Raises `Damaged`."""
-        data, digest = self.path.read_bytes(), read_record(self._record)["sha256"]
-        if sha256(data) != digest:
+    @cached_property
+    def digest(self) -> str:
+        return str(read_record(self._record)["sha256"])
+
+    def load(self) -> bytes:
+        """The safetensors that have this digest. Raises `Damaged`."""
+        if sha256(data := self.path.read_bytes()) != self.digest:
             raise Damaged(self.path)
-        return data, digest
+        return data
 
     def save(self, data: bytes) -> None:
         write_atomically(self.path, data)

@@ -1,6 +1,6 @@
 """Linear layers as 1x1 convolutions.
 
-PyTorch gives matrix products to MKL and convolutions to oneDNN, which is twice as fast on AMD's processors.
+PyTorch gives matrix products to MKL and convolutions to oneDNN, which is up to twice as fast on AMD's processors.
 """
 
 from collections.abc import Callable

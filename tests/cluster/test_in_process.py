@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 
 import pytest
 
@@ -138,3 +139,9 @@ def test_a_worker_that_cannot_be_imported_is_named():
 def test_a_bad_request_is_refused_by_name(options):
     with pytest.raises(ClusterError, match=next(iter(options))):
         Options(**options)
+
+
+def test_a_shared_value_is_not_kept_in_memory():
+    with toy_pool(in_process=True) as pool:
+        pool.share("weights", lambda: {"large"})
+        assert run(pool, job("a", lambda link: weakref.ref(link.fetch("weights"))() is None))[-1].result

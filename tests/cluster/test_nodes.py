@@ -28,7 +28,7 @@ def test_a_job_moves_on_when_its_node_is_lost_and_waits_for_a_new_one(cluster):
     events = []
     first = cluster.add_node("first")
     with toy_pool(address=cluster.address, attempts=1) as pool:
-        pool.share("weights", bytes(1 << 20))
+        pool.share("weights", lambda: bytes(1 << 20))
         pool.submit(Job("a", lambda: (lambda link: len(link.fetch("weights"))) if events else work))
         for event in pool.events():
             events.append(event)

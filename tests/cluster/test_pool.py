@@ -81,8 +81,8 @@ def test_only_the_newest_progress_arrives_while_the_job_runs(pool, tmp_path):
 
 def test_jobs_and_shared_values_can_be_added_on_the_way(pool):
     def payload():
-        pool.share("weights", b"w" * 1_000_000)
-        pool.share("weights", b"other")
+        pool.share("weights", lambda: b"w" * 1_000_000)
+        pool.share("weights", lambda: b"other")
         return lambda link: len(link.fetch("weights"))
 
     pool.submit(job("train", lambda link: None))

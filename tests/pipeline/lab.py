@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,10 +19,12 @@ import torch
 from safetensors.torch import save_file
 
 import pipeline
+from cluster import Link
 from pipeline import cli
 from pipeline.driver.planning import Request, make_plan
 from pipeline.store.folder import RunFolder
 from pipeline.store.weights import StoredWeights
+from pipeline.worker.tasks import Epoch
 
 DEYO = str(Path(sys.executable).with_name("deyo"))
 KWARGS = {"layers": [1, 1, 1, 1], "channels": [8, 8, 8, 8], "num_classes": 3, "output_stride": 16}
@@ -63,13 +66,21 @@ def deyo(*arguments):
 def interrupt_after_epoch(number, monkeypatch):
     """Send this process SIGTERM once a training has stored that epoch."""
     saves, save = itertools.count(), StoredWeights.save_training  # The first save holds the starting weights.
+    send = Link.send
 
     def save_then_interrupt(self, state):
         save(self, state)
         if next(saves) == number:
             os.kill(os.getpid(), signal.SIGTERM)
 
+    def send_then_wait(link, message):
+        send(link, message)
+        # A worker trains on while the driver saves, and a tiny epoch could end before the signal comes.
+        while isinstance(message, Epoch) and message.number == number and not link.stopping:
+            time.sleep(0.01)
+
     monkeypatch.setattr(StoredWeights, "save_training", save_then_interrupt)
+    monkeypatch.setattr(Link, "send", send_then_wait)
 
 
 def predictions(out):

@@ -67,7 +67,7 @@ def test_the_source_model_on_ray_scores_what_plain_torchvision_does(lab, photos)
     assert len(found) == len(expected) == 18
     for part in expected.itertuples():
         assert found.accuracy[part.corruption, part.severity] == pytest.approx(part.correct, abs=1), part
-    assert found.drop("clean").partial_data.all()
+    assert found.query("corruption != 'clean'").partial_data.all()
 
 
 @pytest.mark.parametrize(("grid", "scenarios"), [("table1", 1), ("table5", 2)])

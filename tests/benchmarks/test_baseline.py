@@ -10,6 +10,7 @@ from benchmarks.baseline import PlainDeYO
 from tests.conformance.test_traces import HERE, SPEC, TOLERANCE, inputs, network, normalised
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", TOLERANCE, ids=str)
 @pytest.mark.parametrize("case", [case for case in SPEC["cases"] if case["method"] == "deyo"], ids=lambda c: c["name"])
 def test_the_baseline_passes_deyos_traces(case, dtype):

@@ -19,6 +19,7 @@ def cluster():
         yield cluster
 
 
+@pytest.mark.slow
 def test_a_job_moves_on_when_its_node_is_lost_and_waits_for_a_new_one(cluster):
     def work(link):
         link.send("checkpoint")
@@ -59,6 +60,7 @@ def test_the_pool_grows_onto_a_node_that_joins(cluster, tmp_path):
     assert nodes == ["early", "late"]
 
 
+@pytest.mark.slow
 def test_a_node_with_another_version_is_refused_by_name(cluster, tmp_path):
     def until_refused(link):
         wait_until((tmp_path / "refused").exists)
@@ -129,6 +131,7 @@ def test_rays_memory_killer_uses_up_attempts():
     assert len(only(Started, events)) == 2 and "out of memory" in only(Failed, events)[0].error
 
 
+@pytest.mark.slow
 def test_a_node_that_cannot_run_the_jobs_does_not_drain_the_queue(cluster, tmp_path):
     def needs_the_mount(link):
         if "NO_MOUNT" in os.environ:

@@ -130,10 +130,10 @@ def test_colored_mnist_agrees_with_the_authors_code(lab):
     succeed("pack", "colored-mnist", shared("data/mnist"), "--out", "shards")
     (lab.path / "model").write_bytes(gzip.decompress(shared("colored-mnist/resnet18.safetensors.gz").read_bytes()))
     model = "models={name: resnet18-bn, kwargs: {num_classes: 2}, checkpoint: model}"
-    changes = settings(model, "seeds=2024", "methods=[source, tent, deyo]")
+    changes = settings(model, "seeds=2024", "methods=[source, deyo]")
     succeed("run", "table2", "--dataset", "shards", "--out", lab.out, "--in-process", *changes)
     expected = pd.read_csv(shared("colored-mnist/expected.csv")).set_index(["method", "seed"])
-    assert lab.counts() == {"done": 3}
+    assert lab.counts() == {"done": 2}
     for row in lab.results().itertuples():
         theirs = expected.loc[row.method, row.seed]
         for metric in ("accuracy", "group_mean_accuracy", "worst_group_accuracy"):

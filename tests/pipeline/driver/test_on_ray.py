@@ -19,6 +19,7 @@ from tests.waiting import wait_until
 GRID = {"methods": ["source", "tent", LEARNING], "domains": "all", "seeds": [1, 2], "save_logits": True}
 
 
+@pytest.mark.slow
 def test_one_worker_two_workers_and_in_process_agree_and_mlflow_mirrors_them(lab, monkeypatch):
     lab.run(**GRID)
     lab.write("pipeline.py", "raise SystemExit('the user has a pipeline.py too')")

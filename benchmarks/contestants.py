@@ -87,7 +87,7 @@ def shard_loader(home: Path, workers: int) -> dict:
     from benchmarks import material
     from pipeline.data.dataset import Dataset
     from pipeline.data.loader import open_images
-    from pipeline.worker.speed import Normaliser
+    from pipeline.models.speed import Normaliser
 
     allocator.keep_freed_memory()
     dataset = Dataset.open(str(home / "shards"))

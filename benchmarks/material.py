@@ -13,10 +13,10 @@ from torch.utils.data import Dataset
 from torchvision import datasets, transforms
 
 import deyo
-from pipeline.data.imagenet import wnids
-from pipeline.data.kinds import pack
 from pipeline.environment import environment
 from pipeline.models.presets import PAPER_PREPROCESSING, PRESETS
+from pipeline.packing.imagenet import wnids
+from pipeline.packing.kinds import pack
 
 IMAGES, SEED = 10240, 2024
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")

@@ -12,8 +12,9 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 import deyo
+from pipeline.models import speed
 from pipeline.models.presets import PRESETS
-from pipeline.worker import allocator, speed
+from pipeline.worker import allocator
 
 
 def network(preset: str) -> torch.nn.Module:

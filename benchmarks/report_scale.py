@@ -13,13 +13,13 @@ import tempfile
 import time
 from pathlib import Path
 
-from pipeline.data.corruptions import CORRUPTIONS
+from pipeline.packing.corruptions import CORRUPTIONS
 from pipeline.store.folder import RunFolder
 from tests.pipeline import synthetic
 
 ACCURACY = {"source": 25, "bn": 35, "memo": 30, "sentry": 38, "tent": 40, "sar": 45, "eata": 48, "deyo": 52}
 REPORT = "from pipeline.report.page import write_report; write_report([RunFolder(sys.argv[1])])"
-TABLE = "from pipeline.results.table import render_table; render_table([RunFolder(sys.argv[1])])"
+TABLE = "from pipeline.tables.table import render_table; render_table([RunFolder(sys.argv[1])])"
 
 
 def make_run(path: Path, samples: int) -> RunFolder:

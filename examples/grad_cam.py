@@ -21,12 +21,12 @@ from pipeline.data.dataset import Dataset
 from pipeline.data.loader import open_images
 from pipeline.errors import InputError
 from pipeline.models.network import built
-from pipeline.models.weights import from_bytes
+from pipeline.models.speed import Forward
+from pipeline.models.state_dicts import from_bytes
+from pipeline.plan.images import StreamImages
+from pipeline.plan.selection import select
 from pipeline.store.folder import RunFolder
-from pipeline.store.selection import select
 from pipeline.store.weights import StoredWeights
-from pipeline.worker.images import StreamImages
-from pipeline.worker.speed import Forward
 
 
 def grad_cam(model, images, classes=None):

@@ -54,8 +54,8 @@ def load_results(out: str | Path) -> "pd.DataFrame":
     """A row for each finished stream in a run folder, with the columns of results.parquet. Works during a run."""
     import warnings
 
-    from pipeline.results.frame import results_frame
     from pipeline.store.folder import RunFolder
+    from pipeline.tables.frame import results_frame
 
     frame: pd.DataFrame = results_frame(folder := RunFolder(out)).to_pandas()
     for damage in folder.damage:

@@ -13,8 +13,8 @@ import pytest
 
 import pipeline
 from deyo.catalogue import BUILT_IN
+from pipeline.grid.reading import read_grid
 from pipeline.grid.schema import Grid
-from pipeline.grid.source import read_grid
 from tests.shared import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

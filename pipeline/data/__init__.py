@@ -1,1 +1,1 @@
-"""Datasets: packing them into shards, reading them back, and the order in which a stream sees them."""
+"""Reading a packed dataset."""

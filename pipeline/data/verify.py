@@ -7,8 +7,8 @@ import numpy as np
 from pipeline.data.dataset import Dataset, Part, PartIndex
 from pipeline.data.index import checksum
 from pipeline.data.manifest import STAGING
-from pipeline.data.progress import counting
 from pipeline.errors import InputError
+from pipeline.messages import counting
 
 
 def verify(location: str) -> list[str]:

@@ -7,23 +7,24 @@ from dataclasses import dataclass, replace
 
 import cluster
 from pipeline.data.dataset import Dataset
+from pipeline.driver.ledger import Results
 from pipeline.driver.mirroring import artifacts_of, remembered_uri, stored_uri
 from pipeline.driver.planning import Planned, Request, make_plan, relocated
-from pipeline.driver.progress import say
-from pipeline.driver.results import Results
+from pipeline.driver.provisioning import provide_weights
 from pipeline.driver.schedule import Schedule
 from pipeline.driver.signals import Interruption
-from pipeline.driver.weights import provide_weights
 from pipeline.environment import version
 from pipeline.errors import InputError
+from pipeline.messages import say
+from pipeline.plan.resolved import Execution
+from pipeline.plan.stream import Stream
 from pipeline.store.files import write_atomically
 from pipeline.store.folder import RunFolder
 from pipeline.store.lease import Lease
-from pipeline.store.plan import Execution, Stream
 from pipeline.tracking.mirror import Mirror
 from pipeline.worker.allocator import ONE_HEAP
 
-WORKER = "pipeline.worker.worker:Worker"
+WORKER = "pipeline.worker.actor:Worker"
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 import os
 
 from pipeline.errors import expanded
-from pipeline.results.table import render_table
+from pipeline.plan.resolved import Plan
 from pipeline.store.folder import RunFolder
-from pipeline.store.plan import Plan
+from pipeline.tables.table import render_table
 from pipeline.tracking.mirror import sync, without_password
 
 

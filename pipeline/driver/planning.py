@@ -8,14 +8,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.driver.progress import say
 from pipeline.environment import environment
 from pipeline.errors import InputError
+from pipeline.grid.reading import DIGITS, read_grid
 from pipeline.grid.schema import Grid
-from pipeline.grid.source import DIGITS, read_grid
+from pipeline.messages import say
+from pipeline.plan.resolved import Data, Plan
+from pipeline.plan.selection import select, shard_of
+from pipeline.plan.stream import Stream
 from pipeline.store.folder import RunFolder
-from pipeline.store.plan import Data, Plan, Stream
-from pipeline.store.selection import select, shard_of
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ def _anchored(data: Data, folder: RunFolder) -> Data:
 
 
 def _digits(home: Path, scratch: Path | None) -> str:
-    from pipeline.data.kinds import pack
+    from pipeline.packing.kinds import pack
 
     if home.exists():
         return str(home)

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
+from pipeline.driver.ledger import Results
 from pipeline.driver.planning import Request, make_plan
-from pipeline.driver.results import Results
+from pipeline.plan.stream import Model, Stream
 from pipeline.store.folder import RunFolder
-from pipeline.store.plan import Model, Stream
 from pipeline.store.weights import StoredWeights
 
 

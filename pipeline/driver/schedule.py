@@ -6,14 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 import cluster
-from pipeline.driver.progress import Display, say
-from pipeline.driver.results import Results
+from pipeline.driver.ledger import Results
 from pipeline.errors import InputError
+from pipeline.messages import Display, say
+from pipeline.plan.stream import Model, Stream
 from pipeline.store.checkpoints import Checkpoint, Checkpoints
 from pipeline.store.files import Damaged
 from pipeline.store.lease import Lease
 from pipeline.store.outcomes import Result
-from pipeline.store.plan import Model, Stream
 from pipeline.store.weights import StoredWeights
 from pipeline.worker.tasks import Epoch, StreamTask, TrainingTask
 

@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from pipeline.digests import file_name
 from pipeline.errors import InputError
-from pipeline.grid.source import names_file
+from pipeline.grid.reading import names_file
+from pipeline.plan.stream import Configured, Plugin
 from pipeline.plugins.bundle import Sources, gather, zipped
 from pipeline.plugins.loading import users_traceback
 from pipeline.plugins.reference import is_plugin, without_folder
-from pipeline.store.folder import file_name
-from pipeline.store.plan import Configured, Plugin
 
 
 class Inputs(dict[str, bytes]):

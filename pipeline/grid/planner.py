@@ -4,20 +4,21 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from pipeline.data import scenarios
 from pipeline.data.dataset import Dataset, Part
-from pipeline.data.text import decode_text
+from pipeline.digests import fingerprint
 from pipeline.errors import InputError, unknown
-from pipeline.grid.computations import Computations, cost_of
 from pipeline.grid.inputs import Inputs, blaming, read
-from pipeline.grid.methods import MethodResolver
-from pipeline.grid.models import resolve_model
+from pipeline.grid.method_entries import MethodResolver
+from pipeline.grid.model_entries import resolve_model
 from pipeline.grid.schema import Grid, MethodEntry, ScenarioEntry
-from pipeline.store.files import fingerprint
-from pipeline.store.plan import Data, Execution, Plan, Scenario, Stream
-from pipeline.store.selection import axis_named
-from pipeline.worker.images import StreamImages
-from pipeline.worker.machine import using_threads
+from pipeline.models.threads import using_threads
+from pipeline.packing.text_files import decode_text
+from pipeline.plan import scenarios
+from pipeline.plan.computations import Computations, cost_of
+from pipeline.plan.images import StreamImages
+from pipeline.plan.resolved import Data, Execution, Plan
+from pipeline.plan.selection import axis_named
+from pipeline.plan.stream import Scenario, Stream
 
 MAX_STREAMS = 100_000
 

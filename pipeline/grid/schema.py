@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from pipeline.errors import InputError, unknown
 from pipeline.grid.labels import labelled_entries
-from pipeline.grid.source import ENTRY_AXES
+from pipeline.grid.reading import ENTRY_AXES
 
 Count = Annotated[int, Field(gt=0)]
 Positive = Annotated[float, Field(gt=0)]

@@ -11,10 +11,10 @@ from huggingface_hub import try_to_load_from_cache
 from torch import nn
 
 from pipeline.errors import InputError
-from pipeline.models.weights import load_checkpoint, to_bytes
-from pipeline.plugins.loading import Fetch, loaded, with_local_files
-from pipeline.store.plan import Model
-from pipeline.worker.machine import using_threads
+from pipeline.models.state_dicts import load_checkpoint, to_bytes
+from pipeline.models.threads import using_threads
+from pipeline.plan.stream import Fetch, Model
+from pipeline.plugins.loading import loaded, with_local_files
 
 
 @contextmanager

@@ -9,10 +9,10 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from pipeline.digests import fingerprint
 from pipeline.errors import InputError
+from pipeline.plan.stream import Plugin
 from pipeline.plugins.reference import module_file, parse
-from pipeline.store.files import fingerprint
-from pipeline.store.plan import Plugin
 
 Sources = dict[str, bytes]  # By their path below the folder that they are imported from.
 

@@ -12,16 +12,14 @@ import tempfile
 import traceback
 import zipfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from pipeline.errors import InputError, unknown
-from pipeline.store.plan import Configured, Plugin
-
-Fetch = Callable[[str], bytes]  # From the name of one of the run folder's files to its content.
+from pipeline.plan.stream import Configured, Fetch, Plugin
 
 _PREFIX = "deyo-plugins-"
 _imported: defaultdict[str, dict[str, ModuleType]] = defaultdict(dict)

@@ -6,9 +6,9 @@ from typing import Any
 
 from pipeline.report.evidence import ENTROPY_BINS, PLPD_BINS, Evidence
 from pipeline.report.summaries import overall
-from pipeline.results.blocks import Block, Row, grouped
-from pipeline.results.layout import part_names
-from pipeline.results.measures import MEASURES, Measure, choose_measures
+from pipeline.tables.blocks import Block, Row, grouped
+from pipeline.tables.layout import part_names
+from pipeline.tables.measures import MEASURES, Measure, choose_measures
 
 Record = dict[str, Any]
 

@@ -16,8 +16,8 @@ from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatt
 
 from pipeline.report.charts import Chart, Record, mostly_unmeasured
 from pipeline.report.palette import Palette
-from pipeline.results.blocks import grouped
-from pipeline.results.escaping import printable
+from pipeline.tables.blocks import grouped
+from pipeline.tables.escaping import printable
 
 WIDTH = 7.4  # Inches: a little over the text of a two-column paper.
 INK, FAINT = "#30353d", "#9aa1ab"

@@ -6,9 +6,9 @@ from collections import defaultdict
 import numpy as np
 import pyarrow as pa
 
-from pipeline.results.blocks import Entry, Row
-from pipeline.results.metrics import Array, calibration_bins
+from pipeline.scoring.metrics import Array, calibration_bins
 from pipeline.store.files import Damaged
+from pipeline.tables.blocks import Entry, Row
 
 ENTROPY_BINS = 20  # From 0 to ln C.
 PLPD_BINS = 20  # From -1 to 1.

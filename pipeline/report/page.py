@@ -13,13 +13,13 @@ from pipeline.report.charts import Chart, charts_of
 from pipeline.report.palette import Palette, choose_palette
 from pipeline.report.provenance import provenance, settings
 from pipeline.report.summaries import at_a_glance, gains
-from pipeline.results.blocks import Block, grouped, load_blocks
-from pipeline.results.formats import write_csv
-from pipeline.results.layout import Table, families
-from pipeline.results.paper import beside_paper
-from pipeline.results.table import tables_of
 from pipeline.store.files import write_atomically
 from pipeline.store.folder import RunFolder
+from pipeline.tables.blocks import Block, grouped, load_blocks
+from pipeline.tables.formats import write_csv
+from pipeline.tables.layout import Table, families
+from pipeline.tables.paper import beside_paper
+from pipeline.tables.table import tables_of
 
 
 @dataclass

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import count
 
-from pipeline.results.blocks import Block
+from pipeline.tables.blocks import Block
 
 # The paper's methods look the same in every report. Most of theirs are Okabe and Ito's colour-blind-safe colours.
 _KNOWN = {

@@ -6,10 +6,11 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from pipeline.results.blocks import Block, Entry, grouped
-from pipeline.results.marks import listed
+from pipeline.plan.resolved import Plan
+from pipeline.plan.stream import Model
 from pipeline.store.folder import RunFolder
-from pipeline.store.plan import Model, Plan
+from pipeline.tables.blocks import Block, Entry, grouped
+from pipeline.tables.marks import listed
 
 
 @dataclass

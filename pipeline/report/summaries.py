@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from pipeline.results.blocks import Block
-from pipeline.results.layout import Cell, Column, Line, Table, lay_out, mark_best
-from pipeline.results.marks import MARKS, explain_marks
-from pipeline.results.measures import MEASURES, Measure
+from pipeline.tables.blocks import Block
+from pipeline.tables.layout import Cell, Column, Line, Table, lay_out, mark_best
+from pipeline.tables.marks import MARKS, explain_marks
+from pipeline.tables.measures import MEASURES, Measure
 
 _GLANCE = ("ece", "nll", "selected_percent", "passes_per_image", "seconds", "peak_memory_mb")
 

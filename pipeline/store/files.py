@@ -6,21 +6,14 @@ import os
 from pathlib import Path
 from typing import Any
 
+from pipeline.digests import fingerprint
+
 
 class Damaged(Exception):
     """A stored file is not what was written."""
 
     def __init__(self, path: Path, cause: str = "it does not match its checksum") -> None:
         super().__init__(f"{path} is damaged ({cause})")
-
-
-def sha256(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
-
-
-def fingerprint(value: Any) -> str:
-    """A short digest of JSON data. Stream ids are made of these, so the encoding must never change."""
-    return sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode())[:16]
 
 
 def write_atomically(path: Path, *pieces: bytes, durable: bool = True) -> None:

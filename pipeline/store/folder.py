@@ -9,10 +9,12 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pipeline.digests import file_name, sha256
 from pipeline.errors import InputError, expanded
-from pipeline.store.files import Damaged, read_record, sha256, write_atomically, write_record
+from pipeline.plan.resolved import Plan
+from pipeline.plan.stream import Stream
+from pipeline.store.files import Damaged, read_record, write_atomically, write_record
 from pipeline.store.outcomes import Failure, Result
-from pipeline.store.plan import Plan, Stream
 
 FORMAT = 1
 
@@ -116,7 +118,3 @@ class RunFolder:
         path = self.path / "files" / name
         if not path.is_file() or path.read_bytes() != data:
             write_atomically(path, data)
-
-
-def file_name(data: bytes, suffix: str) -> str:
-    return sha256(data)[:16] + suffix

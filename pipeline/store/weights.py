@@ -3,8 +3,9 @@
 from functools import cached_property
 from pathlib import Path
 
-from pipeline.store.files import Damaged, read_record, read_sealed, sha256, write_atomically, write_record, write_sealed
-from pipeline.store.plan import Model
+from pipeline.digests import sha256
+from pipeline.plan.stream import Model
+from pipeline.store.files import Damaged, read_record, read_sealed, write_atomically, write_record, write_sealed
 
 
 class StoredWeights:

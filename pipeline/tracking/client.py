@@ -13,7 +13,7 @@ import sqlalchemy
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 
-from pipeline.store.files import fingerprint
+from pipeline.digests import fingerprint
 from pipeline.tracking import database
 from pipeline.tracking.records import Record
 from pipeline.tracking.target import Target

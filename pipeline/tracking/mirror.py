@@ -13,9 +13,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from pipeline.store.files import Damaged, fingerprint, read_record, write_record
+from pipeline.digests import fingerprint
+from pipeline.plan.stream import Stream
+from pipeline.store.files import Damaged, read_record, write_record
 from pipeline.store.folder import RunFolder
-from pipeline.store.plan import Stream
 from pipeline.tracking.target import OFFLINE, Target, TrackingError, without_password
 from pipeline.tracking.writer import Finish
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from pipeline.results.frame import as_text, flags, measures, provenance, settings
-from pipeline.results.metrics import METRICS
-from pipeline.store.files import fingerprint
+from pipeline.digests import fingerprint
+from pipeline.plan.stream import Stream
+from pipeline.scoring.metrics import METRICS
 from pipeline.store.outcomes import Failure, Result
-from pipeline.store.plan import Stream
+from pipeline.tables.frame import as_text, flags, measures, provenance, settings
 
 T = TypeVar("T")
 

@@ -17,9 +17,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pipeline.plan.stream import Stream
 from pipeline.store.folder import RunFolder
 from pipeline.store.outcomes import Result
-from pipeline.store.plan import Stream
 from pipeline.tracking.records import stream_record, summary_records, tables_record
 from pipeline.tracking.target import Target, TrackingError
 from pipeline.tracking.views import STREAMS, SUMMARY

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from pipeline.plan.resolved import Data, Execution
+from pipeline.plan.stream import Model, Stream
 from pipeline.store.checkpoints import Checkpoint
-from pipeline.store.plan import Data, Execution, Model, Stream
 
 
 @dataclass(frozen=True)

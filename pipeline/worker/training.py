@@ -10,10 +10,10 @@ from cluster import Link
 from pipeline.data.loader import open_images
 from pipeline.errors import InputError
 from pipeline.models.network import built
-from pipeline.models.weights import from_bytes, to_bytes
+from pipeline.models.speed import Forward, Normaliser, speed_up
+from pipeline.models.state_dicts import from_bytes, to_bytes
+from pipeline.plan.images import index_of, open_dataset
 from pipeline.worker import machine
-from pipeline.worker.images import index_of, open_dataset
-from pipeline.worker.speed import Forward, Normaliser, speed_up
 from pipeline.worker.tasks import Epoch, TrainingTask
 
 

@@ -15,7 +15,7 @@ from torch._dynamo.utils import counters
 
 import deyo
 from deyo.catalogue import BUILT_IN
-from pipeline.worker.speed import Forward, speed_up
+from pipeline.models.speed import Forward, speed_up
 from tests.conformance.inputs import conformance_inputs
 
 HERE = Path(__file__).parent

@@ -13,11 +13,12 @@ import pyarrow.parquet as pq
 
 from pipeline.data.dataset import Part
 from pipeline.data.preprocessing import Preprocessing
-from pipeline.results.metrics import score
-from pipeline.store.files import fingerprint, sha256
+from pipeline.digests import fingerprint, sha256
+from pipeline.plan.resolved import Data, Plan
+from pipeline.plan.stream import Method, Model, Scenario, Stream
+from pipeline.scoring.metrics import score
 from pipeline.store.folder import RunFolder
 from pipeline.store.outcomes import Failure, Result, Usage
-from pipeline.store.plan import Data, Method, Model, Plan, Scenario, Stream
 
 SEEDS = (2023, 2024, 2025)
 SETTINGS = {

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from pipeline.data.kinds import pack
+from pipeline.packing.kinds import pack
 
 WNIDS = ("n01440764", "n02168699", "n15075141")  # ImageNet's first class, one in between, and its last.
 

@@ -10,11 +10,11 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import CenterCrop, Compose, PILToTensor, Resize
 
 from pipeline.data import loader
-from pipeline.data.kinds import pack
 from pipeline.data.loader import open_images
-from pipeline.data.scenarios import SCENARIOS, spans_parts, stream_order
 from pipeline.data.verify import verify
 from pipeline.errors import InputError
+from pipeline.packing.kinds import pack
+from pipeline.plan.scenarios import SCENARIOS, spans_parts, stream_order
 from tests.pipeline.data import builders
 from tests.pipeline.data.reading import MEAN, STD, model, pixels
 from tests.shared import missing, shared

@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 
-from pipeline.store.selection import select, shard_of
+from pipeline.plan.selection import select, shard_of
 from tests.pipeline.data import builders
 from tests.pipeline.lab import KWARGS, toy_model
 

@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import save_file
 
 from pipeline.errors import InputError
-from pipeline.models.weights import from_bytes, load_checkpoint, to_bytes
+from pipeline.models.state_dicts import from_bytes, load_checkpoint, to_bytes
 from tests.pipeline.lab import toy_network
 
 

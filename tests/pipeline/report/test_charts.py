@@ -9,8 +9,8 @@ import pytest
 from pipeline.report.charts import charts_of
 from pipeline.report.palette import choose_palette
 from pipeline.report.summaries import at_a_glance, gains
-from pipeline.results.blocks import load_blocks
-from pipeline.results.table import tables_of
+from pipeline.tables.blocks import load_blocks
+from pipeline.tables.table import tables_of
 from tests.pipeline.synthetic import (
     finish,
     make_folder,

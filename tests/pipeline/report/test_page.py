@@ -9,11 +9,11 @@ import pytest
 from playwright.sync_api import sync_playwright
 from ruamel.yaml import YAML
 
-from pipeline.data.corruptions import CORRUPTIONS
 from pipeline.errors import InputError
+from pipeline.packing.corruptions import CORRUPTIONS
 from pipeline.report.page import write_report
-from tests.pipeline.results.reading import AWKWARD
 from tests.pipeline.synthetic import fail, finish, make_folder, make_grid, make_method, make_run, make_stream
+from tests.pipeline.tables.reading import AWKWARD
 from tests.shared import missing
 
 GRID = {"name": "<b>mine</b>", "seeds": [1, 2], "methods": ["source", {"name": "deyo", "label": "=a: #b", "lr": 1e-05}]}

@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from urllib.request import urlopen
 
-from pipeline.results.frame import results_frame
+from pipeline.tables.frame import results_frame
 from pipeline.tracking.target import OFFLINE
 from tests.waiting import free_port, wait_until
 

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from pipeline.results.frame import results_frame
+from pipeline.tables.frame import results_frame
 from pipeline.tracking.mirror import Mirror, sync
 from tests.pipeline.synthetic import finish, make_grid, make_method, make_run
 from tests.pipeline.tracking.stores import Server, assert_mirrored, own_uri, runs_in

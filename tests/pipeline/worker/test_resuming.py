@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from cluster import Link
 from deyo.catalogue import BUILT_IN
 from pipeline.store.checkpoints import Checkpoints
-from pipeline.worker import stream
+from pipeline.worker import loop
 from tests.pipeline.lab import deyo, predictions
 from tests.shared import ROOT
 
@@ -51,13 +51,13 @@ def test_a_state_that_is_slow_to_save_is_saved_less_often(lab, monkeypatch):
 
         return timed
 
-    monkeypatch.setattr(stream, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
-    monkeypatch.setattr(stream.Recorder, "add", taking(10, stream.Recorder.add))
+    monkeypatch.setattr(loop, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    monkeypatch.setattr(loop.Recorder, "add", taking(10, loop.Recorder.add))
     monkeypatch.setattr(Checkpoints, "save", lambda self, saved: (saves.append(saved.position), save(self, saved)))
     lab.run(scenarios=["batch_size_1"])
     assert saves == list(range(6, 60, 6))
 
     saves.clear()
-    monkeypatch.setattr(stream, "to_bytes", taking(10, stream.to_bytes))
+    monkeypatch.setattr(loop, "to_bytes", taking(10, loop.to_bytes))
     lab.run("--rerun", scenarios=["batch_size_1"])
     assert saves == [6, 30, 54]

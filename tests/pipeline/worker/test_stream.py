@@ -13,9 +13,9 @@ import deyo
 from cluster import in_process
 from cluster.link import Grant
 from deyo.catalogue import BUILT_IN
-from pipeline.data import imagenet
+from pipeline.packing import imagenet
 from pipeline.store.folder import RunFolder
-from pipeline.worker import machine, worker
+from pipeline.worker import actor, machine
 from tests.pipeline.data import builders
 from tests.pipeline.lab import LEARNING, predictions, toy_model, toy_network, toy_vit
 
@@ -196,7 +196,7 @@ def test_a_part_that_comes_twice_is_looked_up_rightly_under_a_limit(lab):
 
 
 def test_a_worker_builds_a_network_once_for_all_its_streams(lab, monkeypatch):
-    monkeypatch.setattr(worker, "built", counted := Mock(wraps=worker.built))
+    monkeypatch.setattr(actor, "built", counted := Mock(wraps=actor.built))
     lab.run(seeds=[1, 2], methods=["bn", "tent"])
     assert counted.call_count == 1
 

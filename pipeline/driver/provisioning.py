@@ -1,0 +1,29 @@
+"""Putting each model's weights into the run folder before launch."""
+
+from collections.abc import Iterable
+
+from pipeline.errors import InputError
+from pipeline.messages import say
+from pipeline.plan.stream import Model
+from pipeline.store.files import Damaged
+from pipeline.store.folder import RunFolder
+from pipeline.store.weights import StoredWeights
+
+
+def provide_weights(folder: RunFolder, models: Iterable[Model]) -> None:
+    """Afterwards each model has sound weights there, or a sound state for its training to go on from."""
+    for model in {model.weights: model for model in models}.values():
+        stored = StoredWeights(folder.path, model)
+        try:
+            if stored.load() if stored.exists() else stored.load_training():
+                continue
+        except Damaged as damage:
+            say(f"{damage}, so it is made again.")
+            stored.clear()
+        from pipeline.models.network import starting_weights  # Only now is torch needed.
+
+        try:
+            weights = starting_weights(model, folder.file)
+        except InputError as error:
+            raise InputError(f"model {model.label}: {error}") from None
+        (stored.save_training if model.recipe else stored.save)(weights)

@@ -1,0 +1,148 @@
+"""Resolving a grid's model, and trying it on the CPU so that what cannot work is refused before launch."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from torch import nn
+
+from pipeline.data.dataset import Dataset
+from pipeline.data.preprocessing import Preprocessing
+from pipeline.digests import fingerprint, sha256
+from pipeline.errors import InputError, unknown
+from pipeline.grid.inputs import Inputs
+from pipeline.grid.schema import ModelEntry, TrainEntry
+from pipeline.models.network import built, file_digest, needs_hub
+from pipeline.models.presets import PAPER_EPOCHS, PAPER_PREPROCESSING, PRESETS
+from pipeline.models.speed import Forward
+from pipeline.models.state_dicts import load_checkpoint, to_bytes
+from pipeline.plan.stream import Model, Recipe
+
+_TIMM_SOURCES = {"checkpoint_path", "pretrained", "pretrained_cfg", "pretrained_cfg_overlay"}
+
+
+def resolve_model(entry: ModelEntry, dataset: Dataset, inputs: Inputs) -> tuple[Model, nn.Module]:
+    """The model, and a network of its shape to try methods on. Nothing is downloaded."""
+    named = inputs.configured(entry.name, entry.label, entry.kwargs)
+    for key in entry.kwargs.keys() & _TIMM_SOURCES if not named.plugin else ():
+        raise InputError(f"`kwargs.{key}` chooses weights in a way that no stream's id records. Use `checkpoint`.")
+    recipe = _recipe(entry.train, dataset) if entry.train else None
+    model = Model(
+        **dict(named),
+        architecture=None if named.plugin else _architecture(entry.name),
+        kwargs={"num_classes": dataset.model_outputs} | entry.kwargs if recipe and not named.plugin else entry.kwargs,
+        preprocessing=PAPER_PREPROCESSING,
+        checkpoint=entry.checkpoint,
+        checkpoint_digest=file_digest(Path(entry.checkpoint)) if entry.checkpoint else None,
+        recipe=recipe,
+        weights="",
+    )
+    with built(model, inputs.__getitem__) as network:
+        if entry.checkpoint:
+            if recipe and not recipe.pretrained:
+                raise InputError("`train.pretrained: false` would ignore the checkpoint. Drop one of the two.")
+            load_checkpoint(network, Path(entry.checkpoint), new_head=recipe is not None)
+        elif needs_hub(model):
+            _check_hub_weights(model, network)
+        preprocessing = dataset.preprocessing(own_preprocessing(model, network, dataset), entry.preprocessing)
+        activations = _try_out(network, preprocessing.input_size, dataset)
+        origin = {
+            "architecture": model.architecture,
+            "code": model.plugin and model.plugin.code,
+            "kwargs": model.with_files(model.kwargs),
+            "checkpoint": model.checkpoint_digest,
+            # A plug-in may load its weights from anywhere, so only they themselves can tell whether they changed.
+            "own": sha256(to_bytes(network.state_dict())) if model.plugin and not model.checkpoint else None,
+            "recipe": recipe and [recipe.model_dump(exclude={"part"}), recipe.part.digest, asdict(preprocessing)],
+        }
+    preset = next((name for name, weights in PRESETS.items() if model.name in (name, weights)), None)
+    model = model.model_copy(
+        update={"preprocessing": preprocessing, "weights": fingerprint(origin), "activations": activations}
+    )
+    network.forward = Forward(network, dataset.kept_logits, "float32", compile=False)
+    return model.model_copy(
+        update={"preset": preset, "departures": _departures(model, dataset) if preset else ()}
+    ), network
+
+
+def own_preprocessing(model: Model, network: nn.Module, dataset: Dataset) -> Preprocessing:
+    """The model's configuration before the dataset's rule and the grid's settings are applied."""
+    config = getattr(network, "pretrained_cfg", None)
+    if model.name in PRESETS:
+        return PAPER_PREPROCESSING
+    if not config:  # A user's network is most likely made for the benchmark's own image size.
+        return replace(PAPER_PREPROCESSING, input_size=dataset.manifest.preprocessing.image_size or 224)
+    size = model.kwargs.get("img_size")
+    return Preprocessing(
+        input_size=size if isinstance(size, int) else config["input_size"][-1],
+        crop_pct=config.get("crop_pct") or 0.875,
+        interpolation=config.get("interpolation") or "bicubic",
+        mean=tuple(config["mean"]),
+        std=tuple(config["std"]),
+    )
+
+
+def _architecture(name: str) -> str:
+    """timm's name with its tag, so that a change of timm's default weights changes the streams' ids."""
+    name = PRESETS.get(name.lower(), name.lower())
+    base, _, tag = name.partition(".")
+    if not timm.is_model(base):
+        raise InputError(unknown("model", name, [*PRESETS, *timm.list_models()]))
+    tagged = [other for other in timm.list_models(f"{base}.*", include_tags=True) if other.partition(".")[0] == base]
+    if tag and name not in tagged:
+        raise InputError(unknown("weights", name, tagged))
+    config = timm.models.get_pretrained_cfg(name)
+    return f"{base}.{config.tag}" if config and config.tag else name
+
+
+def _recipe(entry: TrainEntry, dataset: Dataset) -> Recipe:
+    if (part := dataset.training_part()) is None:
+        raise InputError(f"`train` needs a training split, and {dataset.name} has none. Give a `checkpoint` instead.")
+    return Recipe(**dict(entry), part=part)
+
+
+def _check_hub_weights(model: Model, network: Any) -> None:
+    config = network.pretrained_cfg
+    if not (config.get("hf_hub_id") or config.get("url")):
+        raise InputError(f"timm has no weights for {model.architecture}. Give a `checkpoint`.")
+    if not model.recipe and model.kwargs.get("num_classes", config["num_classes"]) != config["num_classes"]:
+        raise InputError(
+            f"the weights {model.architecture} have {config['num_classes']} classes, so num_classes: "
+            f"{model.kwargs['num_classes']} would leave a random classifier. Give a `checkpoint` or a `train` recipe."
+        )
+
+
+def _try_out(network: nn.Module, size: int, dataset: Dataset) -> int:
+    """Check the network's output, and return how many numbers its layers compute for one image."""
+    sizes = []
+    leaves = [module for module in network.modules() if not any(module.children())]
+    hooks = [leaf.register_forward_hook(lambda _, __, out: sizes.append(getattr(out, "shape", ()))) for leaf in leaves]
+    try:
+        with torch.no_grad():
+            logits = network(torch.zeros(1, 3, size, size))
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"it cannot take RGB images of {size} px ({error}). Check `input_size`.") from None
+    for hook in hooks:
+        hook.remove()
+    if not isinstance(logits, torch.Tensor) or logits.dim() != 2:
+        raise InputError("a model must return one tensor of logits, [images, classes].")
+    if logits.shape[1] != dataset.model_outputs:
+        raise InputError(
+            f"the model has {logits.shape[1]} classes, and {dataset.name} needs {dataset.model_outputs}. Give a "
+            "`checkpoint` with `kwargs: {num_classes: ...}`, or pack the data with the model's --classes."
+        )
+    return sum(torch.Size(shape).numel() for shape in sizes)
+
+
+def _departures(model: Model, dataset: Dataset) -> tuple[str, ...]:
+    epochs = PAPER_EPOCHS.get(dataset.kind)
+    paper_recipe = _recipe(TrainEntry(epochs=epochs), dataset) if epochs and dataset.training_part() else None
+    differs = {
+        "weights from a local checkpoint": model.checkpoint is not None,
+        "another training recipe": model.recipe != paper_recipe and (model.recipe or not model.checkpoint),
+        "other network arguments": bool(model.kwargs.keys() - {"num_classes"}),
+        "other preprocessing": model.preprocessing != dataset.preprocessing(PAPER_PREPROCESSING, {}),
+    }
+    return tuple(words for words, found in differs.items() if found)

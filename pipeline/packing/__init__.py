@@ -1,0 +1,1 @@
+"""Writing a packed dataset from archives and folders."""

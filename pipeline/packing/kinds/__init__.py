@@ -1,0 +1,58 @@
+"""The kinds of dataset that `deyo pack` reads.
+
+A kind is a module here with one function, `read(sources, ...) -> Contents`, named like the kind. Its keyword arguments
+say which of `classes`, `name` and `severities` it understands. Nothing else needs to know of it.
+"""
+
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pipeline.errors import InputError, expanded, unknown
+from pipeline.packing.corruptions import SEVERITIES
+from pipeline.packing.text_files import read_classes
+
+if TYPE_CHECKING:
+    from pipeline.data.dataset import Dataset
+
+__all__ = ["KINDS", "SHARD_MEGABYTES", "pack"]
+
+KINDS = tuple(module.name.replace("_", "-") for module in pkgutil.iter_modules(__path__))
+SHARD_MEGABYTES = 256
+
+
+def pack(
+    kind: str,
+    sources: Sequence[str],
+    out: Path,
+    *,
+    classes: Path | None = None,
+    name: str | None = None,
+    severities: Sequence[int] | None = None,
+    shard_megabytes: float = SHARD_MEGABYTES,
+) -> "Dataset":
+    """Pack the sources into `out`: a new folder, or a dataset of the same kind that is to be extended or repaired."""
+    from pipeline.packing.staging import write_dataset  # NumPy and Arrow would slow `deyo --help` down.
+
+    if kind not in KINDS:
+        raise InputError(unknown("kind of dataset", kind, KINDS))
+    if not shard_megabytes > 0:
+        raise InputError(f"the size of a shard must be above 0 megabytes, not {shard_megabytes}.")
+    if not set(severities or ()) <= set(SEVERITIES):
+        raise InputError(f"severities go from 1 to 5, not {list(severities or ())}.")
+    if len(Path(out).parts) > 1 and Path(out).parts[0].endswith(":"):  # What Path makes of s3://bucket.
+        raise InputError("--out must be a local folder. Pack there, and then upload that folder.")
+
+    read = importlib.import_module(f"{__name__}.{kind.replace('-', '_')}").read
+    understood = inspect.signature(read).parameters
+    options = {"classes": classes and read_classes(Path(classes)), "severities": severities}
+    if refused := [option for option, value in options.items() if value and option not in understood]:
+        raise InputError(f"--{refused[0].replace('severities', 'severity')} does not apply to {kind}. Leave it out.")
+    given = {option: value for option, value in (options | {"name": name}).items() if value and option in understood}
+    contents = read([str(source) for source in sources], **given)
+    if name and "name" not in understood:
+        contents.manifest.name = name
+    return write_dataset(contents, expanded(out), shard_megabytes)

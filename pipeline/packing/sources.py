@@ -1,0 +1,204 @@
+"""The files of a source, be it a folder, a tar or zip archive under any name, or a single file.
+
+Archives are read where they lie. No member's name ever becomes a path on the disk.
+"""
+
+import bz2
+import gzip
+import io
+import lzma
+import os
+import re
+import tarfile
+import unicodedata
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+from pipeline.data.decoding import SUFFIXES
+from pipeline.errors import InputError, expanded
+from pipeline.messages import say
+
+MAX_FILE_BYTES = 256_000_000
+MAX_HEADER_BYTES = 1_000_000
+_COMPRESSIONS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+_DAMAGE = (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, RuntimeError)
+
+
+@dataclass(frozen=True)
+class File:
+    """A file in an archive can be read only until the next one is asked for."""
+
+    path: PurePosixPath  # Inside the source.
+    origin: str  # For messages.
+    _open: Callable[[], Any]
+
+    @property
+    def is_image(self) -> bool:
+        return self.path.suffix.lower() in SUFFIXES
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        with _reading(self.origin), self._open() as stream:
+            yield stream
+
+    def read(self) -> bytes:
+        blocks, size = [], 0
+        with self.open() as stream:
+            while block := stream.read(1 << 20):
+                blocks.append(block)
+                if (size := size + len(block)) > MAX_FILE_BYTES:
+                    raise InputError(f"{self.origin} is larger than the limit of {MAX_FILE_BYTES:,} bytes for a file.")
+        return b"".join(blocks)
+
+
+def locate(sources: Sequence[str]) -> list[Path]:
+    """Find all sources before reading any: the last one's typo should not cost the hours that the first one takes."""
+    if not sources:
+        raise InputError("nothing to pack: name at least one folder or archive.")
+    paths = [Path(os.path.abspath(expanded(source))) for source in sources]  # noqa: PTH100 (keeps links' names)
+    for source, path in zip(sources, paths, strict=True):
+        if not path.exists():
+            hint = "Sources must be local: download it first." if "://" in source else "Check the path."
+            raise InputError(f"there is no file or folder {source}. {hint}")
+        if paths.count(path) > 1:
+            raise InputError(f"{source} is given twice. Give each source once.")
+    return paths
+
+
+def stem(source: Path) -> str:
+    """What to call a source, the same for an archive and the folder that it unpacks to."""
+    name = _clean(source.name)
+    return name if source.is_dir() else re.sub(r"(\.(tar|tgz|gz|bz2|xz|zip))+$", "", name, flags=re.IGNORECASE)
+
+
+def is_junk(name: str) -> bool:
+    return name.startswith(".") or name.lower() in ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
+
+
+def files(source: Path, *, single: bool = False) -> Iterator[File]:
+    """Every file but the litter of operating systems. With `single`, a source that is no archive stands for itself."""
+    with _reading(str(source)):
+        if source.is_dir():
+            yield from _folder(source, PurePosixPath(), ())
+            return
+        with source.open("rb") as raw, decompressed(raw) as stream:
+            start = stream.read(tarfile.BLOCKSIZE)
+            stream.seek(0)
+            if start.startswith(b"PK\x03\x04"):
+                yield from _zip(source)
+            elif _is_tar(start):
+                yield from _tar(source, stream)
+            elif single:
+                yield File(PurePosixPath(_clean(source.name)), str(source), partial(source.open, "rb"))
+            else:
+                raise InputError(f"{source} is neither a folder nor a tar or zip archive. Did its download fail?")
+
+
+def images(source: Path) -> Iterator[File]:
+    """The image files, with a word on the rest, which might be images in a format that is not read."""
+    found, skipped, example = 0, 0, None
+    for file in files(source):
+        if file.is_image:
+            found += 1
+            yield file
+        else:
+            skipped, example = skipped + 1, example or file.path
+    if skipped:
+        say(f"{source}: left out {skipped:,} files that are not named like images, such as {example}")
+    if not found:
+        raise InputError(
+            f"{source} holds no images ({', '.join(sorted(SUFFIXES))}). Archives inside it are not opened."
+        )
+
+
+def decompressed(stream: IO[bytes]) -> IO[bytes]:
+    """Judges by the content, since the names of downloads are not to be trusted."""
+    start = stream.read(8)
+    stream.seek(0)
+    return next((opener(stream) for magic, opener in _COMPRESSIONS.items() if start.startswith(magic)), stream)
+
+
+@contextmanager
+def _reading(origin: str) -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        if isinstance(error, OSError) and error.strerror:
+            raise InputError(f"cannot read {error.filename or origin}: {error.strerror}.") from error
+        raise InputError(f"{origin} is cut short or damaged ({error}). Download or copy it again.") from error
+
+
+def _clean(name: str) -> str:
+    """One spelling for a name, as macOS and Linux compose accents differently."""
+    return unicodedata.normalize("NFC", name.encode(errors="surrogateescape").decode(errors="backslashreplace"))
+
+
+def _folder(folder: Path, inside: PurePosixPath, parents: tuple[Path, ...]) -> Iterator[File]:
+    if (real := folder.resolve()) in parents:
+        raise InputError(f"{folder} is a link to a folder that contains it. Remove the link.")
+    for path in sorted(folder.iterdir()):
+        if is_junk(path.name):
+            continue
+        if path.is_dir():
+            yield from _folder(path, inside / _clean(path.name), (*parents, real))
+        elif path.is_file():
+            yield File(inside / _clean(path.name), str(path), partial(path.open, "rb"))
+        elif not path.exists():  # It may have been a whole class.
+            raise InputError(f"{path} is a link to {path.readlink()}, which is missing. Mend or remove the link.")
+
+
+def _member(archive: Path, name: str, opener: Callable[[], Any]) -> Iterator[File]:
+    path = PurePosixPath(_clean(name).lstrip("/"))
+    if ".." in path.parts:
+        raise InputError(f"{archive} has a member that points outside it, {name}. Make the archive again without it.")
+    if not any(map(is_junk, path.parts)):
+        yield File(path, f"{path} in {archive}", opener)
+
+
+def _zip(archive: Path) -> Iterator[File]:
+    with zipfile.ZipFile(archive) as zipped:
+        for member in zipped.infolist():
+            name = member.filename.replace("\\", "/")
+            if not member.flag_bits & 0x800:  # macOS writes UTF-8 without setting the flag that says so.
+                with suppress(UnicodeError):
+                    name = name.encode("cp437").decode()
+            if not name.endswith("/"):
+                yield from _member(archive, name, partial(zipped.open, member))
+
+
+def _is_tar(block: bytes) -> bool:
+    try:
+        tarfile.TarInfo.frombuf(block, "utf-8", "surrogateescape")
+    except tarfile.HeaderError:
+        return False
+    return True
+
+
+class _Header(tarfile.TarInfo):
+    def _proc_member(self, archive: tarfile.TarFile) -> Any:  # The hook that tarfile names for subclasses.
+        if self.size < 0 or (not self.isreg() and self.size > MAX_HEADER_BYTES):  # It would be read into memory.
+            raise tarfile.ReadError(f"a header claims {self.size:,} bytes")
+        return super()._proc_member(archive)  # type: ignore[misc]
+
+
+def _tar(archive: Path, stream: IO[bytes]) -> Iterator[File]:
+    with tarfile.open(fileobj=stream, mode="r:", tarinfo=_Header, encoding="utf-8") as tar:
+        while member := tar.next():
+            tar.members.clear()  # type: ignore[attr-defined]  # It would keep millions of headers.
+            if member.isreg():
+                yield from _member(archive, member.name, partial(tar.extractfile, member))
+            elif member.issym() or member.islnk():
+                for link in _member(archive, member.name, io.BytesIO):
+                    raise InputError(f"{link.origin} is a link. Unpack the archive and pack the folder instead.")
+        # tarfile takes a missing or broken header for the end. The real end is blocks of zeros.
+        if stream.tell() < tar.offset + tarfile.BLOCKSIZE:
+            raise EOFError("it has no end marker")
+        while block := stream.read(1 << 20):  # This also makes gzip check its CRC.
+            if block.strip(b"\0"):
+                raise tarfile.ReadError(f"no valid header at byte {tar.offset:,}")

@@ -1,0 +1,134 @@
+"""Turn a source's images into a dataset folder: all of them or none, and never at the cost of what it held."""
+
+import errno
+import fcntl
+import re
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.data import decoding
+from pipeline.data.dataset import Dataset
+from pipeline.data.manifest import INDEX, MANIFEST, STAGING, TRAINING, Manifest, Part, part_folder
+from pipeline.errors import InputError
+from pipeline.messages import counting
+from pipeline.packing.corruptions import CORRUPTIONS, EXTRA
+from pipeline.packing.shards import PartWriter, Sample, write_durably
+from pipeline.packing.sources import is_junk
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a kind of dataset makes of its sources."""
+
+    manifest: Manifest  # Without parts: they follow from the samples.
+    samples: Iterable[Sample]
+    total: int | None = None  # The number of samples, where it is known beforehand.
+    full_size: Callable[[str], int | None] = lambda part: None  # A part's size in the real benchmark.
+
+
+def write_dataset(contents: Contents, out: Path, shard_megabytes: float) -> Dataset:
+    """Parts that `out` lacks are added and those that it has are written afresh, if they are the same images."""
+    try:
+        with _staging(out) as staging:
+            existing = _existing_parts(out, contents.manifest)
+            parts = _write_parts(contents, staging, shard_megabytes * 1e6)
+            for part in parts:
+                if (old := existing.get(part.folder, part)).digest != part.digest:
+                    raise InputError(
+                        f"{out} already holds {part} with other images ({old.size:,} there, {part.size:,} in the "
+                        "source), and nothing was changed. Pack into another folder, or remove that one first."
+                    )
+            merged = sorted((existing | {part.folder: part for part in parts}).values(), key=_table_order)
+            manifest = contents.manifest.model_copy(update={"parts": merged})
+            write_durably(staging / MANIFEST, manifest.model_dump_json(indent=1).encode() + b"\n")
+            _move_in(parts, staging, out)
+    except OSError as error:
+        raise InputError(f"cannot pack into {out}: {error}. Mend that and run the same command again.") from error
+    return Dataset.open(str(out))
+
+
+@contextmanager
+def _staging(out: Path) -> Iterator[Path]:
+    """An empty folder inside `out`, for one process at a time."""
+    staging, created = out / STAGING, not out.exists()
+    if not created and not staging.exists() and not (out / MANIFEST).exists():
+        _refuse_if_occupied(out)
+    staging.mkdir(parents=True, exist_ok=True)
+    with (staging / "lock").open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"another `deyo pack` is writing to {out}. Wait until it has ended.") from None
+        except OSError as error:  # Some cluster file systems are mounted without locks.
+            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                raise
+        work = staging / "parts"
+        shutil.rmtree(work, ignore_errors=True)
+        work.mkdir()
+        try:
+            yield work
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+            if created:
+                with suppress(OSError):
+                    out.rmdir()  # Succeeds only if nothing was packed.
+    shutil.rmtree(staging, ignore_errors=True)  # NFS keeps the lock file for as long as it is open.
+
+
+def _refuse_if_occupied(out: Path) -> None:
+    if other := next((path for path in out.iterdir() if not is_junk(path.name)), None):
+        raise InputError(f"{out} is not a dataset, but holds {other.name}. Pack into a new or empty folder.")
+
+
+def _existing_parts(out: Path, new: Manifest) -> dict[str, Part]:
+    if not (out / MANIFEST).exists():
+        return {}
+    old = Dataset.open(str(out)).manifest
+    for field in ("kind", "classes", "model_outputs", "kept_logits", "groups", "preprocessing", "name"):
+        if getattr(old, field) != getattr(new, field):
+            way_out = f"give `--name {old.name}` to add to it" if field == "name" else "remove that one first"
+            raise InputError(
+                f"{out} already holds the dataset {old.name!r} ({old.kind}), which differs from this one in its "
+                f"{field.replace('_', ' ')}. Pack into another folder, or {way_out}."
+            )
+    return {part.folder: part for part in old.parts}
+
+
+def _write_parts(contents: Contents, staging: Path, shard_bytes: float) -> list[Part]:
+    writers: dict[tuple[str, int | None], PartWriter] = {}
+    with ExitStack() as stack, counting("Packed", contents.total) as advance:
+        for sample in contents.samples:
+            if (which := (sample.part, sample.severity)) not in writers:
+                writers[which] = PartWriter(staging / part_folder(*which), shard_bytes)
+                stack.callback(writers[which].close)
+            writers[which].add(sample, decoding.check(sample.image, sample.origin))
+            advance(1)
+        if not writers:
+            raise InputError("found no images to pack. Check the sources, and the severities if you chose any.")
+        parts = []
+        for (name, severity), writer in writers.items():
+            index = writer.finish()
+            parts.append(Part(name, severity, name == TRAINING, len(index), contents.full_size(name), index.digest()))
+    return parts
+
+
+def _move_in(parts: list[Part], staging: Path, out: Path) -> None:
+    for path in (path for part in parts for path in (out / part.folder).glob("*")):
+        if not (re.fullmatch(r"\d+\.tar", path.name) or path.name == INDEX or is_junk(path.name)):
+            raise InputError(f"{path} is not the dataset's own, and packing replaces its folder. Move it away first.")
+    for part in parts:
+        if (out / part.folder).exists():
+            (out / part.folder).rename(staging / f"{part.folder}.replaced")
+        (staging / part.folder).rename(out / part.folder)
+    (staging / MANIFEST).replace(out / MANIFEST)
+
+
+def _table_order(part: Part) -> tuple[int, str, int]:
+    """Corruptions stand as in the tables. Domains and splits all tie, and so stay in the order they were given."""
+    if part.severity is None:
+        return 0, "", 0
+    known = (*CORRUPTIONS, *EXTRA)
+    return known.index(part.name) if part.name in known else len(known), part.name, part.severity

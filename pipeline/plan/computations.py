@@ -1,0 +1,59 @@
+"""Sharing work between streams.
+
+Where an image's result does not depend on the order, as with `source` and MEMO, one computation passes over a part's
+images once, and every stream of that part indexes into it.
+"""
+
+import io
+
+import numpy as np
+
+from pipeline.data.dataset import Part
+from pipeline.digests import file_name
+from pipeline.plan.images import Indices, StreamImages
+from pipeline.plan.stream import Method, Model, Scenario, Stream
+
+# Forward and backward passes for each image, roughly. Only the order of starting and `--shard` depend on them.
+_PASSES = {"source": 1, "bn": 1, "lame": 1, "tent": 2, "come": 2, "sar": 4, "cotta": 8, "sentry": 8, "memo": 200}
+
+
+def cost_of(model: Model, method: Method, samples: int) -> float:
+    return float(samples * max(model.activations, 1) * _PASSES.get(method.name, 3))
+
+
+class Computations(dict[str, Stream]):
+    def __init__(self, location: str, inputs: dict[str, bytes]) -> None:
+        self.location, self.inputs = location, inputs
+
+    def planned(self, stream: Stream) -> Stream:
+        """The stream, pointing at its computations if it can have any."""
+        if stream.method.uses_order:
+            return stream
+        images = StreamImages.of(stream, self.location, self.inputs.__getitem__)
+        needed = images.kept
+        if stream.limit is not None or stream.scenario.order is not None:
+            order = images.order(stream.seed, stream.limit)
+            part_of = images.part_of(order)
+            needed = [np.unique(order[part_of == part]) - start for part, start in enumerate(images.starts)]
+        names = [self._add(stream, part, rows) for part, rows in zip(stream.parts, needed, strict=True) if len(rows)]
+        return stream.model_copy(update={"computations": tuple(dict.fromkeys(names)), "cost": 0.0})
+
+    def _add(self, stream: Stream, part: Part, rows: Indices) -> str:
+        np.save(file := io.BytesIO(), rows.astype("<i4"))
+        # A method that draws at random works on one image at a time, and should be able to stop after each.
+        batch_size = 1 if stream.method.uses_seed else 64
+        self.inputs[order := file_name(file.getvalue(), ".npy")] = file.getvalue()
+        computation = stream.model_copy(
+            update={
+                "scenario": Scenario(label="each image once", name="replay", batch_size=batch_size, order=order),
+                "corruption": part.name,
+                "seed": stream.seed if stream.method.uses_seed else 0,
+                "parts": (part,),
+                "subset": None,
+                "limit": None,
+                "samples": len(rows),
+                "cost": cost_of(stream.model, stream.method, len(rows)),
+            }
+        ).identified()
+        computation = computation.model_copy(update={"id": f"shared-{computation.id}"})  # Never a stream's own id.
+        return self.setdefault(computation.id, computation).id

@@ -1,0 +1,108 @@
+"""Which images a stream sees, and in which order. The planner, the worker and the driver all ask here."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from pipeline.data.dataset import Dataset, Part, PartIndex
+from pipeline.errors import InputError
+from pipeline.plan import scenarios
+from pipeline.plan.stream import Clean, Fetch, Scenario, Stream
+
+Indices = NDArray[np.int64]
+
+
+@functools.lru_cache(maxsize=32)
+def index_of(location: str, part: Part) -> PartIndex:
+    """Safe to keep, since a part names its content by a digest."""
+    return open_dataset(location, [part]).index(part)
+
+
+def open_dataset(location: str, parts: Sequence[Part]) -> Dataset:
+    dataset = Dataset.open(location)
+    for part in parts:
+        if part not in dataset.parts:
+            raise InputError(f"{location} no longer holds the {part.name} that was planned. Run the grid again.")
+    return dataset
+
+
+@dataclass(frozen=True)
+class StreamImages:
+    """The images that a scenario draws from: those of some parts, or a subset of each."""
+
+    location: str
+    parts: Sequence[Part]
+    subset: int | str | None
+    scenario: Scenario
+    fetch: Fetch
+
+    @classmethod
+    def of(cls, stream: Stream, location: str, fetch: Fetch) -> "StreamImages":
+        return cls(location, stream.parts, stream.subset, stream.scenario, fetch)
+
+    @functools.cached_property
+    def indexes(self) -> list[PartIndex]:
+        return [index_of(self.location, part) for part in self.parts]
+
+    @functools.cached_property
+    def kept(self) -> list[Indices]:
+        """For each part, the rows of its index that are in the subset."""
+        if self.subset is None:
+            return [np.arange(part.size) for part in self.parts]
+        subset = self.subset if isinstance(self.subset, int) else self.fetch(self.subset).decode().split("\n")
+        return [scenarios.subset_indices(index, subset) for index in self.indexes]
+
+    @functools.cached_property
+    def starts(self) -> Indices:
+        """Where each part begins when they are laid end to end."""
+        return np.cumsum([0, *(part.size for part in self.parts[:-1])])
+
+    def length(self) -> int:
+        scenario, labels, replay = self._drawn_from()
+        return scenarios.stream_length(scenario, labels, replay)
+
+    def order(self, seed: int, limit: int | None) -> Indices:
+        """The stream, as indices into the whole parts laid end to end."""
+        scenario, labels, replay = self._drawn_from()
+        kept = np.concatenate([start + rows for start, rows in zip(self.starts, self.kept, strict=True)])
+        return kept[scenarios.stream_order(scenario, labels, seed, replay)[:limit]]
+
+    def part_of(self, order: Indices) -> Indices:
+        return np.searchsorted(self.starts, order, side="right") - 1
+
+    def describe(self, order: Indices) -> pa.Table:
+        """The columns of the predictions that do not depend on the method."""
+        columns = {
+            "position": np.arange(len(order)),
+            "key": pa.concat_arrays([pa.array(index.keys, pa.string()) for index in self.indexes]).take(order),
+            "label": np.concatenate([index.labels for index in self.indexes])[order],
+        }
+        if groups := [index.groups for index in self.indexes if index.groups is not None]:
+            columns["group"] = np.concatenate(groups)[order]
+        if scenarios.spans_parts(self.scenario.name):
+            columns["corruption"] = pa.array([part.name for part in self.parts]).take(self.part_of(order))
+        return pa.table(columns)
+
+    def _drawn_from(self) -> tuple[scenarios.Scenario, list[Indices], Indices | None]:
+        scenario = scenarios.Scenario(self.scenario.name, self.scenario.batch_size, self.scenario.imbalance_ratio)
+        labels = [index.labels[rows] for index, rows in zip(self.indexes, self.kept, strict=True)]
+        order = self.scenario.order
+        return scenario, labels, scenarios.read_order(self.fetch(order), order) if order else None
+
+
+def clean_labels(dataset: Dataset, clean_dataset: Dataset, parts: Sequence[Part]) -> Indices:
+    """The clean images' labels in the test set's numbering, with -1 for a class that the test set lacks."""
+    labels = np.concatenate([index_of(clean_dataset.location, part).labels for part in parts])
+    position = {name: label for label, name in enumerate(dataset.classes)}
+    if position.keys().isdisjoint(clean_dataset.classes) and len(position) == len(clean_dataset.classes):
+        return labels  # The same classes under other names, such as "cat" for "3".
+    renumbered: Indices = np.array([position.get(name, -1) for name in clean_dataset.classes])[labels]
+    return renumbered
+
+
+def draw_clean(labels: Indices, clean: Clean, seed: int) -> Indices:
+    return np.random.RandomState(seed).permutation(np.flatnonzero(labels >= 0))[: clean.samples]

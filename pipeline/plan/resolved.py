@@ -1,0 +1,49 @@
+"""A resolved grid: all its streams, and how they are run. Stored as plan.json."""
+
+from typing import Any
+
+from pipeline.plan.stream import Frozen, Stream
+
+
+class Data(Frozen):
+    """A packed dataset, as the plan remembers it."""
+
+    location: str
+    beside_run: str | None = None  # The same relative to the run folder, for when both have moved.
+    name: str
+    kind: str
+    classes: int
+    groups: tuple[str, ...] = ()
+
+
+class Execution(Frozen):
+    """How streams are run. None of it changes a result beyond rounding."""
+
+    checkpoint_seconds: float = 60
+    hang_seconds: float = 600
+    gpus_per_worker: float | None = None
+    threads_per_worker: int | None = None
+    compile: bool = False
+    save_logits: bool = False
+
+
+class Plan(Frozen):
+    name: str
+    run_id: str = ""  # Random, and fixed for the folder's life: it keeps two people's runs of one grid apart.
+    grid: dict[str, Any]  # The grid as it was run, with `--set` applied and absolute paths.
+    data: Data
+    clean_data: Data | None = None
+    execution: Execution = Execution()
+    streams: list[Stream]  # The whole grid, in table order, each id once.
+    aliases: list[Stream] = []  # Streams that the grid lists again under another label. Tables show these too.
+    computations: list[Stream] = []  # Passes of order-free methods, which streams index into.
+    shard: list[str] | None = None  # With `--shard`, the ids that this folder is to compute.
+    tracking_uri: str | None = None  # As last given, without any password.
+    experiment: str | None = None
+    environment: dict[str, str] = {}  # The driver's versions and hardware.
+
+    @property
+    def own_streams(self) -> list[Stream]:
+        """Those that this folder is to compute."""
+        share = None if self.shard is None else set(self.shard)
+        return [stream for stream in self.streams if share is None or stream.id in share]

@@ -1,0 +1,173 @@
+"""A stream with all its defaults filled in, and its id."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from pipeline.data.dataset import Part
+from pipeline.data.preprocessing import Preprocessing
+from pipeline.digests import fingerprint
+
+AXES = ("dataset", "model", "method", "scenario", "corruption", "severity", "seed")
+
+Fetch = Callable[[str], bytes]  # From the name of one of the run folder's files to its content.
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Plugin(Frozen):
+    """A user's class or function. Its sources are the run folder's file `bundle`."""
+
+    module: str
+    attribute: str
+    bundle: str
+    code: str  # A digest of the sources without their comments.
+
+
+class Configured(Frozen):
+    """What models and methods have in common."""
+
+    label: str  # What tables show.
+    name: str  # A preset, a timm name, a built-in method, or a plug-in as "ours.py:Ours".
+    plugin: Plugin | None = None
+    files: dict[str, str] = {}  # The run folder's copy of each file that a plug-in's settings name.
+
+    def with_files(self, value: Any, folder: str = "") -> Any:
+        """Swap each path in `value` for its copy, whose name is a digest of its content."""
+        if isinstance(value, dict):
+            return {key: self.with_files(item, folder) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.with_files(item, folder) for item in value]
+        return folder + self.files[value] if isinstance(value, str) and value in self.files else value
+
+
+class Recipe(Frozen):
+    """How a source model is trained on the dataset's training split."""
+
+    epochs: int
+    lr: float
+    momentum: float
+    weight_decay: float
+    batch_size: int
+    seed: int
+    pretrained: bool  # Start from the hub's weights or the checkpoint, not from random ones.
+    part: Part
+
+
+class Model(Configured):
+    architecture: str | None  # timm's name with its tag; None for a plug-in.
+    kwargs: dict[str, Any] = {}
+    preprocessing: Preprocessing
+    checkpoint: str | None = None  # Where the user's file lay.
+    checkpoint_digest: str | None = None
+    recipe: Recipe | None = None
+    weights: str  # Names the weights by their origin. They are stored as weights/<this>.safetensors.
+    activations: int = 0  # Numbers computed for one image: a rough measure of time and memory, for scheduling alone.
+    preset: str | None = None  # The paper's model that this one stands for, if any.
+    departures: tuple[str, ...] = ()  # How it differs from that preset, in words.
+
+
+class Clean(Frozen):
+    """The clean images that a method looks at before its stream."""
+
+    samples: int
+    parts: tuple[Part, ...]
+    preprocessing: Preprocessing
+
+    @property
+    def digest(self) -> str:
+        return fingerprint([self.samples, [part.digest for part in self.parts], asdict(self.preprocessing)])
+
+
+class Method(Configured):
+    revision: int
+    settings: dict[str, Any]
+    departures: tuple[str, ...] = ()  # The settings that are not the paper's.
+    calibrated: bool = True  # False where NLL and ECE mean little.
+    clean: Clean | None = None
+    uses_order: bool = True  # False where each image's result is independent of the rest of the stream.
+    uses_seed: bool = True
+
+
+class Scenario(Frozen):
+    label: str
+    name: str
+    batch_size: int
+    imbalance_ratio: float | None = None
+    order: str | None = None  # The run folder's copy of a replay order.
+    departures: tuple[str, ...] = ()  # The settings that are not the paper's.
+
+
+class Stream(Frozen):
+    """The unit of work: one online pass of one method over one ordered list of images."""
+
+    id: str = ""
+    dataset: str
+    model: Model
+    method: Method
+    scenario: Scenario
+    corruption: str  # The part's name, or "all" for a stream over several parts.
+    severity: int | None
+    seed: int
+    parts: tuple[Part, ...]
+    kept_logits: str | None = None  # A digest of the classes that the logits are cut to.
+    subset: int | str | None = None  # A count, or the run folder's copy of a list of keys.
+    limit: int | None = None  # None also where the grid's limit does not cut this stream short.
+    precision: Literal["float32", "tf32", "bf16"] = "float32"
+    samples: int
+    cost: float = 0.0  # A rough relative estimate, for scheduling alone.
+    computations: tuple[str, ...] = ()  # The computations that this stream indexes into, if any.
+
+    @property
+    def axes(self) -> dict[str, Any]:
+        """The stream's place in the grid, keyed by `AXES`."""
+        labels = (self.model.label, self.method.label, self.scenario.label)
+        return dict(zip(AXES, (self.dataset, *labels, self.corruption, self.severity, self.seed), strict=True))
+
+    @property
+    def title(self) -> str:
+        part = self.corruption if self.severity is None else f"{self.corruption}-{self.severity}"
+        return f"{self.method.label} / {self.model.label} / {self.scenario.label} / {part} / seed {self.seed}"
+
+    @property
+    def partial_data(self) -> bool:
+        """Whether a part has fewer images than the real benchmark's."""
+        return any(part.is_partial for part in self.parts)
+
+    @property
+    def setup(self) -> dict[str, Any]:
+        """All that decides the result apart from the seed and the test images, flat and free of labels and paths.
+
+        Only streams with the same setup may be averaged. Unset values are left out, so that a setting which a later
+        release adds does not change the ids of earlier streams.
+        """
+        model, method, scenario = self.model, self.method, self.scenario
+        setup = {
+            "model.architecture": model.architecture,
+            "model.code": model.plugin and model.plugin.code,
+            "model.weights": model.weights,
+            **{f"model.kwargs.{key}": value for key, value in model.with_files(model.kwargs).items()},
+            **{f"model.{key}": value for key, value in model.with_files(vars(model.preprocessing)).items()},
+            "method.name": method.plugin.attribute if method.plugin else method.name,
+            "method.code": method.plugin and method.plugin.code,
+            "method.revision": method.revision,
+            **{f"method.{key}": value for key, value in method.with_files(method.settings).items()},
+            "clean_data": method.clean and method.clean.digest,
+            "scenario.name": scenario.name,
+            "scenario.batch_size": scenario.batch_size,
+            "scenario.imbalance_ratio": scenario.imbalance_ratio,
+            "scenario.order": scenario.order,
+            "kept_logits": self.kept_logits,
+            "subset": self.subset,
+            "limit": self.limit,
+            "precision": self.precision,
+        }
+        return {key: value for key, value in setup.items() if value is not None}
+
+    def identified(self) -> "Stream":
+        parts = [[part.name, part.severity, part.digest] for part in self.parts]
+        return self.model_copy(update={"id": fingerprint([self.setup, self.seed, parts])})

@@ -1,1 +1,0 @@
-"""From predictions to metrics and tables. Imports no torch."""

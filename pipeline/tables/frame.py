@@ -1,0 +1,112 @@
+"""results.parquet: a row for each finished stream. MLflow gives the same values under the same names."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from pipeline.plan.resolved import Plan
+from pipeline.plan.stream import Stream
+from pipeline.scoring.metrics import METRICS
+from pipeline.store.folder import RunFolder
+from pipeline.store.outcomes import Result
+
+FLAGS = ("collapsed", "never_selected", "derived", "partial_data", "shared_device")
+
+
+def results_frame(folder: RunFolder, results: Mapping[str, Result] | None = None) -> pa.Table:
+    """The plan's finished streams, in its order. `results`, by stream id, saves reading them from the folder."""
+    rows = []
+    for stream in folder.plan.streams:
+        if result := folder.result(stream) if results is None else results.get(stream.id):
+            facts = {**measures(result), **flags(stream, result), **provenance(result)}
+            rows.append({"stream_id": stream.id, **settings(stream), **stream.axes, **facts})
+
+    columns = _columns(folder.plan)
+    # What is left is the workers' versions and hardware, which the plan does not know.
+    columns |= {name: pa.string() for row in rows for name in row if name not in columns}
+    return pa.table({name: _array([row.get(name) for row in rows], kind) for name, kind in columns.items()})
+
+
+def settings(stream: Stream) -> dict[str, Any]:
+    """The stream's setup, under names that SQL and `DataFrame.query` take without quotes: `method_lr`."""
+    return {key.replace(".", "_"): value for key, value in stream.setup.items()}
+
+
+def measures(result: Result) -> dict[str, float | None]:
+    scores, usage = result.scores, result.usage
+    return {
+        **{name: scores.metrics.get(name) for name in METRICS},
+        **{f"group_accuracy_{name}": value for name, value in scores.group_accuracy.items()},
+        **{f"corruption_accuracy_{name}": value for name, value in scores.corruption_accuracy.items()},
+        "samples": result.samples,
+        "selected_percent": result.selected_percent,
+        "seconds": usage.seconds,
+        "seconds_per_image": result.seconds_per_image,
+        "passes_per_image": result.passes_per_image,
+        "forward_images": usage.forward_images,
+        "backward_images": usage.backward_images,
+        "peak_memory_mb": usage.peak_memory_mb,
+    }
+
+
+def flags(stream: Stream, result: Result) -> dict[str, bool]:
+    values = result.scores.collapsed, result.never_selected, result.derived, stream.partial_data
+    return dict(zip(FLAGS, (*values, result.usage.shared_device), strict=True))
+
+
+def provenance(result: Result) -> dict[str, str | int]:
+    usage = result.usage
+    versions = {f"environment_{name}": value for name, value in usage.environment.items()}
+    return {"threads": usage.threads, "weights_digest": usage.weights_digest, **versions}
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, sort_keys=True, ensure_ascii=False)
+
+
+def _columns(plan: Plan) -> dict[str, pa.DataType]:
+    """Names and types come from the whole plan, so that they do not change as streams finish."""
+    values: dict[str, list[Any]] = {"limit": [], "subset": [], "precision": []}
+    for stream in plan.streams:
+        for name, value in settings(stream).items():
+            values.setdefault(name, []).append(value)
+    setup = {name: _type_of(found) for name, found in values.items()}
+    corruptions = [part.name for stream in plan.streams if len(stream.parts) > 1 for part in stream.parts]
+    text, whole, real = pa.string(), pa.int64(), pa.float64()
+    return {
+        **dict.fromkeys(["stream_id", "dataset", "model", "method", "scenario", "corruption"], text),
+        **dict.fromkeys(["severity", "seed", "samples"], whole),
+        **dict.fromkeys(["accuracy", "seconds", *METRICS], real),
+        **{f"group_accuracy_{name}": real for name in plan.data.groups},
+        **{f"corruption_accuracy_{name}": real for name in corruptions},
+        "selected_percent": real,
+        **dict.fromkeys(FLAGS, pa.bool_()),
+        "limit": whole,
+        "subset": setup["subset"],
+        "precision": text,
+        **dict.fromkeys(["seconds_per_image", "passes_per_image", "peak_memory_mb"], real),
+        **dict.fromkeys(["forward_images", "backward_images", "threads"], whole),
+        "weights_digest": text,
+        **{name: setup[name] for name in sorted(setup.keys() - {"limit", "subset", "precision"})},
+    }
+
+
+def _type_of(values: Sequence[Any]) -> pa.DataType:
+    """The narrowest type that holds every value exactly. Lists, mappings and mixtures become text."""
+    kinds = {type(value) for value in values}
+    largest = max((abs(value) for value in values if type(value) is int), default=0)
+    if kinds == {bool}:
+        return pa.bool_()
+    if kinds <= {int} and largest < 2**63:
+        return pa.int64()
+    if kinds <= {int, float} and largest <= 2**53:
+        return pa.float64()
+    return pa.string()
+
+
+def _array(values: list[Any], kind: pa.DataType) -> pa.Array:
+    if kind == pa.string():
+        values = [None if value is None else as_text(value) for value in values]
+    return pa.array(values, kind)

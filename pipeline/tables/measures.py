@@ -1,0 +1,71 @@
+"""What a table can show of a finished stream: its metrics, one group's accuracy, or its cost."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from pipeline.errors import InputError, unknown
+from pipeline.scoring.metrics import METRICS
+from pipeline.store.outcomes import Result
+
+_GROUP = "group_accuracy_"  # Followed by the group's name, as in results.parquet.
+_BIASED = {"group_mean_accuracy": "Group mean", "worst_group_accuracy": "Worst group"}
+
+
+@dataclass(frozen=True)
+class Measure:
+    name: str
+    title: str
+    read: Callable[[Result], float | None]
+    higher_is_better: bool | None  # None where neither end is the better one.
+    decimals: int = 1
+    short_title: str = ""  # Above a column, beside other measures of groups.
+
+    def of_part(self, result: Result, part: str) -> float | None:
+        """One corruption's share of a stream over several, for the measures that are `by_part`."""
+        accuracy = result.scores.corruption_accuracy.get(part)
+        return 100 - accuracy if accuracy is not None and self.name == "error" else accuracy
+
+    @property
+    def by_part(self) -> bool:
+        return self.name in ("accuracy", "error")
+
+
+def _metric(name: str) -> Measure:
+    metric = METRICS[name]
+    look = metric.higher_is_better, metric.decimals, _BIASED.get(name, "")
+    return Measure(name, metric.title, lambda result: result.scores.metrics.get(name), *look)
+
+
+def _group(name: str) -> Measure:
+    title = f"Accuracy in group {name} (%)"
+    return Measure(_GROUP + name, title, lambda result: result.scores.group_accuracy.get(name), True, short_title=name)
+
+
+MEASURES = {
+    measure.name: measure
+    for measure in (
+        *map(_metric, METRICS),
+        Measure("selected_percent", "Samples selected (%)", lambda result: result.selected_percent, None),
+        # Not `usage.seconds`, which is zero for a derived stream.
+        Measure("seconds", "Seconds", lambda result: result.seconds_per_image * result.samples, False),
+        Measure("passes_per_image", "Passes per image", lambda result: result.passes_per_image, False, 2),
+        Measure("peak_memory_mb", "Peak memory (MB)", lambda result: result.usage.peak_memory_mb, False, 0),
+    )
+}
+
+
+def check_metric(name: str | None, groups: Sequence[str]) -> None:
+    """Refuse a name that means nothing for datasets with these groups between them."""
+    valid = [*MEASURES, *(["groups"] if groups else []), *(f"{_GROUP}{group}" for group in groups)]
+    if name is not None and "group" in name and not groups:
+        raise InputError(f"--metric {name} needs a dataset with groups, such as ColoredMNIST or Waterbirds.")
+    if name is not None and name not in valid:
+        raise InputError(f"--metric: {unknown('metric', name, valid)}")
+
+
+def choose_measures(name: str | None, groups: Sequence[str]) -> list[Measure]:
+    if name is None:
+        return [MEASURES[key] for key in (_BIASED if groups else ["accuracy"])]
+    if name == "groups":
+        return [_group(group) for group in groups]
+    return [_group(name.removeprefix(_GROUP)) if name.startswith(_GROUP) else MEASURES[name]]

@@ -1,0 +1,64 @@
+"""The object that lives in each actor."""
+
+import os
+import platform
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import torch
+from cachetools import LRUCache
+from torch import nn
+
+from cluster import Link, Permanent, Unfit
+from pipeline.environment import version
+from pipeline.errors import InputError
+from pipeline.models.network import built
+from pipeline.models.speed import speed_up
+from pipeline.models.state_dicts import from_bytes
+from pipeline.plugins.loading import loaded
+from pipeline.store.checkpoints import Checkpoint
+from pipeline.worker import machine
+from pipeline.worker.loop import Preparations, StreamRun
+from pipeline.worker.tasks import StreamTask, TrainingTask
+from pipeline.worker.training import train
+
+
+class Worker:
+    """Keeps loaded networks from stream to stream. Methods adapt a copy, so nothing leaks from one to the next."""
+
+    def __init__(self) -> None:
+        self.version = version()
+        self.networks: LRUCache[Any, nn.Module] = LRUCache(3)
+        self.preparations: Preparations = LRUCache(32)
+        if os.environ.get("CUDA_VISIBLE_DEVICES", "") not in ("", "-1") and not torch.cuda.is_available():
+            print(f"{platform.node()} was given a GPU that torch {torch.__version__} cannot use, so it uses the CPU.")
+
+    def run(self, task: StreamTask | TrainingTask, link: Link) -> Checkpoint | bytes | None:
+        for data in filter(None, (task.data, task.clean_data if isinstance(task, StreamTask) else None)):
+            if "://" not in data.location and not Path(data.location).exists():
+                raise Unfit(f"there is no {data.location}. Mount it there, or put the dataset in a store such as S3.")
+        try:
+            return train(task, link) if isinstance(task, TrainingTask) else self._stream(task, link)
+        except InputError as error:
+            if error.__cause__:  # A remote store's error, which may pass.
+                raise
+            raise Permanent(str(error)) from error
+
+    def _stream(self, task: StreamTask, link: Link) -> Checkpoint | None:
+        # The thread count decides the order of sums, so a resumed stream keeps the one that it began with.
+        threads = task.checkpoint.usage.threads if task.checkpoint else link.threads
+        plugin = task.stream.model.plugin
+        with machine.prepared(link.gpus > 0, threads, task.stream.precision) as device:
+            network = self._network(task, link, device)
+            with loaded(plugin, link.fetch) if plugin else nullcontext():
+                return StreamRun(task, link, device).run(network, self.preparations)
+
+    def _network(self, task: StreamTask, link: Link, device: torch.device) -> nn.Module:
+        model = task.stream.model
+        if (key := (model.weights, task.weights_digest)) not in self.networks:
+            with link.patient(), built(model, link.fetch) as network:
+                network.load_state_dict(from_bytes(link.fetch(task.weights_digest)))
+                speed_up(network.to(device), model.preprocessing.input_size)
+            self.networks[key] = network
+        return self.networks[key]

@@ -1,0 +1,43 @@
+import pytest
+
+from pipeline.errors import InputError
+from pipeline.packing.text_files import read_classes
+from tests.pipeline.data.builders import write
+
+PLAIN = "sea lion\ncafé\ntench, Tinca\n"
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        *(PLAIN.encode(encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252")),
+        *(PLAIN.replace("\n", end).encode() for end in ("\r\n", "\r", " \n\n", ";;\n")),
+        '# Exported today\nsep=,\n"sea lion",\n"",\ncafe\u0301,\n"tench, Tinca",'.encode(),
+        '["sea lion", "café", "tench, Tinca"]'.encode(),
+        '{"café": 1, "sea lion": 0, "tench, Tinca": 2}'.encode(),
+        '{"1": "café", "0": "sea lion", "2": "tench, Tinca"}'.encode(),
+    ],
+)
+def test_classes_as_people_save_them(tmp_path, data):
+    assert read_classes(write(tmp_path / "classes", data)) == ["sea lion", "café", "tench, Tinca"]
+
+
+def test_a_class_to_idx_of_numbered_folders(tmp_path):
+    assert read_classes(write(tmp_path / "classes", b'{"0": 0, "1": 1, "10": 2, "2": 3}')) == ["0", "1", "10", "2"]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"cat, dog", "at least two classes"),
+        (b"cat\ndog\ncat", "'cat' 2 times"),
+        (b'{"cat": 0, "dog": 2}', "map each to its output"),
+        (b'["cat",', "starts like JSON"),
+        (b"PK\x03\x04\0\0", "not a text file"),
+        (None, "No such file"),
+    ],
+)
+def test_a_bad_list_is_named(tmp_path, data, message):
+    path = tmp_path / "classes.txt"
+    with pytest.raises(InputError, match=rf"classes\.txt.*{message}"):
+        read_classes(write(path, data) if data else path)

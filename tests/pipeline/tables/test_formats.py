@@ -1,0 +1,130 @@
+"""Text, Markdown, LaTeX and CSV, and users' labels in each."""
+
+import html
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+from markdown_it import MarkdownIt
+from rich.cells import cell_len
+
+from pipeline.packing.corruptions import CORRUPTIONS
+from pipeline.tables.table import render_table
+from tests.pipeline.synthetic import finish, make_grid, make_method, make_run
+from tests.pipeline.tables.reading import AWKWARD, records
+from tests.shared import missing
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    def accuracy(stream):
+        return {"source": 5, "deyo": 60}[stream.method.name] + 20 * (stream.corruption == "fog") + stream.seed % 2023
+
+    return make_run(tmp_path_factory.mktemp("small"), make_grid(corruptions=["snow", "fog"]), accuracy)
+
+
+@pytest.fixture(scope="module")
+def wide(tmp_path_factory):
+    long = make_method("deyo", "一个很长的名字 and a label that goes on for much too long")
+    grid = make_grid(["tent", long], CORRUPTIONS, [1, 2], scenarios=["label_shift"])
+    folder = make_run(
+        tmp_path_factory.mktemp("wide"), grid, lambda s: 30 + CORRUPTIONS.index(s.corruption), failed=grid[:1]
+    )
+    finish(folder, grid[-1], 44, nan=1)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def awkward(tmp_path_factory):
+    methods = [make_method("tent", label, lr=index) for index, label in enumerate(AWKWARD)]
+    grid = make_grid(methods, ["a_b|c", "<d>"], [1], dataset="R&D_100%")
+    return make_run(tmp_path_factory.mktemp("awkward"), grid, failed=grid[:1])
+
+
+def test_text(small):
+    assert render_table([small]).splitlines() == [
+        "digits · cnn · mild · severity 5: Accuracy (%)",
+        "           ─────── Weather ────────",
+        "Method  n     Snow          Fog         Avg.",
+        "────────────────────────────────────────────────",
+        "source  3   6.0 ± 1.0   26.0 ± 1.0   16.0 ± 1.0",
+        "deyo    3  61.0 ± 1.0*  81.0 ± 1.0*  71.0 ± 1.0*",
+        "────────────────────────────────────────────────",
+        "",
+        "Mean ± standard deviation over n seeds. * marks the best.",
+    ]
+
+
+def test_a_terminal_gets_the_best_in_bold(small):
+    assert re.findall(r"\x1b\[1m([\d.]+)\x1b\[0m", render_table([small], styled=True)) == ["61.0", "81.0", "71.0"]
+
+
+@pytest.mark.parametrize("width", [40, 60, 80, 100, 132, 200])
+def test_text_fits_the_terminal_and_loses_no_figure(wide, width):
+    text = render_table([wide], width=width)
+    assert max(map(cell_len, text.splitlines())) <= width
+    assert sorted(re.findall(r"\d+\.\d", text)) == sorted(re.findall(r"\d+\.\d", render_table([wide])))
+
+
+def test_markdown(small):
+    assert render_table([small], "markdown").splitlines()[2:6] == [
+        "| Method | n | Weather: Snow | Fog | Avg. |",
+        "| :-- | --: | --: | --: | --: |",
+        "| source | 3 | 6.0 ± 1.0 | 26.0 ± 1.0 | 16.0 ± 1.0 |",
+        "| deyo | 3 | **61.0** ± 1.0 | **81.0** ± 1.0 | **71.0** ± 1.0 |",
+    ]
+
+
+def test_latex(small):
+    table = render_table([small], "latex")
+    assert r"\multicolumn{2}{c}{Weather}" in table
+    assert r"\cmidrule(lr){3-4}" in table
+    assert r"deyo & 3 & \textbf{61.0}{\scriptsize$\pm$1.0} & " in table
+
+
+def test_labels_stay_text_in_the_terminal(awkward):
+    assert all(label in render_table([awkward]) for label in AWKWARD)
+
+
+def test_a_label_cannot_steer_the_terminal(tmp_path):
+    text = render_table([make_run(tmp_path, make_grid([make_method("tent", "a\x1b[2Jb\nc")], seeds=[1]))])
+    assert "a [2Jb c" in text
+
+
+def test_labels_stay_text_in_markdown(awkward):
+    page = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(render_table([awkward], "markdown"))
+    assert [html.unescape(label) for label in re.findall(r"<tr>\n<td[^>]*>([^<]*)</td>", page)] == AWKWARD
+    assert [html.unescape(title) for title in re.findall(r"<th [^>]*>([^<]*)</th>", page)][2:4] == ["a_b|c", "<d>"]
+
+
+def test_labels_stay_text_in_csv_and_none_is_a_formula(awkward):
+    assert list(dict.fromkeys(cell["method"] for cell in records(awkward))) == ["'=1+1", *AWKWARD[1:]]
+
+
+@pytest.mark.slow
+def test_latex_compiles_and_prints_the_labels(small, awkward, tmp_path):
+    if not (shutil.which("pdflatex") and shutil.which("pdftotext")):
+        missing("needs pdflatex and pdftotext")
+    grid = make_grid(["source", "memo", "tent", "eata", "sar", "deyo"], CORRUPTIONS, [1], "abcd", dataset="imagenet-c")
+    large = make_run(tmp_path / "run", grid, missing=grid[::7], kind="imagenet-c")
+    finish(large, grid[1], nan=1)
+    body = render_table([small, awkward, large], "latex", paper=True)
+    preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}"
+    (tmp_path / "page.tex").write_text(rf"{preamble}\begin{{document}}{body}\end{{document}}", encoding="utf-8")
+    log = subprocess.run(["pdflatex", "-halt-on-error", "page.tex"], cwd=tmp_path, capture_output=True, text=True)
+    assert log.returncode == 0, log.stdout
+    assert not re.search("Overfull|too large", log.stdout)
+    printed = subprocess.check_output(["pdftotext", "-layout", tmp_path / "page.pdf", "-"], text=True)
+    for text in ("=1+1", 'a<b> & "c"', "50%", "of|it", r"\d {e} #f", "[h] *i*", "--k", "α", "</svg><script>x()", "R&D"):
+        assert text.replace(" ", "") in printed.replace(" ", "")
+
+
+def test_tables_import_nothing_heavy(small):
+    code = (
+        "import sys; from pipeline.tables.table import render_table; from pipeline.store.folder import RunFolder;"
+        "render_table([RunFolder(sys.argv[1])], paper=True);"
+        "print({'torch', 'ray', 'mlflow', 'matplotlib', 'pandas'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code, small.path], text=True) == "set()\n"

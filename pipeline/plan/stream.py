@@ -69,6 +69,18 @@ class Model(Configured):
     activations: int = 0  # Numbers computed for one image: a rough measure of time and memory, for scheduling alone.
     preset: str | None = None  # The paper's model that this one stands for, if any.
     departures: tuple[str, ...] = ()  # How it differs from that preset, in words.
+    notes: tuple[str, ...] = ()  # Where its images depart from the benchmark's, in phrases for a table's heading.
+    briefing: tuple[str, ...] = ()  # The lines that a run opens with: what the model is fed, and what learns.
+
+    @property
+    def from_hub(self) -> bool:
+        """Whether the weights, or those that training starts from, are the ones that `architecture` names."""
+        return not (self.plugin or self.checkpoint) and (self.recipe is None or self.recipe.pretrained)
+
+    @property
+    def shown_architecture(self) -> str | None:
+        """`architecture` for people to read. Its tag names the hub's weights, so a model with others has none."""
+        return self.architecture if self.from_hub or not self.architecture else self.architecture.partition(".")[0]
 
 
 class Clean(Frozen):

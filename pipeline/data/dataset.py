@@ -37,7 +37,7 @@ class Dataset:
             raise InputError(f"cannot read the dataset at {location}: {error}") from error
         self.manifest = manifest = Manifest.parse(stored, f"{self.location}/{MANIFEST}")
         self.kind, self.name, self.parts = manifest.kind, manifest.name, manifest.parts
-        self.classes, self.groups = manifest.classes, manifest.groups
+        self.classes, self.class_order, self.groups = manifest.classes, manifest.class_order, manifest.groups
         self.model_outputs, self.kept_logits = manifest.model_outputs, manifest.kept_logits
 
     @classmethod

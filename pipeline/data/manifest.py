@@ -68,6 +68,7 @@ class Manifest(BaseModel):
     preprocessing: PreprocessingRule = PreprocessingRule()
     groups: list[str] = []
     classes: list[str]
+    class_order: str = "an earlier `deyo pack`, which did not record its source"  # Completes "Labels follow ...".
     model_outputs: int
     kept_logits: list[int] | None = None
 

@@ -53,6 +53,8 @@ def pack(
         raise InputError(f"--{refused[0].replace('severities', 'severity')} does not apply to {kind}. Leave it out.")
     given = {option: value for option, value in (options | {"name": name}).items() if value and option in understood}
     contents = read([str(source) for source in sources], **given)
+    if classes:
+        contents.manifest.class_order = f"--classes {Path(classes).name}"
     if name and "name" not in understood:
         contents.manifest.name = name
     return write_dataset(contents, expanded(out), shard_megabytes)

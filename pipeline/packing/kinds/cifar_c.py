@@ -29,6 +29,7 @@ def read(sources: Sequence[str], severities: Sequence[int] = SEVERITIES) -> Cont
         kind="cifar-c",
         name=f"cifar{len(classes)}-c",
         classes=classes,
+        class_order="labels.npy",
         model_outputs=len(classes),
         held_out=list(EXTRA),
         preprocessing=PreprocessingRule({"crop_pct": 1.0}, image_size=32),

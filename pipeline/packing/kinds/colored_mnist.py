@@ -36,6 +36,7 @@ def read(sources: Sequence[str]) -> Contents:
         kind="colored-mnist",
         name="colored-mnist" if official else "colored-idx",
         classes=["0-4", "5-9"],
+        class_order="the benchmark's definition",
         model_outputs=2,
         groups=["0-4 in green", "0-4 in red", "5-9 in green", "5-9 in red"],
         preprocessing=PreprocessingRule(

@@ -26,6 +26,7 @@ def read(sources: Sequence[str]) -> Contents:
         kind="digits",
         name="digits",
         classes=list("0123456789"),
+        class_order="the digits' values",
         model_outputs=10,
         preprocessing=PreprocessingRule(
             {"input_size": SIDE, "crop_pct": 1.0, "mean": [0.5] * 3, "std": [0.5] * 3}, image_size=SIDE

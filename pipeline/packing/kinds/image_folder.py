@@ -53,11 +53,15 @@ def read(sources: Sequence[str], classes: list[str] | None = None, name: str | N
     if classes and (unused := [listed for listed in classes if listed not in folders]):
         say(f"{len(unused)} of the {len(classes)} listed classes have no images, such as {unused[0]!r}")
 
+    order = "sorted folder names" if names == folders else "the folders' numbers"
+    if benchmark:
+        order = f"{benchmark}'s 200 wnids" if cut else "ImageNet's 1,000 wnids"
     full_size = FULL_SIZES.get(str(benchmark)) if len(listings) == 1 else None
     manifest = Manifest(
         kind="image-folder",
         name=name or (str(benchmark) if full_size else common_name([listing.source for listing in listings.values()])),
         classes=names,
+        class_order=order,
         model_outputs=len(wnids()) if cut else len(names),
         kept_logits=[wnids().index(wnid) for wnid in names] if cut else None,
     )

@@ -20,6 +20,7 @@ def read(sources: Sequence[str], classes: list[str] | None = None, severities: S
         kind="imagenet-c",
         name="imagenet-c" if official else f"imagenet{len(names)}-c",
         classes=names,
+        class_order="ImageNet's 1,000 wnids",
         model_outputs=len(names),
         held_out=list(EXTRA),
         preprocessing=PreprocessingRule({"crop_pct": 1.0}, image_size=224),

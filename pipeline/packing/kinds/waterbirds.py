@@ -39,6 +39,7 @@ def read(sources: Sequence[str]) -> Contents:
         kind="waterbirds",
         name="waterbirds",
         classes=["landbird", "waterbird"],
+        class_order="the column y of metadata.csv",
         model_outputs=2,
         groups=["landbird on land", "landbird on water", "waterbird on land", "waterbird on water"],
         held_out=["validation"],

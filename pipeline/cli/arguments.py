@@ -1,0 +1,32 @@
+"""The arguments that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from pipeline.messages import say
+
+if TYPE_CHECKING:
+    from pipeline.store.folder import RunFolder
+
+Folder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
+Folders = Annotated[list[Path], Argument(metavar="DIR...", help="Run folders, whose results are merged.")]
+Only = Annotated[list[str] | None, Option(metavar="AXIS=VALUE", help="Just the streams that match. Repeatable.")]
+Address = Annotated[str | None, Option(help="Join a running Ray cluster instead of starting one.")]
+Workers = Annotated[int | None, Option(min=1, metavar="N", help="Use at most this many workers.")]
+InProcess = Annotated[bool, Option("--in-process", help="Run without Ray, for a debugger or a job array.")]
+TrackingUri = Annotated[str | None, Option(metavar="URI", help="An MLflow server or database, or 'none'.")]
+Experiment = Annotated[str | None, Option(metavar="NAME", help="The MLflow experiment. Default: the grid's name.")]
+
+
+def open_run(path: Path) -> "RunFolder":
+    from pipeline.store.folder import RunFolder
+
+    return RunFolder(path)
+
+
+def warn_of_damage(runs: "list[RunFolder]") -> None:
+    for run in runs:
+        for damage in dict.fromkeys(run.damage):
+            say(f"{damage}, so that stream is left out. `deyo resume {run.path}` computes it again.")

@@ -1,0 +1,37 @@
+"""The commands that make and check a packed dataset."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from pipeline.errors import InputError
+from pipeline.packing.kinds import KINDS, SHARD_MEGABYTES
+
+
+def pack(
+    kind: Annotated[str, Argument(metavar="KIND", help=f"One of: {', '.join(KINDS)}.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Where the shards go.")],
+    sources: Annotated[list[str] | None, Argument(metavar="SOURCE...", help="Archives or folders.")] = None,
+    classes: Annotated[Path | None, Option(metavar="FILE", help="The model's classes, one a line.")] = None,
+    name: Annotated[str | None, Option(help="What tables call the dataset.")] = None,
+    severity: Annotated[list[int] | None, Option(metavar="N", help="Pack this severity only. Repeatable.")] = None,
+    shard_megabytes: Annotated[float, Option(help="The size of a shard.")] = SHARD_MEGABYTES,
+) -> None:
+    """Pack a dataset into WebDataset shards."""
+    from pipeline.packing.kinds import pack
+
+    dataset = pack(
+        kind, sources or [], out, classes=classes, name=name, severities=severity, shard_megabytes=shard_megabytes
+    )
+    images, parts = sum(part.size for part in dataset.parts), len(dataset.parts)
+    print(f"{dataset.name}: {images:,} images in {parts} {'part' if parts == 1 else 'parts'}, at {dataset.location}")
+
+
+def verify(dataset: Annotated[str, Argument(metavar="DATASET", help="A packed dataset.")]) -> None:
+    """Check every shard against its index."""
+    from pipeline.data.verify import verify
+
+    if problems := verify(dataset):
+        raise InputError("\n".join(problems))
+    print("Every shard matches its index.")

@@ -1,0 +1,54 @@
+"""The commands that show a run's results."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Option
+
+from pipeline.cli.arguments import (
+    Experiment,
+    Folder,
+    Folders,
+    Only,
+    TrackingUri,
+    open_run,
+    warn_of_damage,
+)
+
+
+def table(
+    folders: Folders,
+    format: Annotated[Literal["text", "markdown", "latex", "csv"], Option(help="How to write it.")] = "text",
+    metric: Annotated[str | None, Option(metavar="NAME", help="Default: accuracy, or the groups' scores.")] = None,
+    only: Only = None,
+    paper: Annotated[bool, Option("--paper", help="Add the published figures and the difference.")] = False,
+) -> None:
+    """Print mean ± std over seeds."""
+    from pipeline.tables.table import render_table
+
+    runs, terminal = [open_run(folder) for folder in folders], sys.stdout.isatty()
+    width, styled = shutil.get_terminal_size().columns if terminal else None, terminal and "NO_COLOR" not in os.environ
+    print(render_table(runs, format, metric, only or (), paper, width, styled).rstrip("\n"))
+    warn_of_damage(runs)
+
+
+def report(
+    folders: Folders,
+    figures: Annotated[Path | None, Option(metavar="DIR", help="Also write each figure as PDF and CSV.")] = None,
+) -> None:
+    """Write report.html, one page that opens offline, into the first folder."""
+    from pipeline.report.page import write_report
+
+    runs = [open_run(folder) for folder in folders]
+    print(write_report(runs, figures))
+    warn_of_damage(runs)
+
+
+def sync(folder: Folder, tracking_uri: TrackingUri = None, experiment: Experiment = None) -> None:
+    """Rebuild or complete a run's MLflow mirror from its files."""
+    from pipeline.driver.mirroring import synchronise
+
+    print(f"The mirror is complete. Runs written: {synchronise(open_run(folder), tracking_uri, experiment)}")

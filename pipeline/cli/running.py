@@ -1,0 +1,101 @@
+"""The commands that start, continue and watch a run."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from cluster import Options
+from pipeline.cli.arguments import (
+    Address,
+    Experiment,
+    Folder,
+    InProcess,
+    Only,
+    TrackingUri,
+    Workers,
+    open_run,
+    warn_of_damage,
+)
+from pipeline.cli.results import table
+from pipeline.errors import InputError, StreamsFailed, unknown
+from pipeline.messages import say
+
+if TYPE_CHECKING:
+    from pipeline.driver.launch import Ending
+
+
+def run(
+    grid: Annotated[str, Argument(metavar="GRID", help="A YAML file, or the name of a bundled grid.")],
+    out: Annotated[Path | None, Option(metavar="DIR", help="The run folder. Default: runs/<grid name>.")] = None,
+    dataset: Annotated[str | None, Option(metavar="DIR", help="Packed shards, in place of the grid's.")] = None,
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change the grid. Repeatable.")
+    ] = None,
+    only: Only = None,
+    rerun: Annotated[bool, Option("--rerun", help="Compute the chosen streams again.")] = False,
+    shard: Annotated[str | None, Option(metavar="I/N", help="Run the Ith of N even shares, from 0.")] = None,
+    address: Address = None,
+    workers: Workers = None,
+    in_process: InProcess = False,
+    tracking_uri: TrackingUri = None,
+    experiment: Experiment = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show what would run, and with which settings.")] = False,
+) -> None:
+    """Run the streams of a grid that are not done yet, and print the table."""
+    from pipeline.driver import launch
+    from pipeline.driver.planning import Request
+    from pipeline.driver.preview import preview
+
+    request = Request(grid, out, dataset, settings or (), only or (), shard, rerun)
+    where = launch.Where(Options(address, in_process, workers), tracking_uri, experiment)
+    if dry_run:
+        print(preview(request))
+    else:
+        _conclude(launch.run(request, where))
+
+
+def resume(
+    folder: Folder,
+    address: Address = None,
+    workers: Workers = None,
+    in_process: InProcess = False,
+    tracking_uri: TrackingUri = None,
+    experiment: Experiment = None,
+) -> None:
+    """Continue the plan stored in a run folder. Failed streams are tried again."""
+    from pipeline.driver import launch
+
+    where = launch.Where(Options(address, in_process, workers), tracking_uri, experiment)
+    _conclude(launch.resume(open_run(folder), where))
+
+
+def status(folder: Folder, as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
+    """Count a run's streams, and show what is running and what failed."""
+    from pipeline.store import status
+
+    found = status.status(run := open_run(folder))
+    warn_of_damage([run])
+    print(json.dumps(found, indent=2) if as_json else status.describe(found))
+
+
+def grids(name: Annotated[str | None, Argument(metavar="[NAME]", help="A bundled grid to print.")] = None) -> None:
+    """Show the grids that come with deyo: all their names, or one's text."""
+    from pipeline.grid.reading import bundled_grids
+
+    texts = {name: path.read_text(encoding="utf-8") for name, path in bundled_grids().items()}
+    if name is None:
+        print("\n".join(f"{name:<12}{text.splitlines()[0].removeprefix('# ')}" for name, text in texts.items()))
+    elif name in texts:
+        print(texts[name], end="")
+    else:
+        raise InputError(unknown("bundled grid", name, texts))
+
+
+def _conclude(ending: "Ending") -> None:
+    if ending.ui_command:
+        say(f"To browse the run in MLflow: {ending.ui_command}\n")
+    table([ending.folder.path])
+    if ending.failed:
+        raise StreamsFailed(ending.failed, ending.folder.path)

@@ -1,6 +1,5 @@
 """A driver's life: take the folder, store the plan, compute what is missing, and bring the mirror up to date."""
 
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
@@ -8,7 +7,7 @@ from dataclasses import dataclass, replace
 import cluster
 from pipeline.data.dataset import Dataset
 from pipeline.driver.ledger import Results
-from pipeline.driver.mirroring import artifacts_of, remembered_uri, stored_uri
+from pipeline.driver.mirroring import artifacts_of, open_mirror
 from pipeline.driver.planning import Planned, Request, make_plan, relocated
 from pipeline.driver.provisioning import provide_weights
 from pipeline.driver.schedule import Schedule
@@ -18,7 +17,6 @@ from pipeline.errors import InputError
 from pipeline.messages import say
 from pipeline.plan.resolved import Execution
 from pipeline.plan.stream import Stream
-from pipeline.store.files import write_atomically
 from pipeline.store.folder import RunFolder
 from pipeline.store.lease import Lease
 from pipeline.tracking.mirror import Mirror
@@ -46,29 +44,28 @@ class Ending:
 def run(request: Request, where: Where) -> Ending:
     with Interruption() as interruption:
         planned = make_plan(request)
-        plan = planned.plan.model_copy(update={"tracking_uri": stored_uri(where.tracking_uri, planned.folder)})
         with Lease(planned.folder.path, say) as lease:
-            return _drive(replace(planned, plan=plan), where, lease, interruption, request.rerun)
+            mirror = open_mirror(planned.folder, planned.plan, where.tracking_uri, where.experiment, resuming=False)
+            return _drive(planned, where, mirror, lease, interruption, request.rerun)
 
 
 def resume(folder: RunFolder, where: Where) -> Ending:
     folder.plan  # noqa: B018  What is no run folder is refused before anything is written into it.
     with Interruption() as interruption, Lease(folder.path, say) as lease:
         plan = (folder := RunFolder(folder.path)).plan
-        uri = remembered_uri(where.tracking_uri, plan)
         moved = {
             "data": relocated(plan.data, folder),
             "clean_data": plan.clean_data and relocated(plan.clean_data, folder),
         }
-        plan = plan.model_copy(update={**moved, "tracking_uri": stored_uri(uri, folder)})
-        where = replace(where, tracking_uri=uri, experiment=where.experiment or plan.experiment)
-        return _drive(Planned(folder, plan, {}, plan.own_streams), where, lease, interruption, rerun=False)
+        plan = plan.model_copy(update=moved)
+        mirror = open_mirror(folder, plan, where.tracking_uri, where.experiment, resuming=True)
+        return _drive(Planned(folder, plan, {}, plan.own_streams), where, mirror, lease, interruption, rerun=False)
 
 
-def _drive(planned: Planned, where: Where, lease: Lease, interruption: Interruption, rerun: bool) -> Ending:
+def _drive(
+    planned: Planned, where: Where, mirror: Mirror, lease: Lease, interruption: Interruption, rerun: bool
+) -> Ending:
     folder, streams = planned.folder, planned.selected
-    folder.adopt(planned.plan.model_copy(update={"run_id": _run_id(folder), "experiment": where.experiment}))
-    mirror = Mirror(folder, where.tracking_uri, where.experiment, say)
     results = Results(folder, mirror.update)
     for damage in folder.damage:
         say(f"{damage}, so that stream no longer counts as done.")
@@ -122,14 +119,6 @@ def _wrapping_up(results: Results, mirror: Mirror, lease: Lease) -> Iterator[Non
         if isinstance(error, KeyboardInterrupt | OSError):
             say(f"Stopped. The work so far is saved: `deyo resume {results.folder.path}` continues it.")
         raise
-
-
-def _run_id(folder: RunFolder) -> str:
-    """Kept beside the plan, so that it outlives a damaged one."""
-    path = folder.path / "run-id"
-    if not path.exists():
-        write_atomically(path, uuid.uuid4().hex.encode())
-    return path.read_text().strip()
 
 
 def _pool_options(options: cluster.Options, execution: Execution, work: list[Stream]) -> cluster.Options:

@@ -1,27 +1,49 @@
-"""What a run folder remembers of its MLflow store, and what it uploads there."""
+"""Which MLflow store a command mirrors a run folder to, and what it uploads there."""
 
 import os
+from contextlib import suppress
 
-from pipeline.errors import expanded
+from pipeline.errors import InputError, expanded
+from pipeline.messages import say
 from pipeline.plan.resolved import Plan
 from pipeline.store.folder import RunFolder
+from pipeline.store.lease import Lease
 from pipeline.tables.table import render_table
-from pipeline.tracking.mirror import sync, without_password
+from pipeline.tracking.database import OWN
+from pipeline.tracking.identity import run_id
+from pipeline.tracking.mirror import Mirror, sync
+from pipeline.tracking.target import without_password
+
+VARIABLE = "MLFLOW_TRACKING_URI"
 
 
-def stored_uri(given: str | None, folder: RunFolder) -> str | None:
-    """The store as the plan keeps it: valid from any directory, free of passwords, and None for the folder's own."""
-    uri = given or os.environ.get("MLFLOW_TRACKING_URI")
-    if uri and uri.startswith("sqlite:///"):
-        database = expanded(uri.removeprefix("sqlite:///")).absolute()
-        return None if database == folder.path / "mlflow.db" else f"sqlite:///{database}"
-    return without_password(uri) if uri else None
+def open_mirror(folder: RunFolder, plan: Plan, uri: str | None, experiment: str | None, resuming: bool) -> Mirror:
+    """Let the folder adopt `plan`, with its id, store and experiment filled in. The caller must hold the lease."""
+    earlier = None
+    with suppress(InputError):  # A new folder has no plan yet.
+        earlier = RunFolder(folder.path).plan
+    if resuming:
+        uri, experiment = uri or _remembered(folder, plan), experiment or plan.experiment
+    store = _stored(uri or os.environ.get(VARIABLE), folder)
+    identity = run_id(folder.path, earlier.run_id if earlier else "")
+    folder.adopt(plan.model_copy(update={"run_id": identity, "tracking_uri": store, "experiment": experiment}))
+    mirror = Mirror(folder, uri, experiment, say)
+    if earlier and not uri:
+        _tell_of_change(folder, earlier.tracking_uri, store)
+    return mirror
 
 
-def remembered_uri(given: str | None, plan: Plan) -> str | None:
-    """The store to go on with. The environment may hold the password that the plan does not."""
-    ambient = os.environ.get("MLFLOW_TRACKING_URI")
-    return given or (ambient if ambient and without_password(ambient) == plan.tracking_uri else plan.tracking_uri)
+def synchronise(folder: RunFolder, uri: str | None, experiment: str | None) -> int:
+    plan = folder.plan
+    if (identity := run_id(folder.path, plan.run_id)) != plan.run_id:
+        with suppress(OSError, InputError), Lease(folder.path, say):  # A driver that holds the lease saves it itself.
+            folder.save_plan(RunFolder(folder.path).plan.model_copy(update={"run_id": identity}))
+        folder.adopt(plan.model_copy(update={"run_id": identity}))
+    if plan.tracking_uri != "none":  # A run that had no mirror gets the default one.
+        uri = uri or _remembered(folder, plan)
+    if not uri:
+        _tell_of_change(folder, plan.tracking_uri, _stored(os.environ.get(VARIABLE), folder))
+    return sync(folder, uri, experiment or plan.experiment, lambda: artifacts_of(folder))
 
 
 def artifacts_of(folder: RunFolder) -> dict[str, bytes]:
@@ -35,8 +57,32 @@ def artifacts_of(folder: RunFolder) -> dict[str, bytes]:
     return files | ({report.name: report.read_bytes()} if report.exists() else {})
 
 
-def synchronise(folder: RunFolder, uri: str | None, experiment: str | None) -> int:
-    remembered = remembered_uri(None, folder.plan)
-    # Asking for a mirror of a run that had none means the default one.
-    uri = uri or (None if remembered == "none" else remembered)
-    return sync(folder, uri, experiment or folder.plan.experiment, lambda: artifacts_of(folder))
+def _stored(uri: str | None, folder: RunFolder) -> str | None:
+    """The store as the plan keeps it: valid from any directory, free of passwords, and None for the folder's own."""
+    if uri and uri.startswith("sqlite:///"):
+        database = expanded(uri.removeprefix("sqlite:///")).absolute()
+        return None if database == folder.path / OWN else f"sqlite:///{database}"
+    return without_password(uri) if uri else None
+
+
+def _remembered(folder: RunFolder, plan: Plan) -> str | None:
+    """The store that the run was given, if any. The environment may hold the password that the plan lacks."""
+    if not plan.tracking_uri or not (ambient := os.environ.get(VARIABLE)):
+        return plan.tracking_uri
+    if _stored(ambient, folder) == plan.tracking_uri:
+        return ambient
+    say(
+        f"{VARIABLE} is {without_password(ambient)}, but this run keeps its own setting, {plan.tracking_uri}. "
+        "Give --tracking-uri to change it."
+    )
+    return plan.tracking_uri
+
+
+def _tell_of_change(folder: RunFolder, before: str | None, now: str | None) -> None:
+    if before not in (now, "none"):
+        own = f"sqlite:///{folder.path / OWN}"
+        cause = f"{VARIABLE} says so" if now else "no other store was named"
+        say(
+            f"The MLflow store changes from {before or own} to {now or own}, because {cause}. "
+            "The earlier store is not updated. Give --tracking-uri to choose."
+        )

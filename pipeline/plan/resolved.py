@@ -29,7 +29,7 @@ class Execution(Frozen):
 
 class Plan(Frozen):
     name: str
-    run_id: str = ""  # Random, and fixed for the folder's life: it keeps two people's runs of one grid apart.
+    run_id: str = ""  # Keeps the MLflow runs of two folders apart. A copy of the folder gets a new one.
     grid: dict[str, Any]  # The grid as it was run, with `--set` applied and absolute paths.
     data: Data
     clean_data: Data | None = None

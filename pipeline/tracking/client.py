@@ -19,7 +19,7 @@ from pipeline.tracking.records import Record
 from pipeline.tracking.target import Target
 from pipeline.tracking.views import View
 
-FOLDER, KEY, VERSION = "deyo_run", "deyo_key", "deyo_version"  # The tags by which a run is found again.
+FOLDER, KEY, VERSION = database.OWNER, "deyo_key", "deyo_version"  # The tags by which a run is found again.
 PASSING = ("superseded", "error", "traceback")  # Tags that must go when they no longer hold.
 PARAMS_PER_CALL, POINTS_PER_CALL = 100, 900  # MLflow's limits.
 RUNS_PER_PAGE = 500

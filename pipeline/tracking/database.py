@@ -3,9 +3,11 @@
 import os
 import sqlite3
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
+OWN = "mlflow.db"  # A run folder's own store.
+OWNER = "deyo_run"  # The tag that holds the id of a run's folder.
 ARTIFACTS = "mlflow-artifacts"  # Beside the database.
 BUSY_SECONDS = 20
 
@@ -47,6 +49,13 @@ def follow_move(path: Path) -> None:
                 _, ours, rest = (stored or "").rpartition(f"/{ARTIFACTS}/")
                 if ours and (moved := f"{artifact_root(path)}/{rest}") != stored:
                     connection.execute(f"UPDATE {table} SET {column} = ? WHERE rowid = ?", (moved, row))
+
+
+def change_owner(path: Path, old: str, new: str) -> None:
+    """Give a copied folder the runs in its copy of the database."""
+    if path.exists():
+        with suppress(sqlite3.Error), closing(sqlite3.connect(path, timeout=BUSY_SECONDS)) as connection, connection:
+            connection.execute("UPDATE tags SET value = ? WHERE key = ? AND value = ?", (new, OWNER, old))
 
 
 def artifact_root(path: Path) -> str:

@@ -172,7 +172,7 @@ class Schedule:
 
     def _share_files(self, model: Model, job: Stream | None = None) -> None:
         entries = [model, job.method] if job else [model]
-        names = [job.scenario.order, job.subset] if job else []
+        names = [*job.scenario.files, job.subset] if job else []
         names += [entry.plugin.bundle for entry in entries if entry.plugin]
         names += [name for entry in entries for name in entry.files.values()]
         for name in names:

@@ -16,7 +16,8 @@ from pipeline.grid.model_entries import own_preprocessing
 from pipeline.grid.schema import MethodEntry, ModelEntry
 from pipeline.models.adapting import adapt, method_class
 from pipeline.plan.images import clean_labels, index_of
-from pipeline.plan.stream import Clean, Method, Model, Scenario
+from pipeline.plan.scenarios import Scenario
+from pipeline.plan.stream import Clean, Method, Model
 
 
 @dataclass

@@ -10,15 +10,15 @@ from pipeline.errors import InputError, unknown
 from pipeline.grid.inputs import Inputs, blaming, read
 from pipeline.grid.method_entries import MethodResolver
 from pipeline.grid.model_entries import resolve_model
-from pipeline.grid.schema import Grid, MethodEntry, ScenarioEntry
+from pipeline.grid.schema import Grid, MethodEntry
 from pipeline.models.threads import using_threads
 from pipeline.packing.text_files import decode_text
-from pipeline.plan import scenarios
 from pipeline.plan.computations import Computations, cost_of
 from pipeline.plan.images import StreamImages
 from pipeline.plan.resolved import Data, Execution, Plan
+from pipeline.plan.scenarios import Scenario
 from pipeline.plan.selection import axis_named
-from pipeline.plan.stream import Scenario, Stream
+from pipeline.plan.stream import Stream
 
 MAX_STREAMS = 100_000
 
@@ -90,7 +90,7 @@ class Planner:
                 with blaming(f"methods.{entry.label} on {model.label}", ValueError, TypeError):
                     method = resolver.resolve(entry, scenario)
                 for (parts, length), seed in itertools.product(lengths.items(), grid.seeds):
-                    corruption = "all" if scenarios.spans_parts(scenario.name) else parts[0].name
+                    corruption = "all" if scenario.spans_parts else parts[0].name
                     severity, samples = parts[0].severity, min(length, grid.limit or length)
                     if applies("corruption", corruption) and applies("severity", severity) and applies("seed", seed):
                         stream = Stream(
@@ -138,41 +138,19 @@ class Planner:
             raise InputError(f"{subset} is empty. It should hold one key on each line.")
         return self.inputs.add("\n".join(keys).encode(), ".txt")
 
-    def _runs(self, entry: ScenarioEntry) -> tuple[Scenario, dict[tuple[Part, ...], int]]:
-        """A scenario, with the parts and the length of each of its streams."""
+    def _runs(self, entry: Scenario) -> tuple[Scenario, dict[tuple[Part, ...], int]]:
+        """A scenario with its files taken in, and the parts and the length of each of its streams."""
         with blaming(f"scenarios.{entry.label}"):
-            scenario = self._scenario(entry)
-            spans = scenarios.spans_parts(scenario.name)
-            if scenario.name == "mixed" and len(set(self.parts[0])) < len(self.parts[0]):
+            copies = {key: self.inputs.add(read(getattr(entry, key)), ".npy") for key in entry.file_settings}
+            scenario = entry.model_copy(update=copies)
+            if scenario.spans_parts and not scenario.parts_in_turn and len(set(self.parts[0])) < len(self.parts[0]):
                 raise InputError("`corruptions` names a part twice, which would double its share of the mix.")
-            groups = self.parts if spans else [(part,) for part in itertools.chain(*self.parts)]
+            groups = self.parts if scenario.spans_parts else [(part,) for part in itertools.chain(*self.parts)]
             location, fetch = self.dataset.location, self.inputs.__getitem__
             lengths = {parts: StreamImages(location, parts, self.subset, scenario, fetch).length() for parts in groups}
         if (limit := self.grid.limit) and limit > (shortest := min(lengths.values())):
             self.notify(f"limit is {limit:,}, but a {scenario.label} stream has {shortest:,} images. It runs in full.")
         return scenario, lengths
-
-    def _scenario(self, entry: ScenarioEntry) -> Scenario:
-        if (name := entry.name.lower()) not in scenarios.SCENARIOS:
-            raise InputError(unknown("scenario", entry.name, scenarios.SCENARIOS))
-        default = scenarios.default_scenario(name)
-        if (entry.order is None) == (name == "replay"):
-            raise InputError(
-                "`order` names a .npy file of indices. `replay` needs one, and no other scenario takes it."
-            )
-        if entry.imbalance_ratio is not None and default.imbalance_ratio is None:
-            raise InputError("only `label_shift` takes an `imbalance_ratio`.")
-        if name == "batch_size_1" and entry.batch_size not in (None, 1):
-            raise InputError("its batch size is 1. For another, write {name: mild, batch_size: ...}.")
-        if entry.order:
-            scenarios.read_order(order := read(entry.order), entry.order)
-        given = entry.model_dump(include={"batch_size", "imbalance_ratio"}, exclude_none=True)
-        return Scenario(
-            label=entry.label,
-            **vars(default) | given,
-            order=self.inputs.add(order, ".npy") if entry.order else None,
-            departures=tuple(f"{key}={value:g}" for key, value in given.items() if value != getattr(default, key)),
-        )
 
     def _filter(self, entry: MethodEntry) -> Callable[..., bool]:
         """From a method's `only`, a test of whether it applies to a value, given by its names, on an axis."""

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from pipeline.errors import InputError, unknown
 from pipeline.grid.labels import labelled_entries
 from pipeline.grid.reading import ENTRY_AXES
+from pipeline.plan.scenarios import SCENARIOS, Mild, Scenario
 
 Count = Annotated[int, Field(gt=0)]
 Positive = Annotated[float, Field(gt=0)]
@@ -33,10 +34,18 @@ class Entry(Strict):
     label: Text
 
 
-class ScenarioEntry(Entry):
-    batch_size: Count | None = None
-    imbalance_ratio: Annotated[float, Field(ge=1)] | None = None
-    order: Text | None = None
+def _scenario(entry: dict[str, Any]) -> Scenario:
+    if (name := entry["name"].lower()) not in SCENARIOS:
+        raise ValueError(unknown("scenario", entry["name"], SCENARIOS))
+    given = {key: value for key, value in entry.items() if value is not None}
+    for key in given.keys() - SCENARIOS[name].model_fields.keys():
+        if takers := [f"`{other}`" for other, kind in SCENARIOS.items() if key in kind.model_fields]:
+            raise ValueError(f"`{key}` is for only {' and '.join(takers)}.")
+        raise ValueError(unknown("key", key, SCENARIOS[name].model_fields))
+    return SCENARIOS[name].model_validate(given | {"name": name}, strict=True)
+
+
+ScenarioEntry = Annotated[Scenario, BeforeValidator(_scenario)]
 
 
 class TrainEntry(Strict):
@@ -80,7 +89,7 @@ class Grid(Strict):
     clean_dataset: Text | None = None
     corruptions: Annotated[list[str], Field(min_length=1)] = ["all"]
     severities: Annotated[list[Annotated[int, Field(ge=1, le=5)]], Field(min_length=1)] = [5]
-    scenarios: Annotated[list[ScenarioEntry], Field(min_length=1)] = [ScenarioEntry(name="mild", label="mild")]
+    scenarios: Annotated[list[ScenarioEntry], Field(min_length=1)] = [Mild(label="mild")]
     seeds: Annotated[list[Seed], Field(min_length=1)] = [2023, 2024, 2025]
     models: Annotated[list[ModelEntry], Field(min_length=1)]
     methods: Annotated[list[MethodEntry], Field(min_length=1)]
@@ -116,7 +125,9 @@ def _explain(error: Mapping[str, Any], data: Mapping[str, Any]) -> str:
     if error["type"] == "value_error":
         return f"{key}: {error['ctx']['error']}".removeprefix(": ")
     if error["type"] == "missing":
-        return f"{key}: missing." + (" Name the packed shards there or with --dataset." if key == "dataset" else "")
+        return f"{key}: `{steps[-1]}` is missing." + (
+            " Name the packed shards there or with --dataset." if key == "dataset" else ""
+        )
     cause = error["msg"].replace("Input should", "should").replace("a valid ", "a ").replace("a integer", "an integer")
     if error["type"] == "model_type":
         cause = "should be a mapping"

@@ -8,7 +8,8 @@ from torch import nn
 import deyo
 from deyo.catalogue import BUILT_IN
 from pipeline.errors import InputError
-from pipeline.plan.stream import Configured, Fetch, Method, Model, Scenario
+from pipeline.plan.scenarios import Scenario
+from pipeline.plan.stream import Configured, Fetch, Method, Model
 from pipeline.plugins.loading import loaded, with_local_files
 
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from pipeline.data.dataset import Part
 from pipeline.digests import file_name
-from pipeline.plan.images import Indices, StreamImages
-from pipeline.plan.stream import Method, Model, Scenario, Stream
+from pipeline.plan.images import StreamImages
+from pipeline.plan.scenarios import Indices, Replay
+from pipeline.plan.stream import Method, Model, Stream
 
 # Forward and backward passes for each image, roughly. Only the order of starting and `--shard` depend on them.
 _PASSES = {"source": 1, "bn": 1, "lame": 1, "tent": 2, "come": 2, "sar": 4, "cotta": 8, "sentry": 8, "memo": 200}
@@ -31,7 +32,7 @@ class Computations(dict[str, Stream]):
             return stream
         images = StreamImages.of(stream, self.location, self.inputs.__getitem__)
         needed = images.kept
-        if stream.limit is not None or stream.scenario.order is not None:
+        if stream.limit is not None or stream.scenario.files:  # Then it may see only a few of the images.
             order = images.order(stream.seed, stream.limit)
             part_of = images.part_of(order)
             needed = [np.unique(order[part_of == part]) - start for part, start in enumerate(images.starts)]
@@ -45,7 +46,7 @@ class Computations(dict[str, Stream]):
         self.inputs[order := file_name(file.getvalue(), ".npy")] = file.getvalue()
         computation = stream.model_copy(
             update={
-                "scenario": Scenario(label="each image once", name="replay", batch_size=batch_size, order=order),
+                "scenario": Replay(label="each image once", batch_size=batch_size, order=order),
                 "corruption": part.name,
                 "seed": stream.seed if stream.method.uses_seed else 0,
                 "parts": (part,),

@@ -1,19 +1,17 @@
 """Which images a stream sees, and in which order. The planner, the worker and the driver all ask here."""
 
 import functools
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from pipeline.data.dataset import Dataset, Part, PartIndex
 from pipeline.errors import InputError
-from pipeline.plan import scenarios
-from pipeline.plan.stream import Clean, Fetch, Scenario, Stream
-
-Indices = NDArray[np.int64]
+from pipeline.plan.scenarios import Indices, Scenario
+from pipeline.plan.stream import Clean, Fetch, Stream
 
 
 @functools.lru_cache(maxsize=32)
@@ -54,7 +52,7 @@ class StreamImages:
         if self.subset is None:
             return [np.arange(part.size) for part in self.parts]
         subset = self.subset if isinstance(self.subset, int) else self.fetch(self.subset).decode().split("\n")
-        return [scenarios.subset_indices(index, subset) for index in self.indexes]
+        return [subset_indices(index, subset) for index in self.indexes]
 
     @functools.cached_property
     def starts(self) -> Indices:
@@ -62,14 +60,12 @@ class StreamImages:
         return np.cumsum([0, *(part.size for part in self.parts[:-1])])
 
     def length(self) -> int:
-        scenario, labels, replay = self._drawn_from()
-        return scenarios.stream_length(scenario, labels, replay)
+        return self.scenario.length(self._labels(), self.fetch)
 
     def order(self, seed: int, limit: int | None) -> Indices:
         """The stream, as indices into the whole parts laid end to end."""
-        scenario, labels, replay = self._drawn_from()
         kept = np.concatenate([start + rows for start, rows in zip(self.starts, self.kept, strict=True)])
-        return kept[scenarios.stream_order(scenario, labels, seed, replay)[:limit]]
+        return kept[self.scenario.draw(self._labels(), np.random.RandomState(seed), self.fetch)[:limit]]
 
     def part_of(self, order: Indices) -> Indices:
         return np.searchsorted(self.starts, order, side="right") - 1
@@ -83,15 +79,38 @@ class StreamImages:
         }
         if groups := [index.groups for index in self.indexes if index.groups is not None]:
             columns["group"] = np.concatenate(groups)[order]
-        if scenarios.spans_parts(self.scenario.name):
+        if self.scenario.spans_parts:
             columns["corruption"] = pa.array([part.name for part in self.parts]).take(self.part_of(order))
         return pa.table(columns)
 
-    def _drawn_from(self) -> tuple[scenarios.Scenario, list[Indices], Indices | None]:
-        scenario = scenarios.Scenario(self.scenario.name, self.scenario.batch_size, self.scenario.imbalance_ratio)
-        labels = [index.labels[rows] for index, rows in zip(self.indexes, self.kept, strict=True)]
-        order = self.scenario.order
-        return scenario, labels, scenarios.read_order(self.fetch(order), order) if order else None
+    def _labels(self) -> list[Indices]:
+        return [index.labels[rows] for index, rows in zip(self.indexes, self.kept, strict=True)]
+
+
+def subset_indices(index: PartIndex, subset: int | Sequence[str]) -> Indices:
+    """The sorted positions of the given keys, or of a fixed sample of that many images.
+
+    The sample is the images whose keys hash lowest: the same ones under every corruption and seed, and a larger sample
+    contains every smaller one.
+    """
+    keys = index.keys.tolist()
+    if isinstance(subset, int):
+        if not 0 < subset <= len(keys):
+            raise InputError(
+                f"`subset` is {subset}, but the part has {len(keys)} images. Choose from 1 to {len(keys)}."
+            )
+        chosen = sorted(range(len(keys)), key=lambda i: hashlib.sha256(keys[i].encode()).digest())[:subset]
+    else:
+        positions = {key: position for position, key in enumerate(keys)}
+        if not subset:
+            raise InputError(f"`subset` lists no keys. List one a line, such as {keys[0]}.")
+        if absent := [key for key in subset if key not in positions]:
+            raise InputError(
+                f"{len(absent)} of the {len(subset)} keys in `subset` are not among the part's {len(keys)} images: "
+                f"{', '.join(map(repr, absent[:3]))}{', ...' if len(absent) > 3 else ''}. A key looks like {keys[0]!r}."
+            )
+        chosen = list({positions[key] for key in subset})
+    return np.array(sorted(chosen), dtype=np.int64)
 
 
 def clean_labels(dataset: Dataset, clean_dataset: Dataset, parts: Sequence[Part]) -> Indices:

@@ -1,113 +1,134 @@
-"""The order in which a stream sees its images: a pure function of the scenario, the labels and the seed."""
+"""The order in which a stream sees its images. It depends on the scenario, the labels and the seed alone."""
 
-import hashlib
 import io
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
+from numpy.random import RandomState  # Unlike a Generator's, its output is frozen across NumPy versions.
 from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field
 
-from pipeline.data.index import PartIndex
-from pipeline.errors import InputError, unknown
+from pipeline.errors import InputError
 
 Indices = NDArray[np.int64]
+Labels = Sequence[Indices]  # An array for each of a stream's parts.
+Files = Callable[[str], bytes]
+
+SCENARIOS: dict[str, type["Scenario"]] = {}
 
 
-@dataclass(frozen=True)
-class Scenario:
+class Scenario(BaseModel):
+    """A subclass is a scenario, and its fields are keys in a grid. Unless it overrides `draw`, it is a shuffle.
+
+    Settings are part of a stream's id unless they are None. Give a setting that you add later that default.
+    """
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
     name: str
-    batch_size: int
-    imbalance_ratio: float | None = None  # Of `label_shift` alone.
+    label: str
+    batch_size: Annotated[int, Field(gt=0)] = 64
+
+    spans_parts: ClassVar[bool] = False  # One stream reads all the chosen parts.
+    parts_in_turn: ClassVar[bool] = False  # It reads them one after another.
+    file_settings: ClassVar[tuple[str, ...]] = ()  # A path in the grid, and the run folder's copy in the plan.
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **_: Any) -> None:
+        SCENARIOS[cls.model_fields["name"].default] = cls
+
+    def draw(self, labels: Labels, random: RandomState, files: Files) -> Indices:
+        """The stream, as indices into its parts laid end to end."""
+        return random.permutation(sum(map(len, labels)))
+
+    def length(self, labels: Labels, files: Files) -> int:
+        """How many indices `draw` gives, whatever the seed."""
+        return sum(map(len, labels))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"name", "label"})
+
+    @property
+    def files(self) -> list[str]:
+        return [getattr(self, key) for key in self.file_settings]
+
+    @property
+    def departures(self) -> tuple[str, ...]:
+        """The settings that are not the paper's."""
+        changed = self.model_dump(exclude={"name", "label", *self.file_settings}, exclude_defaults=True)
+        return tuple(f"{key}={value:g}" for key, value in changed.items())
 
 
-SCENARIOS = {
-    scenario.name: scenario
-    for scenario in (
-        Scenario("mild", 64),
-        Scenario("biased", 64),
-        Scenario("batch_size_1", 1),
-        Scenario("label_shift", 64, imbalance_ratio=500_000.0),  # The paper's "infinite".
-        Scenario("mixed", 64),
-        Scenario("continual", 64),
-        Scenario("replay", 64),
-    )
-}
+class Mild(Scenario):
+    name: str = "mild"
 
 
-def default_scenario(name: str) -> Scenario:
-    if name not in SCENARIOS:
-        raise InputError(unknown("scenario", name, SCENARIOS))
-    return SCENARIOS[name]
+class Biased(Scenario):
+    name: str = "biased"
 
 
-def spans_parts(name: str) -> bool:
-    """Whether one stream of this scenario reads all the chosen parts."""
-    return name in ("mixed", "continual")
+class BatchSize1(Scenario):
+    name: str = "batch_size_1"
+    batch_size: Literal[1] = 1
 
 
-def stream_order(scenario: Scenario, labels: Sequence[Indices], seed: int, replay: Indices | None = None) -> Indices:
-    """Indices into the concatenation of the stream's parts. `labels` has one array for each part."""
-    sizes = [len(part) for part in labels]
-    random = np.random.RandomState(seed)  # Unlike a Generator's, its output is frozen across NumPy versions.
-    match default_scenario(scenario.name).name:
-        case "replay":
-            order = _in_range(replay, sum(sizes))
-        case "label_shift":
-            order = _label_shift(np.concatenate(labels), _imbalance_ratio(scenario), random)
-        case "continual":
-            order = np.concatenate([sum(sizes[:i]) + random.permutation(size) for i, size in enumerate(sizes)])
-        case _:
-            order = random.permutation(sum(sizes))
-    return order.astype(np.int64)
+class LabelShift(Scenario):
+    """The classes take turns. In its turn, a class is `imbalance_ratio` times as likely as any other."""
+
+    name: str = "label_shift"
+    imbalance_ratio: Annotated[float, Field(ge=1)] = 500_000.0  # The paper's "infinite".
+
+    def draw(self, labels: Labels, random: RandomState, files: Files) -> Indices:
+        joined = np.concatenate(labels)
+        by_class = np.argsort(joined, kind="stable")
+        _, starts, counts = np.unique(joined[by_class], return_index=True, return_counts=True)
+        classes = len(counts)
+        turn = np.repeat(random.permutation(classes), 2 * len(joined) // classes)
+        stays = random.uniform(size=len(turn)) < 1 / (1 + (classes - 1) / self.imbalance_ratio)  # r / (r + K − 1)
+        other = (turn + 1 + random.randint(max(classes - 1, 1), size=len(turn), dtype=np.int64)) % classes
+        drawn = np.where(stays, turn, other)
+        order: Indices = by_class[starts[drawn] + random.randint(counts[drawn], dtype=np.int64)]
+        return order
+
+    def length(self, labels: Labels, files: Files) -> int:
+        classes = len(np.unique(joined := np.concatenate(labels)))
+        return 2 * len(joined) // classes * classes
 
 
-def stream_length(scenario: Scenario, labels: Sequence[Indices], replay: Indices | None = None) -> int:
-    """The length of `stream_order`, which no seed changes."""
-    images = sum(len(part) for part in labels)
-    match default_scenario(scenario.name).name:
-        case "replay":
-            return len(_in_range(replay, images))
-        case "label_shift":
-            _imbalance_ratio(scenario)
-            classes = len(np.unique(np.concatenate(labels)))
-            return 2 * images // classes * classes
-        case _:
-            return images
+class Mixed(Scenario):
+    name: str = "mixed"
+    spans_parts = True
 
 
-def _label_shift(labels: Indices, ratio: float, random: np.random.RandomState) -> Indices:
-    """The classes take turns. In its segment, a class is `ratio` times as likely as any other."""
-    by_class = np.argsort(labels, kind="stable")
-    _, starts, counts = np.unique(labels[by_class], return_index=True, return_counts=True)
-    classes = len(counts)
-    turn = np.repeat(random.permutation(classes), 2 * len(labels) // classes)
-    stays = random.uniform(size=len(turn)) < 1 / (1 + (classes - 1) / ratio)  # r / (r + K − 1), also for r = ∞.
-    other = (turn + 1 + random.randint(max(classes - 1, 1), size=len(turn), dtype=np.int64)) % classes
-    drawn = np.where(stays, turn, other)
-    order: Indices = by_class[starts[drawn] + random.randint(counts[drawn], dtype=np.int64)]
-    return order
+class Continual(Scenario):
+    name: str = "continual"
+    spans_parts = parts_in_turn = True
+
+    def draw(self, labels: Labels, random: RandomState, files: Files) -> Indices:
+        sizes = [len(part) for part in labels]
+        return np.concatenate([sum(sizes[:i]) + random.permutation(size) for i, size in enumerate(sizes)])
 
 
-def _imbalance_ratio(scenario: Scenario) -> float:
-    ratio = scenario.imbalance_ratio
-    if ratio is None:
-        return _imbalance_ratio(SCENARIOS["label_shift"])
-    if math.isnan(ratio) or ratio <= 0:
-        raise InputError(f"imbalance_ratio must be above 0, not {ratio}. At 1 the classes are balanced.")
-    return ratio
+class Replay(Scenario):
+    """The indices in a .npy file."""
 
+    name: str = "replay"
+    order: str
+    file_settings = ("order",)
 
-def _in_range(replay: Indices | None, images: int) -> Indices:
-    if replay is None:
-        raise InputError("the scenario `replay` needs a file of indices: {name: replay, order: order.npy}.")
-    if (outside := np.flatnonzero((replay < 0) | (replay >= images))).size:
-        raise InputError(
-            f"the order to replay has the index {replay[outside[0]]} at position {outside[0]}, but the stream's data "
-            f"has {images} images, numbered 0 to {images - 1}. Was it drawn for another dataset, or without `subset`?"
-        )
-    return replay
+    def draw(self, labels: Labels, random: RandomState, files: Files) -> Indices:
+        order, images = read_order(files(self.order), "`order`"), sum(map(len, labels))
+        if (outside := np.flatnonzero(order >= images)).size:
+            raise InputError(
+                f"`order` has the index {order[outside[0]]} at position {outside[0]}, but the stream's data has "
+                f"{images} images, numbered from 0. Was it drawn for another dataset, or without `subset`?"
+            )
+        return order
+
+    def length(self, labels: Labels, files: Files) -> int:
+        return len(self.draw(labels, RandomState(0), files))
 
 
 def read_order(data: bytes, name: str) -> Indices:
@@ -126,29 +147,3 @@ def read_order(data: bytes, name: str) -> Indices:
     if (bad := np.flatnonzero(~((values >= 0) & (values < 2**53) & (values == np.floor(values))))).size:
         raise InputError(f"{name} has {order[bad[0]]} at position {bad[0]}. An index is a whole number from 0 up.")
     return order.astype(np.int64)
-
-
-def subset_indices(index: PartIndex, subset: int | Sequence[str]) -> Indices:
-    """The sorted positions of the given keys, or of a fixed sample of that many images.
-
-    The sample is the images whose keys hash lowest: the same ones under every corruption and seed, and a larger sample
-    contains every smaller one.
-    """
-    keys = index.keys.tolist()
-    if isinstance(subset, int):
-        if not 0 < subset <= len(keys):
-            raise InputError(
-                f"`subset` is {subset}, but the part has {len(keys)} images. Choose from 1 to {len(keys)}."
-            )
-        chosen = sorted(range(len(keys)), key=lambda i: hashlib.sha256(keys[i].encode()).digest())[:subset]
-    else:
-        positions = {key: position for position, key in enumerate(keys)}
-        if not subset:
-            raise InputError(f"`subset` lists no keys. List one a line, such as {keys[0]}.")
-        if absent := [key for key in subset if key not in positions]:
-            raise InputError(
-                f"{len(absent)} of the {len(subset)} keys in `subset` are not among the part's {len(keys)} images: "
-                f"{', '.join(map(repr, absent[:3]))}{', ...' if len(absent) > 3 else ''}. A key looks like {keys[0]!r}."
-            )
-        chosen = list({positions[key] for key in subset})
-    return np.array(sorted(chosen), dtype=np.int64)

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import asdict
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict, SerializeAsAny
 
 from pipeline.data.dataset import Part
 from pipeline.data.preprocessing import Preprocessing
 from pipeline.digests import fingerprint
+from pipeline.plan.scenarios import SCENARIOS, Scenario
 
 AXES = ("dataset", "model", "method", "scenario", "corruption", "severity", "seed")
 
@@ -105,13 +106,8 @@ class Method(Configured):
     uses_seed: bool = True
 
 
-class Scenario(Frozen):
-    label: str
-    name: str
-    batch_size: int
-    imbalance_ratio: float | None = None
-    order: str | None = None  # The run folder's copy of a replay order.
-    departures: tuple[str, ...] = ()  # The settings that are not the paper's.
+def _of_its_class(scenario: Any) -> Any:
+    return SCENARIOS[scenario["name"]](**scenario) if isinstance(scenario, dict) else scenario
 
 
 class Stream(Frozen):
@@ -121,7 +117,7 @@ class Stream(Frozen):
     dataset: str
     model: Model
     method: Method
-    scenario: Scenario
+    scenario: Annotated[SerializeAsAny[Scenario], BeforeValidator(_of_its_class)]
     corruption: str  # The part's name, or "all" for a stream over several parts.
     severity: int | None
     seed: int
@@ -170,9 +166,7 @@ class Stream(Frozen):
             **{f"method.{key}": value for key, value in method.with_files(method.settings).items()},
             "clean_data": method.clean and method.clean.digest,
             "scenario.name": scenario.name,
-            "scenario.batch_size": scenario.batch_size,
-            "scenario.imbalance_ratio": scenario.imbalance_ratio,
-            "scenario.order": scenario.order,
+            **{f"scenario.{key}": value for key, value in scenario.settings.items()},
             "kept_logits": self.kept_logits,
             "subset": self.subset,
             "limit": self.limit,

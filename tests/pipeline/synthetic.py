@@ -15,7 +15,8 @@ from pipeline.data.dataset import Part
 from pipeline.data.preprocessing import Preprocessing
 from pipeline.digests import fingerprint, sha256
 from pipeline.plan.resolved import Data, Plan
-from pipeline.plan.stream import Method, Model, Scenario, Stream
+from pipeline.plan.scenarios import SCENARIOS
+from pipeline.plan.stream import Method, Model, Stream
 from pipeline.scoring.metrics import score
 from pipeline.store.folder import RunFolder
 from pipeline.store.outcomes import Failure, Result, Usage
@@ -40,7 +41,7 @@ def make_model(name, **fields):
 
 
 def make_scenario(name, **fields):
-    return Scenario(name=name, **{"label": name, "batch_size": 1 if name == "batch_size_1" else 64} | fields)
+    return SCENARIOS[name](**{"label": name} | fields)
 
 
 def make_stream(

@@ -70,7 +70,7 @@ def test_the_papers_setup_is_called_so(tmp_path):
         ({"models": [make_model("resnet50-bn", preset="resnet50-bn", departures=["own weights"])]}, "own weights"),
         ({"models": ["resnet18"]}, "the model is resnet18, not resnet50-bn, so the published rows are context only"),
         ({"methods": [make_method("deyo", departures=["lr=0.1"])]}, "lr=0.1"),
-        ({"scenarios": [make_scenario("mild", departures=["batch_size=8"])]}, "batch_size=8"),
+        ({"scenarios": [make_scenario("mild", batch_size=8)]}, "batch_size=8"),
         ({"limit": 640}, "limit 640"),
         ({"subset": 5000}, "subset 5000"),
         ({"precision": "bf16"}, "bf16"),

@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from pipeline.packing.corruptions import CORRUPTIONS
+from pipeline.data.corruptions import CORRUPTIONS
 from pipeline.store.folder import RunFolder
 from tests.pipeline import synthetic
 

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.data import decoding
+from pipeline.data.corruptions import CORRUPTIONS, EXTRA
 from pipeline.data.dataset import Dataset
 from pipeline.data.manifest import INDEX, MANIFEST, STAGING, TRAINING, Manifest, Part, part_folder
 from pipeline.errors import InputError
 from pipeline.messages import counting
-from pipeline.packing.corruptions import CORRUPTIONS, EXTRA
 from pipeline.packing.shards import PartWriter, Sample, write_durably
 from pipeline.packing.sources import is_junk
 

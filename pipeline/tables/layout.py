@@ -4,7 +4,7 @@ import statistics
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
-from pipeline.packing.corruptions import CORRUPTIONS, EXTRA, FAMILIES
+from pipeline.data.corruptions import CORRUPTIONS, EXTRA, FAMILIES
 from pipeline.plan.stream import Stream
 from pipeline.tables.blocks import Block, Row, grouped
 from pipeline.tables.marks import Mark, explain_marks, explain_partial_data, marks_of

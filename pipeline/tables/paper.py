@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 
-from pipeline.packing.corruptions import CORRUPTIONS
+from pipeline.data.corruptions import CORRUPTIONS
 from pipeline.tables.blocks import Row, grouped
 from pipeline.tables.layout import Cell, Column, Line, Table, mark_best
 from pipeline.tables.marks import listed

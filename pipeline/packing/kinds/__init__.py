@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pipeline.data.corruptions import SEVERITIES
 from pipeline.errors import InputError, expanded, unknown
-from pipeline.packing.corruptions import SEVERITIES
 from pipeline.packing.text_files import read_classes
 
 if TYPE_CHECKING:

@@ -8,11 +8,11 @@ from typing import IO
 
 import numpy as np
 
+from pipeline.data.corruptions import EXTRA, SEVERITIES
 from pipeline.data.decoding import encode
 from pipeline.data.manifest import Manifest
 from pipeline.data.preprocessing import PreprocessingRule
 from pipeline.errors import InputError
-from pipeline.packing.corruptions import EXTRA, SEVERITIES
 from pipeline.packing.shards import Sample
 from pipeline.packing.sources import File, files, locate
 from pipeline.packing.staging import Contents

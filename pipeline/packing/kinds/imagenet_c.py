@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from pipeline.data.corruptions import EXTRA, SEVERITIES
 from pipeline.data.manifest import Manifest
 from pipeline.data.preprocessing import PreprocessingRule
 from pipeline.errors import InputError
-from pipeline.packing.corruptions import EXTRA, SEVERITIES
 from pipeline.packing.imagenet import wnids
 from pipeline.packing.shards import Sample
 from pipeline.packing.sources import images, locate

@@ -2,10 +2,10 @@
 
 import pytest
 
+from pipeline.data.corruptions import CORRUPTIONS
 from pipeline.driver.planning import Request, make_plan
 from pipeline.grid.reading import bundled_grids, read_grid
 from pipeline.grid.schema import Grid
-from pipeline.packing.corruptions import CORRUPTIONS
 from pipeline.tables.paper import published
 from tests.pipeline.data import builders
 from tests.pipeline.lab import deyo

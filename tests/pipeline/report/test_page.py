@@ -9,8 +9,8 @@ import pytest
 from playwright.sync_api import sync_playwright
 from ruamel.yaml import YAML
 
+from pipeline.data.corruptions import CORRUPTIONS
 from pipeline.errors import InputError
-from pipeline.packing.corruptions import CORRUPTIONS
 from pipeline.report.page import write_report
 from tests.pipeline.synthetic import fail, finish, make_folder, make_grid, make_method, make_run, make_stream
 from tests.pipeline.tables.reading import AWKWARD

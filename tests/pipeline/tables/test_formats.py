@@ -10,7 +10,7 @@ import pytest
 from markdown_it import MarkdownIt
 from rich.cells import cell_len
 
-from pipeline.packing.corruptions import CORRUPTIONS
+from pipeline.data.corruptions import CORRUPTIONS
 from pipeline.tables.table import render_table
 from tests.pipeline.synthetic import finish, make_grid, make_method, make_run
 from tests.pipeline.tables.reading import AWKWARD, records

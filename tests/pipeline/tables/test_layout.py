@@ -3,8 +3,8 @@
 import pyarrow as pa
 import pytest
 
+from pipeline.data.corruptions import CORRUPTIONS
 from pipeline.errors import InputError
-from pipeline.packing.corruptions import CORRUPTIONS
 from pipeline.tables.table import FORMATS, render_table
 from tests.pipeline.synthetic import (
     finish,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pipeline.packing.corruptions import CORRUPTIONS
+from pipeline.data.corruptions import CORRUPTIONS
 from pipeline.tables.paper import published
 from pipeline.tables.table import render_table
 from tests.pipeline.synthetic import (

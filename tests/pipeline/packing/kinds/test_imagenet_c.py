@@ -1,8 +1,8 @@
 import pytest
 from timm.data import ImageNetInfo
 
+from pipeline.data.corruptions import CORRUPTIONS
 from pipeline.errors import InputError
-from pipeline.packing.corruptions import CORRUPTIONS
 from pipeline.packing.kinds import pack
 from tests.pipeline.data import builders
 from tests.pipeline.data.reading import labelled

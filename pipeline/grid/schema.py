@@ -40,7 +40,7 @@ def _scenario(entry: dict[str, Any]) -> Scenario:
     given = {key: value for key, value in entry.items() if value is not None}
     for key in given.keys() - SCENARIOS[name].model_fields.keys():
         if takers := [f"`{other}`" for other, kind in SCENARIOS.items() if key in kind.model_fields]:
-            raise ValueError(f"`{key}` is for only {' and '.join(takers)}.")
+            raise ValueError(f"only {' or '.join(takers)} takes `{key}`.")
         raise ValueError(unknown("key", key, SCENARIOS[name].model_fields))
     return SCENARIOS[name].model_validate(given | {"name": name}, strict=True)
 
@@ -125,9 +125,7 @@ def _explain(error: Mapping[str, Any], data: Mapping[str, Any]) -> str:
     if error["type"] == "value_error":
         return f"{key}: {error['ctx']['error']}".removeprefix(": ")
     if error["type"] == "missing":
-        return f"{key}: `{steps[-1]}` is missing." + (
-            " Name the packed shards there or with --dataset." if key == "dataset" else ""
-        )
+        return f"{key}: missing." + (" Name the packed shards there or with --dataset." if key == "dataset" else "")
     cause = error["msg"].replace("Input should", "should").replace("a valid ", "a ").replace("a integer", "an integer")
     if error["type"] == "model_type":
         cause = "should be a mapping"

@@ -116,7 +116,7 @@ def test_only_gives_a_method_its_settings_for_each_model(lab):
         ({"dataset": "~nobody-at-all/shards"}, "~nobody-at-all/shards names the home folder"),
         ({"scenarios": ["mixed"], "domains": ["all", "day"]}, "names a part twice"),
         ({"scenarios": ["label-shift"]}, "Did you mean 'label_shift'?"),
-        ({"scenarios": ["replay"]}, "`order`"),
+        ({"scenarios": ["replay"]}, "scenarios.replay.order: missing"),
         ({"scenarios": [{"name": "mild", "imbalance_ratio": 3}]}, "only `label_shift`"),
         ({"domains": ["nigth"]}, "Did you mean 'night'?"),
         ({"domains": ["train"]}, "training split"),

@@ -134,8 +134,8 @@ def test_order_is_pure_in_range_and_as_long_as_announced(name, labels, seed, bat
 
 @pytest.mark.parametrize("ratio", [0, -1, ".nan"])
 def test_a_senseless_imbalance_ratio_is_refused(lab, ratio):
-    refusal = lab.refusal("--set", f"scenarios={{name: label_shift, imbalance_ratio: {ratio}}}")
-    assert "scenarios.label_shift.imbalance_ratio: should be" in refusal
+    refusal = lab.refusal("--set", f"scenarios={{name: label_shift, label: mine, imbalance_ratio: {ratio}}}")
+    assert "scenarios.mine.imbalance_ratio: should be" in refusal
 
 
 @pytest.mark.parametrize("dtype", ["float64", "int32", "uint8", ">i8"])

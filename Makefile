@@ -1,5 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+WORKERS ?= auto
+PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist loadgroup
+WEIGHTS := resnet18.a1_in1k resnet18.tv_in1k resnet50.tv_in1k vit_base_patch16_224.augreg_in21k_ft_in1k
+
+# Without cached bytecode, every process that a test starts would compile torch again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install quickstart test test-slow test-weights lint bench
 
@@ -15,13 +21,14 @@ quickstart: install
 	$(BIN)/deyo run quickstart
 
 test: install
-	$(BIN)/pytest -m 'not slow'
+	$(PYTEST) -m 'not slow'
 
 test-slow: install
-	$(BIN)/pytest -m slow
+	$(PYTEST) -m 'slow and not alone'
+	$(BIN)/pytest -m alone tests/cluster
 
 test-weights: install
-	$(BIN)/python -c "import timm; timm.create_model('resnet18.a1_in1k', pretrained=True)"
+	$(BIN)/python -c "import sys, timm; [timm.create_model(name, pretrained=True) for name in sys.argv[1:]]" $(WEIGHTS)
 
 lint: install
 	$(BIN)/ruff check .

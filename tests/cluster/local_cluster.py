@@ -50,6 +50,7 @@ class LocalCluster:
         self._variables = {**PRIVATE, "RAY_AUTH_TOKEN": secrets.token_hex(32)}
         if job_server:
             head_settings |= {"include_dashboard": True, "dashboard_host": "127.0.0.1", "dashboard_port": free_port()}
+            head_settings["dashboard_agent_listen_port"] = free_port()  # Or two clusters would want the same one.
         config = {"enable_worker_prestart": False, "enable_metrics_collection": False, "health_check_period_ms": 1000}
         head = self._start("head", cpus, gpus, MEMORY, environment or {}, _system_config=config, **head_settings)
         self.address = head["address"]

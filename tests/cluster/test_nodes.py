@@ -110,6 +110,7 @@ def test_an_address_where_nothing_answers_is_refused():
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 def test_rays_memory_killer_uses_up_attempts():
     def greedy(link):
         hoard = []

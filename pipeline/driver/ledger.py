@@ -14,7 +14,7 @@ from pipeline.digests import sha256
 from pipeline.errors import InputError
 from pipeline.plan.images import StreamImages
 from pipeline.plan.stream import Stream
-from pipeline.scoring.metrics import score
+from pipeline.scoring.scores import score
 from pipeline.store.checkpoints import join
 from pipeline.store.files import write_atomically
 from pipeline.store.folder import RunFolder

@@ -8,7 +8,7 @@ from pipeline.report.evidence import ENTROPY_BINS, PLPD_BINS, Evidence
 from pipeline.report.summaries import overall
 from pipeline.tables.blocks import Block, Row, grouped
 from pipeline.tables.layout import part_names
-from pipeline.tables.measures import MEASURES, Measure, choose_measures
+from pipeline.tables.measures import Measure, choose_measures, measure_named
 
 Record = dict[str, Any]
 
@@ -156,7 +156,7 @@ def _calibration(evidence: list[Evidence]) -> Chart:
 def _cost(block: Block) -> Chart:
     headline = choose_measures(None, block.data.groups)[0]
     pace = Measure("seconds", "", lambda result: 1000 * result.seconds_per_image, False)
-    cells = [overall(block, measure) for measure in (headline, MEASURES["passes_per_image"], pace)]
+    cells = [overall(block, measure) for measure in (headline, measure_named("passes_per_image"), pace)]
     series, records, waiting = {}, [], []
     for row, score, passes, time in zip(block.rows, *cells, strict=True):
         if score.mean is None or passes.mean is None:

@@ -5,7 +5,6 @@ import math
 import re
 import textwrap
 import warnings
-from statistics import fmean
 from typing import Any
 
 import matplotlib as mpl
@@ -16,6 +15,7 @@ from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatt
 
 from pipeline.report.charts import Chart, Record, mostly_unmeasured
 from pipeline.report.palette import Palette
+from pipeline.scoring.seeds import mean_of
 from pipeline.tables.blocks import grouped
 from pipeline.tables.escaping import printable
 
@@ -221,7 +221,8 @@ def _seeds(panel: Axes, seeds: list[list[Record]], style: dict[str, Any], width:
             panel.plot(x[-1], y[-1], "x", color=style["color"], gid=style["gid"], ms=5, clip_on=False, zorder=5)
         elif len(seeds) > 1:
             panel.plot(x, y, **style, linewidth=0.5, alpha=0.35)
-    panel.plot(x, [fmean(values) for values in zip(*curves, strict=True)], **style, linewidth=width, zorder=3)
+    means: list[Any] = [mean_of(values) for values in zip(*curves, strict=True)]
+    panel.plot(x, means, **style, linewidth=width, zorder=3)
 
 
 def _areas(panel: Axes, areas: list[Record]) -> None:

@@ -4,9 +4,9 @@ import math
 from collections import defaultdict
 
 import numpy as np
-import pyarrow as pa
 
-from pipeline.scoring.metrics import Array, calibration_bins
+from pipeline.scoring.metrics import calibration_bins
+from pipeline.scoring.predictions import Array
 from pipeline.store.files import Damaged
 from pipeline.tables.blocks import Entry, Row
 
@@ -76,9 +76,8 @@ class Evidence:
 def _read(entry: Entry) -> dict[str, Array]:
     try:
         table = entry.folder.predictions(entry.stream, _COLUMNS)
-    except (OSError, pa.ArrowException):
-        path = entry.folder.directory(entry.stream) / "predictions.parquet"
-        entry.folder.damage.append(str(Damaged(path, "it cannot be read, so the figures made from it leave it out")))
+    except Damaged as damage:
+        entry.folder.damage.append(str(damage))
         return {}
     return {name: table[name].to_numpy() for name in table.column_names}
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pipeline.tables.blocks import Block
 from pipeline.tables.layout import Cell, Column, Line, Table, lay_out, mark_best
 from pipeline.tables.marks import MARKS, explain_marks
-from pipeline.tables.measures import MEASURES, Measure
+from pipeline.tables.measures import Measure, measure_named
 
 _GLANCE = ("ece", "nll", "selected_percent", "passes_per_image", "seconds", "peak_memory_mb")
 
@@ -31,7 +31,7 @@ def _gain(cell: Cell, source: Cell) -> Cell:
     pairs = {seed: (value, source.seeds[seed]) for seed, value in cell.seeds.items() if seed in source.seeds}
     seeds = {seed: None if new is None or old is None else new - old for seed, (new, old) in pairs.items()}
     marks = [mark for mark in MARKS if mark in cell.marks + source.marks]
-    return replace(Cell.over(seeds, cell.expected, cell.decimals, marks), signed=True)
+    return replace(Cell.over([seeds], cell.expected, cell.decimals, marks), signed=True)
 
 
 def overall(block: Block, measure: Measure) -> list[Cell]:
@@ -41,7 +41,7 @@ def overall(block: Block, measure: Measure) -> list[Cell]:
 
 
 def at_a_glance(block: Block) -> Table:
-    measures = [MEASURES[name] for name in _GLANCE]
+    measures = [measure_named(name) for name in _GLANCE]
     columns = [Column("average", measure.title, measure) for measure in measures]
     cells = zip(*(overall(block, measure) for measure in measures), strict=True)
     lines = [Line(row, list(own)) for row, own in zip(block.rows, cells, strict=True)]

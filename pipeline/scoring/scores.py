@@ -1,6 +1,17 @@
 """A stream's scores, as result.json keeps them."""
 
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
 from pipeline.plan.stream import Frozen
+from pipeline.scoring.metrics import METRICS
+from pipeline.scoring.predictions import Array, Predictions, percent
+
+MAX_WINDOWS = 100
+MIN_WINDOW = 100  # Images. A window's accuracy then has a standard error of at most 5 points.
+MIN_EVIDENCE = 5  # Images. With fewer, chance alone would look like a collapse.
 
 
 class Scores(Frozen):
@@ -12,3 +23,57 @@ class Scores(Frozen):
     curve: list[tuple[int, float, float | None]]  # Per window: images seen at its end, accuracy, percent selected.
     selected: int | None = None  # None where the method does not select.
     collapsed: bool = False
+
+    def completed_by(self, fresh: "Scores") -> "Scores":
+        """These scores, with what an earlier release did not compute. Stored values stay as they are."""
+        return self.model_copy(update={"metrics": fresh.metrics | self.metrics})
+
+
+def score(predictions: pa.Table, classes: int, groups: Sequence[str], adapts: bool = True) -> Scores:
+    """Score a stream's predictions. A metric that does not apply is None.
+
+    Pass `adapts=False` if the method carries nothing from batch to batch. A fall in accuracy then comes from the
+    images, so only logits that are not finite count as a collapse.
+    """
+    rows, columns, selected = Predictions(predictions, classes, groups), predictions.column_names, None
+    if "selected" in columns:
+        selected = np.nan_to_num(predictions["selected"].cast(pa.float64()).to_numpy()) != 0
+    prediction = rows["prediction"]
+    return Scores(
+        metrics={name: metric(rows) for name, metric in METRICS.items()},
+        group_accuracy={groups[index]: value for index, value in rows.accuracy_by("group").items()} if groups else {},
+        corruption_accuracy=rows.accuracy_by("corruption") if "corruption" in columns else {},
+        curve=_curve(rows.correct, selected),
+        selected=None if selected is None else int(selected.sum()),
+        collapsed=bool((prediction < 0).any()) or (adapts and _one_class_took_over(rows["label"], prediction)),
+    )
+
+
+def _curve(correct: Array, selected: Array | None) -> list[tuple[int, float, float | None]]:
+    windows = min(MAX_WINDOWS, max(1, len(correct) // MIN_WINDOW))
+    ends = [len(correct) * (window + 1) // windows for window in range(windows)]
+    return [
+        (end, percent(correct[start:end]), None if selected is None else percent(selected[start:end]))
+        for start, end in zip([0, *ends], ends, strict=False)
+    ]
+
+
+def _one_class_took_over(label: Array, prediction: Array) -> bool:
+    """Whether one class takes most of the last quarter, and accuracy there is under a fifth of the first tenth's.
+
+    Only images of the other classes count. Otherwise a model that always answers one of two classes would keep 50%
+    and pass, and under label shift a run of one class, rightly predicted, would look like a takeover.
+    """
+    late = np.arange(len(label)) >= len(label) * 3 // 4
+    mistakes = prediction[late & (prediction != label)]
+    if len(mistakes) < MIN_EVIDENCE:
+        return False
+    taker = np.bincount(mistakes).argmax()
+    others = label != taker
+    correct = (prediction == label)[others]
+    first_tenth, last_quarter = correct[: len(correct) // 10], correct[late[others]]
+    return bool(
+        first_tenth.sum() >= MIN_EVIDENCE
+        and last_quarter.mean() < first_tenth.mean() / 5
+        and (prediction[late & others] == taker).mean() > 0.5
+    )

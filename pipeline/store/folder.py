@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +14,8 @@ from pipeline.digests import file_name, sha256
 from pipeline.errors import InputError, expanded
 from pipeline.plan.resolved import Plan
 from pipeline.plan.stream import Stream
+from pipeline.scoring.metrics import METRICS
+from pipeline.scoring.scores import score
 from pipeline.store.files import Damaged, read_record, write_atomically, write_record
 from pipeline.store.outcomes import Failure, Result
 
@@ -61,8 +64,11 @@ class RunFolder:
         # Computations stand apart, so that a query over streams/*/predictions.parquet sees each stream and no more.
         return self.path / ("computations" if stream.id in self._computations else "streams") / stream.id
 
-    def result(self, stream: Stream, thorough: bool = False) -> Result | None:
-        """The stream's result, if it is there and sound. `thorough` reads its predictions through as well."""
+    def result(self, stream: Stream, thorough: bool = False, metrics: Collection[str] = METRICS) -> Result | None:
+        """The stream's result, if it is there and sound. `thorough` reads its predictions through as well.
+
+        If it was stored before one of `metrics` existed, that metric is computed from its predictions.
+        """
         directory = self.directory(stream)
         predictions = directory / "predictions.parquet"
         try:
@@ -73,12 +79,15 @@ class RunFolder:
                 raise Damaged(predictions, "it is missing or has the wrong size")
             if thorough and sha256(predictions.read_bytes()) != result.predictions_digest:
                 raise Damaged(predictions)
+            if result.scores.metrics.keys() >= METRICS.keys() & metrics:
+                return result
+            fresh = score(self.predictions(stream), self.plan.data.classes, self.plan.data.groups)
+            return result.model_copy(update={"scores": result.scores.completed_by(fresh)})
         except FileNotFoundError:
             return None
         except Damaged as damage:
             self.damage.append(str(damage))
             return None
-        return result
 
     def failure(self, stream: Stream) -> Failure | None:
         try:
@@ -88,8 +97,12 @@ class RunFolder:
 
     def predictions(self, stream: Stream, columns: list[str] | None = None) -> pa.Table:
         """A row for each image. Those of `columns` that the stream does not have are left out."""
-        with pq.ParquetFile(self.directory(stream) / "predictions.parquet", page_checksum_verification=True) as file:
-            return file.read(columns)
+        path = self.directory(stream) / "predictions.parquet"
+        try:
+            with pq.ParquetFile(path, page_checksum_verification=True) as file:
+                return file.read(columns)
+        except (OSError, pa.ArrowException) as error:
+            raise Damaged(path, "it cannot be read") from error
 
     def save_result(self, stream: Stream, result: Result, predictions: bytes) -> None:
         directory = self.directory(stream)

@@ -18,7 +18,7 @@ def status(folder: RunFolder) -> dict[str, Any]:
     details: dict[str, list[dict[str, Any]]] = {"failures": [], "in_progress": [], "flagged": []}
     for stream in plan.streams:
         named = {"stream_id": stream.id, "stream": stream.title}
-        if result := folder.result(stream):
+        if result := folder.result(stream, metrics=()):
             counts["done"] += 1
             if result.scores.collapsed or result.never_selected:
                 flag = "collapsed" if result.scores.collapsed else "never selected a sample"

@@ -2,13 +2,14 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from pipeline.plan.resolved import Data
 from pipeline.plan.selection import select
 from pipeline.plan.stream import Stream
+from pipeline.scoring.metrics import METRICS
 from pipeline.store.folder import RunFolder
 from pipeline.store.outcomes import Failure, Result
 from pipeline.tables.traits import Traits, caveats, conditions, differences
@@ -85,12 +86,15 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     return dict(groups)
 
 
-def load_blocks(folders: Sequence[RunFolder], only: Sequence[str] = ()) -> list[Block]:
+def load_blocks(
+    folders: Sequence[RunFolder], only: Sequence[str] = (), metrics: Collection[str] = METRICS
+) -> list[Block]:
+    """`metrics` are those that will be shown. Predictions are read only for a result that lacks one."""
     planned = [Entry(stream, folder) for folder in folders for stream in _streams(folder)]
     chosen = {id(stream) for stream in select([entry.stream for entry in planned], only)}
     wanted = [entry for entry in planned if id(entry.stream) in chosen]
     copies = grouped(planned, lambda entry: entry.stream.id)
-    outcomes = {name: _outcomes(copies[name]) for name in dict.fromkeys(entry.stream.id for entry in wanted)}
+    outcomes = {name: _outcomes(copies[name], metrics) for name in dict.fromkeys(entry.stream.id for entry in wanted)}
     places = grouped(wanted, lambda entry: _place(entry.stream))
     return [_block(entries, outcomes) for entries in places.values()]
 
@@ -107,10 +111,10 @@ def _key(traits: dict[str, Any]) -> str:
     return json.dumps(traits, sort_keys=True)
 
 
-def _outcomes(copies: list[Entry]) -> dict[str | None, Entry]:
+def _outcomes(copies: list[Entry], metrics: Collection[str]) -> dict[str | None, Entry]:
     """One stream's latest result for each digest of weights it was run with, or under None how it stands unfinished."""
     copies = list({entry.folder.path: entry for entry in copies}.values())
-    results = [(result, entry) for entry in copies if (result := entry.folder.result(entry.stream))]
+    results = [(result, entry) for entry in copies if (result := entry.folder.result(entry.stream, metrics=metrics))]
     if results:
         results.sort(key=lambda pair: pair[0].finished)
         return {result.usage.weights_digest: replace(entry, result=result) for result, entry in results}

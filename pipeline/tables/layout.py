@@ -1,11 +1,12 @@
 """A block as a table in the paper's layout, before it takes any format."""
 
-import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from pipeline.data.corruptions import CORRUPTIONS, EXTRA, FAMILIES
 from pipeline.plan.stream import Stream
+from pipeline.scoring.seeds import BySeed, over_seeds
 from pipeline.tables.blocks import Block, Row, grouped
 from pipeline.tables.marks import Mark, explain_marks, explain_partial_data, marks_of
 from pipeline.tables.measures import Measure
@@ -31,20 +32,15 @@ class Cell:
     std: float | None = None
     decimals: int = 1
     signed: bool = False
-    seeds: dict[int, float | None] = field(default_factory=dict)  # Finished ones. None where the measure is undefined.
+    seeds: BySeed = field(default_factory=dict)
     expected: int = 0
     marks: list[Mark] = field(default_factory=list)
     best: bool = False
 
     @classmethod
-    def over(cls, seeds: dict[int, float | None], expected: int, decimals: int, marks: list[Mark]) -> "Cell":
-        cell = cls(decimals=decimals, seeds=seeds, expected=expected, marks=marks)
-        values = [value for value in seeds.values() if value is not None]
-        # A mean over the other seeds would hide the one that has no figure, which is often the one that collapsed.
-        if values and len(values) == len(seeds):
-            cell.mean = statistics.fmean(values)
-            cell.std = statistics.stdev(values) if len(values) > 1 else None
-        return cell
+    def over(cls, parts: Sequence[BySeed], expected: int, decimals: int, marks: list[Mark]) -> "Cell":
+        found = over_seeds(*parts)
+        return cls(found.mean, found.std, decimals, seeds=found.seeds, expected=expected, marks=marks)
 
     @property
     def incomplete(self) -> bool:
@@ -139,9 +135,7 @@ def _cells(row: Row, columns: list[Column]) -> list[Cell]:
     for column in columns:
         measure = column.measure
         if column.average:
-            entries = row.entries
-            complete = {seed: [cell.seeds[seed] for cell in cells] for seed in _common_seeds(cells)}
-            seeds = {seed: _mean(values) for seed, values in complete.items()}
+            entries, parts = row.entries, [cell.seeds for cell in cells]
         else:
             entries = [e for e in row.entries if _belongs(column, [part.name for part in e.stream.parts])]
             within = len(row.stream.parts) > 1 and not column.whole
@@ -150,7 +144,8 @@ def _cells(row: Row, columns: list[Column]) -> list[Cell]:
                 for e in entries
                 if e.result
             }
-        cells.append(Cell.over(seeds, len(row.seeds), measure.decimals, marks_of(entries, measure)))
+            parts = [seeds]
+        cells.append(Cell.over(parts, len(row.seeds), measure.decimals, marks_of(entries, measure)))
     return cells
 
 
@@ -158,15 +153,6 @@ def _belongs(column: Column, parts: list[str]) -> bool:
     if column.whole:
         return len(parts) > 1
     return column.part in parts and (len(parts) == 1 or column.measure.by_part)
-
-
-def _common_seeds(cells: list[Cell]) -> list[int]:
-    return [seed for seed in cells[0].seeds if all(seed in cell.seeds for cell in cells)]
-
-
-def _mean(values: list[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return statistics.fmean(known) if len(known) == len(values) else None
 
 
 def mark_best(lines: list[Line], columns: list[Column]) -> None:

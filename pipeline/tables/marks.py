@@ -43,7 +43,7 @@ MARKS = (
         "§",
         "uncalibrated",
         "The outputs are not calibrated logits, so NLL and ECE mean little",
-        lambda entry, measure: measure.name in ("nll", "ece") and not entry.stream.method.calibrated,
+        lambda entry, measure: measure.needs_calibration and not entry.stream.method.calibrated,
     ),
     Mark(
         "¶",

@@ -19,6 +19,7 @@ class Measure:
     higher_is_better: bool | None  # None where neither end is the better one.
     decimals: int = 1
     short_title: str = ""  # Above a column, beside other measures of groups.
+    needs_calibration: bool = False
 
     def of_part(self, result: Result, part: str) -> float | None:
         """One corruption's share of a stream over several, for the measures that are `by_part`."""
@@ -30,21 +31,9 @@ class Measure:
         return self.name in ("accuracy", "error")
 
 
-def _metric(name: str) -> Measure:
-    metric = METRICS[name]
-    look = metric.higher_is_better, metric.decimals, _BIASED.get(name, "")
-    return Measure(name, metric.title, lambda result: result.scores.metrics.get(name), *look)
-
-
-def _group(name: str) -> Measure:
-    title = f"Accuracy in group {name} (%)"
-    return Measure(_GROUP + name, title, lambda result: result.scores.group_accuracy.get(name), True, short_title=name)
-
-
-MEASURES = {
+_COSTS = {
     measure.name: measure
     for measure in (
-        *map(_metric, METRICS),
         Measure("selected_percent", "Samples selected (%)", lambda result: result.selected_percent, None),
         # Not `usage.seconds`, which is zero for a derived stream.
         Measure("seconds", "Seconds", lambda result: result.seconds_per_image * result.samples, False),
@@ -54,9 +43,21 @@ MEASURES = {
 }
 
 
+def measure_named(name: str) -> Measure:
+    if metric := METRICS.get(name):
+        title = f"{metric.title} ({metric.unit})" if metric.unit else metric.title
+        look = metric.higher_is_better, metric.decimals, _BIASED.get(name, ""), metric.needs_calibration
+        return Measure(name, title, lambda result: result.scores.metrics.get(name), *look)
+    if name in _COSTS:
+        return _COSTS[name]
+    group = name.removeprefix(_GROUP)
+    title = f"Accuracy in group {group} (%)"
+    return Measure(name, title, lambda result: result.scores.group_accuracy.get(group), True, short_title=group)
+
+
 def check_metric(name: str | None, groups: Sequence[str]) -> None:
     """Refuse a name that means nothing for datasets with these groups between them."""
-    valid = [*MEASURES, *(["groups"] if groups else []), *(f"{_GROUP}{group}" for group in groups)]
+    valid = [*METRICS, *_COSTS, *(["groups"] if groups else []), *(f"{_GROUP}{group}" for group in groups)]
     if name is not None and "group" in name and not groups:
         raise InputError(f"--metric {name} needs a dataset with groups, such as ColoredMNIST or Waterbirds.")
     if name is not None and name not in valid:
@@ -64,8 +65,6 @@ def check_metric(name: str | None, groups: Sequence[str]) -> None:
 
 
 def choose_measures(name: str | None, groups: Sequence[str]) -> list[Measure]:
-    if name is None:
-        return [MEASURES[key] for key in (_BIASED if groups else ["accuracy"])]
-    if name == "groups":
-        return [_group(group) for group in groups]
-    return [_group(name.removeprefix(_GROUP)) if name.startswith(_GROUP) else MEASURES[name]]
+    default = list(_BIASED) if groups else ["accuracy"]
+    names = [_GROUP + group for group in groups] if name == "groups" else [name] if name else default
+    return [measure_named(each) for each in names]

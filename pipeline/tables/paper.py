@@ -1,12 +1,12 @@
 """Our figures beside those in Tables 1, 2, 3 and 5 of Lee et al. (ICLR 2024)."""
 
 import csv
-import statistics
 from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 
 from pipeline.data.corruptions import CORRUPTIONS
+from pipeline.scoring.seeds import mean_of
 from pipeline.tables.blocks import Row, grouped
 from pipeline.tables.layout import Cell, Column, Line, Table, mark_best
 from pipeline.tables.marks import listed
@@ -66,8 +66,7 @@ def _published_cell(records: list[Record], column: Column, columns: list[Column]
     parts = [other.part for other in columns if not (other.average or other.whole)]
     if column.average and set(parts) != set(CORRUPTIONS):  # The published average is over all 15.
         means = [_published_cell(records, replace(column, part=part, average=False), columns).mean for part in parts]
-        known = [mean for mean in means if mean is not None]
-        return Cell(statistics.fmean(known) if len(known) == len(means) else None)
+        return Cell(mean_of(means))
     for record in records:
         # Only the biased datasets' records name no part, and theirs is the test split.
         if record["metric"] == name.replace("error", "accuracy") and (record["corruption"] or "test") == column.part:

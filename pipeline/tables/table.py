@@ -27,7 +27,9 @@ def render_table(
     if format not in FORMATS:
         raise InputError(f"--format: {unknown('format', format, FORMATS)}")
     check_metric(metric, [group for folder in folders for group in folder.plan.data.groups])
-    tables = [table for block in load_blocks(folders, only) for table in tables_of(block, metric)]
+    tables = [
+        table for block in load_blocks(folders, only, [metric] if metric else []) for table in tables_of(block, metric)
+    ]
     if paper:
         tables = [beside_paper(table) for table in tables]
     if format == "text":

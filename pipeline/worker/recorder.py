@@ -7,7 +7,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from pipeline.scoring.metrics import per_image
+from pipeline.scoring.predictions import per_image
 from pipeline.store.checkpoints import join
 
 

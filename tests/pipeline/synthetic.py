@@ -17,7 +17,7 @@ from pipeline.digests import fingerprint, sha256
 from pipeline.plan.resolved import Data, Plan
 from pipeline.plan.scenarios import SCENARIOS
 from pipeline.plan.stream import Method, Model, Stream
-from pipeline.scoring.metrics import score
+from pipeline.scoring.scores import score
 from pipeline.store.folder import RunFolder
 from pipeline.store.outcomes import Failure, Result, Usage
 

@@ -7,8 +7,9 @@ import pytest
 from scipy import special, stats
 from sklearn import metrics as sklearn
 
-from pipeline.scoring.metrics import METRICS, calibration_bins, per_image, score
-from pipeline.scoring.scores import Scores
+from pipeline.scoring.metrics import METRICS, calibration_bins
+from pipeline.scoring.predictions import per_image
+from pipeline.scoring.scores import Scores, score
 
 
 def rows(logits, labels, **columns):

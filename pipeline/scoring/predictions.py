@@ -1,0 +1,70 @@
+"""From logits to a row for each image, and those rows as a metric reads them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+@dataclass
+class Predictions:
+    """A stream's predictions.parquet: at least one row, in the stream's order. `rows["label"]` is a column."""
+
+    table: pa.Table
+    classes: int
+    groups: Sequence[str]
+
+    def __getitem__(self, column: str) -> Array:
+        return np.asarray(self.table[column].to_numpy())
+
+    @cached_property
+    def correct(self) -> Array:
+        return np.asarray(self["prediction"] == self["label"])
+
+    def accuracy_by(self, column: str) -> dict[Any, float]:
+        """The accuracy for each value that occurs in the column."""
+        values = self.table[column].combine_chunks().dictionary_encode()
+        count, right = np.bincount(values.indices), np.bincount(values.indices, self.correct)
+        return dict(sorted((values.dictionary[i].as_py(), 100 * right[i] / count[i]) for i in np.flatnonzero(count)))
+
+
+def percent(flags: Array) -> float:
+    return 100 * int(np.count_nonzero(flags)) / len(flags)
+
+
+def per_image(logits: Array, labels: Array) -> dict[str, Array]:
+    """The columns that logits [N, C] and labels [N] give, each [N].
+
+    Among equal logits the lower class ranks first, so the top 5 are never more than five classes.
+    A row that is not finite predicts -1, which is always wrong. Its other values are NaN.
+    """
+    labels = np.asarray(labels)
+    finite = np.asarray(np.isfinite(logits).all(axis=1))
+    scores = np.where(finite[:, None], logits, 0).astype(np.float64, copy=False)
+    rows = np.arange(len(scores))
+
+    of_label = scores[rows, labels][:, None]
+    ahead = np.where(np.arange(scores.shape[1]) < labels[:, None], scores >= of_label, scores > of_label)
+    prediction = scores.argmax(axis=1)
+
+    scores -= scores[rows, prediction][:, None]
+    weights = np.exp(scores)
+    total = weights.sum(axis=1)
+    values = {
+        "confidence": 1 / total,
+        "entropy": np.log(total) - np.einsum("nc,nc->n", weights, scores) / total,
+        "nll": np.log(total) - scores[rows, labels],
+    }
+    with np.errstate(over="ignore"):  # An NLL past float32's range becomes infinite, and is reported as undefined.
+        stored = {name: np.where(finite, value, np.nan).astype(np.float32) for name, value in values.items()}
+    return {
+        "prediction": np.where(finite, prediction, -1).astype(np.int32),
+        **stored,
+        "top5": finite & (ahead.sum(axis=1) < 5),
+    }

@@ -20,10 +20,10 @@ def labelled_entries(axis: str, entries: list[dict[str, Any]]) -> list[dict[str,
             raise InputError(f"{axis}.{position}: an entry is {hint}, but this is {entry.get('name', entry)!r}.")
     if (count := sum(math.prod(map(len, _sweeps(axis, entry).values())) for entry in entries)) > MAX_ENTRIES:
         raise InputError(f"{axis}: {count:,} entries once the sweeps are expanded; the limit is {MAX_ENTRIES:,}.")
-    labelled = []
+    labelled, differing = [], _differing(entries)
     for entry in entries:
         sweeps = _sweeps(axis, entry)
-        shown = [key for key in entry if key in sweeps or key in _distinguishing(entry, entries)]
+        shown = [key for key in entry if key in sweeps or (_row(entry), key) in differing]
         base = _plain_label(entry) if entry.get("label") is None else str(entry["label"])
         for values in itertools.product(*sweeps.values()):
             expanded = entry | dict(zip(sweeps, values, strict=True))
@@ -45,18 +45,21 @@ def _plain_label(entry: dict[str, Any]) -> str:
     return name.rpartition(":")[2] if is_plugin(name) else name.lower()
 
 
-def _distinguishing(entry: dict[str, Any], entries: list[dict[str, Any]]) -> set[str]:
-    """The settings in which an unlabelled entry differs from others that would get the same row."""
-    if entry.get("label") is not None:
-        return set()
-    alike = [
-        other
-        for other in entries
-        if other.get("label") is None
-        and _plain_label(other) == _plain_label(entry)
-        and other.get("only") == entry.get("only")
-    ]
-    return {key for key in entry if key not in _NOT_SETTINGS and any(other.get(key) != entry[key] for other in alike)}
+def _row(entry: dict[str, Any]) -> str | None:
+    """Equal for unlabelled entries that would get the same row in a table."""
+    return json.dumps([_plain_label(entry), entry.get("only")], sort_keys=True) if entry.get("label") is None else None
+
+
+def _differing(entries: list[dict[str, Any]]) -> set[tuple[str, str]]:
+    """The pairs of a row and a setting in which that row's entries differ."""
+    firsts: dict[str, dict[str, Any]] = {}
+    differing = set()
+    for entry in entries:
+        if row := _row(entry):
+            first = firsts.setdefault(row, entry)
+            keys = (entry.keys() | first.keys()).difference(_NOT_SETTINGS)
+            differing |= {(row, key) for key in keys if entry.get(key) != first.get(key)}
+    return differing
 
 
 def _brief(value: Any) -> str:

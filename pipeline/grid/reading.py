@@ -1,12 +1,14 @@
 """Reading a grid as plain data: from a file or a bundled name, with `--set` applied and every path made absolute."""
 
 import codecs
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from pipeline.errors import InputError, expanded, unknown
 from pipeline.plugins.reference import anchored, is_plugin
@@ -58,7 +60,11 @@ def _decode(content: bytes) -> str:
 def _parse(text: str) -> Any:
     """Read YAML 1.2, in which 1e-3 is a number and a repeated key is an error."""
     try:
-        data = YAML(typ="safe", pure=True).load(text)
+        yaml = YAML(typ="safe", pure=True)
+        if (document := yaml.compose(text)) is None:
+            return None
+        _check_size(document, itertools.count(1))
+        return _plain(yaml.constructor.construct_document(document))
     except MarkedYAMLError as error:
         cause = str(error.problem).split(" with value")[0]
         if "\N{NO-BREAK SPACE}" in text:
@@ -69,22 +75,34 @@ def _parse(text: str) -> Any:
         raise InputError(f"not valid YAML: {error}") from None
     except RecursionError:
         raise InputError(f"nested more than {MAX_DEPTH} levels deep.") from None
-    values = 0
 
-    def plain(value: Any, depth: int) -> Any:
-        # The copy parts entries that a YAML alias shares, and the count stops aliases that multiply.
-        nonlocal values
-        if depth > MAX_DEPTH:
-            raise InputError(f"nested more than {MAX_DEPTH} levels deep.")
-        if (values := values + 1) > MAX_VALUES:
-            raise InputError(f"it holds more than {MAX_VALUES:,} values once its aliases are expanded.")
-        if isinstance(value, dict):
-            return {str(key): plain(item, depth + 1) for key, item in value.items()}
-        if isinstance(value, list):
-            return [plain(item, depth + 1) for item in value]
-        return value if value is None or isinstance(value, str | int | float) else str(value)
 
-    return plain(data, 0)
+def _check_size(node: Node, values: Iterator[int], depth: int = 0) -> None:
+    """Aliases and merges can multiply a small file without end, so they are counted before anything is built."""
+    if depth > MAX_DEPTH:
+        raise InputError(f"nested more than {MAX_DEPTH} levels deep.")
+    if next(values) > MAX_VALUES:
+        raise InputError(f"it holds more than {MAX_VALUES:,} values once its aliases and merges are expanded.")
+    if isinstance(node, SequenceNode):
+        for item in node.value:
+            _check_size(item, values, depth + 1)
+    elif isinstance(node, MappingNode):
+        for key, value in node.value:
+            if not isinstance(key, ScalarNode):
+                raise InputError(f"line {key.start_mark.line + 1}: a key must be a single word or number.")
+            if key.tag.endswith(":merge"):  # What is merged lands in this mapping, and not below it.
+                _check_size(value, values, depth - 1 if isinstance(value, SequenceNode) else depth)
+            else:
+                _check_size(value, values, depth + 1)
+
+
+def _plain(value: Any) -> Any:
+    """A copy as JSON values. Entries that shared a YAML alias no longer do, so `--set` changes only one."""
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return value if value is None or isinstance(value, str | int | float) else str(value)
 
 
 def _normalise(data: dict[str, Any]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import pytest
 
 from pipeline.errors import InputError
+from pipeline.grid.labels import labelled_entries
 from pipeline.grid.reading import read_grid
 from pipeline.grid.schema import Grid
 
@@ -68,12 +69,38 @@ def test_other_spellings_give_the_same_grid(load, content, tmp_path, monkeypatch
             "more than 200,000 values",
             id="aliases",
         ),
+        pytest.param(
+            "a0: &a0 {k: 1}\n" + "".join(f"a{i}: &a{i} {{<<: [{f'*a{i - 1}, ' * 9}]}}\n" for i in range(1, 12)),
+            "more than 200,000 values",
+            id="merges",
+        ),
+        ("a: &a {<<: *a}", "nested more than 20"),
+        ("[a]: 1", "line 1: a key must be"),
     ],
 )
 def test_a_bad_grid_is_refused_with_its_cause(load, content, message):
     with pytest.raises(InputError) as refusal:
         load(content)
     assert message in str(refusal.value)
+
+
+def test_a_long_chain_of_merges_is_not_deep(load):
+    chain = "".join(f"  - &m{i} {{<<: [*m{i - 1}], lr: {i}}}\n" for i in range(1, 30))
+    methods = load(CLEAN.replace("- {", "- &m0 {") + chain).methods
+    assert [method.label for method in methods[1:]] == [f"deyo (lr={i})" for i in range(1, 30)]
+
+
+def test_labelling_takes_work_in_proportion_to_the_entries():
+    class Counted(dict):
+        looks = 0
+
+        def get(self, *arguments):
+            Counted.looks += 1
+            return super().get(*arguments)
+
+    labelled = labelled_entries("methods", [Counted(name="tent", lr=i, layers="all") for i in range(2000)])
+    assert [entry["label"] for entry in labelled] == [f"tent (lr={i})" for i in range(2000)]
+    assert Counted.looks < 50 * 2000
 
 
 def test_set_takes_yaml_values_and_dotted_keys(load):

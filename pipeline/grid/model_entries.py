@@ -14,10 +14,11 @@ from pipeline.digests import fingerprint, sha256
 from pipeline.errors import InputError, unknown
 from pipeline.grid.inputs import Inputs
 from pipeline.grid.schema import ModelEntry, TrainEntry
+from pipeline.models.checkpoint_files import load_checkpoint
 from pipeline.models.network import built, file_digest, needs_hub
 from pipeline.models.presets import PAPER_EPOCHS, PAPER_PREPROCESSING, PRESETS
 from pipeline.models.speed import Forward
-from pipeline.models.state_dicts import load_checkpoint, to_bytes
+from pipeline.models.state_dicts import to_bytes
 from pipeline.plan.stream import Model, Recipe
 
 _TIMM_SOURCES = {"checkpoint_path", "pretrained", "pretrained_cfg", "pretrained_cfg_overlay"}

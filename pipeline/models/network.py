@@ -11,7 +11,8 @@ from huggingface_hub import try_to_load_from_cache
 from torch import nn
 
 from pipeline.errors import InputError
-from pipeline.models.state_dicts import load_checkpoint, to_bytes
+from pipeline.models.checkpoint_files import load_checkpoint
+from pipeline.models.state_dicts import to_bytes
 from pipeline.models.threads import using_threads
 from pipeline.plan.stream import Fetch, Model
 from pipeline.plugins.loading import loaded, with_local_files

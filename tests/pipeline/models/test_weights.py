@@ -1,18 +1,40 @@
 import shlex
-import subprocess
-import sys
+from argparse import Namespace
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
 
 from pipeline.errors import InputError
-from pipeline.models.state_dicts import from_bytes, load_checkpoint, to_bytes
+from pipeline.models.checkpoint_files import load_checkpoint
+from pipeline.models.state_dicts import from_bytes, to_bytes
 from tests.pipeline.lab import toy_network
 
 
-def prefixed(state):
-    return {f"module.{name}": value for name, value in state.items()}
+def prefixed(state, prefix="module."):
+    return {prefix + name: value for name, value in state.items()}
+
+
+def as_domainbed(state):
+    backbone = {name: value for name, value in state.items() if not name.startswith("fc.")}
+    head = {"weight": state["fc.weight"], "bias": state["fc.bias"]}
+    places = {"featurizer.network.": backbone, "classifier.": head, "network.0.network.": backbone, "network.1.": head}
+    return {name: value for prefix, part in places.items() for name, value in prefixed(part, prefix).items()}
+
+
+class Settings(dict):
+    """As Lightning's AttributeDict, which torch cannot read without running its code."""
+
+
+def touch(name):
+    Path(name).touch()
+
+
+class Touch:
+    def __reduce__(self):
+        return touch, ("touched",)
 
 
 @pytest.mark.parametrize(
@@ -23,6 +45,10 @@ def prefixed(state):
         lambda state, path: save_file(prefixed(state), path),
         lambda state, path: torch.save({"epoch": 3, "state_dict": prefixed(state)}, path),
         lambda state, path: torch.save(state, path, _use_new_zipfile_serialization=False),
+        lambda state, path: torch.save({"state_dict": prefixed(state, "model._orig_mod."), "loops": {}}, path),
+        lambda state, path: torch.save({"algorithm": prefixed(state, "model."), "best": np.float64(0.5)}, path),
+        lambda state, path: torch.save({"args": {"seed": 0}, "model_dict": as_domainbed(state)}, path),
+        lambda state, path: torch.save({"model": state, "args": Namespace(lr=0.1, out=Path("runs"))}, path),
     ],
 )
 def test_plain_checkpoints_load_under_any_name(tmp_path, save):
@@ -32,13 +58,43 @@ def test_plain_checkpoints_load_under_any_name(tmp_path, save):
     assert to_bytes(network.state_dict()) == to_bytes(saved)
 
 
-def test_a_pickled_model_is_refused_with_a_line_that_converts_it(tmp_path):
-    torch.save(saved := torch.nn.Linear(2, 2), path := tmp_path / "my model.pt")
-    with pytest.raises(InputError, match="pickled") as refusal:
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (lambda net: net, "pickled"),
+        (lambda net: {"model": net, "epoch": 3}, "pickled"),
+        (lambda net: {"model": net.state_dict(), "settings": Settings(lr=0.1)}, "pickled"),
+        (lambda net: {"teacher": net.state_dict()}, "tensors under 'teacher'"),
+        (lambda net: prefixed(net.state_dict(), "net.") | {"normalise.mean": torch.ones(3)}, "prefix 'net.'.*mean"),
+        (
+            lambda net: prefixed(net.state_dict(), "net.") | prefixed(torch.nn.Linear(2, 2).state_dict(), "average."),
+            "prefix 'net.', and 2 others",
+        ),
+    ],
+)
+def test_a_doubtful_checkpoint_is_refused_with_a_line_that_converts_it(tmp_path, monkeypatch, content, message):
+    monkeypatch.chdir(tmp_path)
+    torch.save(content(saved := torch.nn.Linear(2, 2)), path := tmp_path / "Ann's $model.pt")
+    with pytest.raises(InputError, match=message) as refusal:
         load_checkpoint(network := torch.nn.Linear(2, 2), path)
-    subprocess.run([sys.executable, *shlex.split(str(refusal.value).splitlines()[-1])[1:]], cwd=tmp_path, check=True)
+    *python, code = shlex.split(str(refusal.value).splitlines()[-1])
+    assert python == ["python", "-c"]
+    exec(code, {})
     load_checkpoint(network, tmp_path / "weights.pt")
     assert torch.equal(network.weight, saved.weight)
+
+
+def test_no_code_in_a_checkpoint_is_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.save({"model": torch.nn.Linear(2, 2).state_dict(), "extra": Touch()}, path := tmp_path / "w.pt")
+    assert load_checkpoint(torch.nn.Linear(2, 2), path) == "2 of 2 tensors from w.pt, key 'model'"
+    assert not Path("touched").exists()
+
+
+def test_a_misfit_under_a_prefix_names_the_prefix_and_the_real_cause(tmp_path):
+    save_file(prefixed(toy_network(num_classes=5).state_dict(), "model."), path := tmp_path / "five")
+    with pytest.raises(InputError, match=r"under the prefix 'model.': 2 of another shape \(first: fc.weight"):
+        load_checkpoint(toy_network(), path)
 
 
 @pytest.mark.parametrize("save", [save_file, torch.save])
@@ -54,7 +110,8 @@ def test_every_weight_must_be_there_and_fit(tmp_path):
     save_file(state, path := tmp_path / "five")
     with pytest.raises(InputError, match=r"fc.weight \[5, 8\], not \[3, 8\]"):
         load_checkpoint(toy_network(), path)
-    load_checkpoint(network := toy_network(1), path, new_head=True)
+    taken = load_checkpoint(network := toy_network(1), path, new_head=True)
+    assert taken == f"{len(state) - 2} of {len(state)} tensors from five; left fresh: fc.weight, fc.bias"
     assert torch.equal(network.conv1.weight, state.pop("conv1.weight"))
     save_file(state, path)
     with pytest.raises(InputError, match=r"1 missing \(first: conv1.weight\)"):

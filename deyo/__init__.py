@@ -15,6 +15,7 @@ from deyo.passes import use_batch_statistics, use_source_statistics
 from deyo.seeding import seeded
 from deyo.settings import Count, Fraction, NonNegative, Positive, Range, Settings
 from deyo.shape import Destroy, destroy_shape, plpd, probability_drop
+from deyo.workloads import workload
 
 # isort: split
 # The methods are written against the names above, like any plug-in, so they come last.
@@ -68,4 +69,5 @@ __all__ = [
     "use_batch_statistics",
     "use_source_statistics",
     "views",
+    "workload",
 ]

@@ -1,4 +1,4 @@
-"""Find the layers of a model that methods care about: the normalisation layers that learn, and the classifier."""
+"""Choose the normalisation layers that learn."""
 
 from fnmatch import fnmatchcase
 from typing import Literal
@@ -15,13 +15,18 @@ def batch_norms(model: nn.Module) -> list[_BatchNorm]:
     return [module for module in model.modules() if isinstance(module, _BatchNorm)]
 
 
-def norm_parameters(model: nn.Module, layers: Layers) -> list[nn.Parameter]:
-    """Return the scales and shifts of the chosen BatchNorm, GroupNorm and LayerNorm layers."""
-    norms: dict[str, nn.Module] = {
+def adaptable_norms(model: nn.Module) -> dict[str, nn.Module]:
+    """The BatchNorm, GroupNorm and LayerNorm layers that have a scale, by name."""
+    return {
         name: module
         for name, module in model.named_modules()
         if isinstance(module, _BatchNorm | nn.GroupNorm | nn.LayerNorm) and module.weight is not None
     }
+
+
+def norm_parameters(model: nn.Module, layers: Layers) -> list[nn.Parameter]:
+    """Return the scales and shifts of the chosen layers."""
+    norms = adaptable_norms(model)
     if not norms:
         raise ValueError(
             f"{type(model).__name__} has nothing to adapt: no BatchNorm, GroupNorm or LayerNorm layer with a scale "
@@ -36,15 +41,6 @@ def norm_parameters(model: nn.Module, layers: Layers) -> list[nn.Parameter]:
     if not chosen:
         raise ValueError(f"layers: {layers} leaves nothing to adapt. {_way_out(norms)}")
     return [parameter for module in norms.values() if module in chosen for parameter in module.parameters(False)]
-
-
-def classifier_name(model: nn.Module) -> str | None:
-    """Name the layer whose input is the model's features: timm's classifier, or else the last linear layer."""
-    head = getattr(model, "get_classifier", lambda: None)()
-    if isinstance(head, nn.Linear | nn.Conv2d):
-        return next(str(name) for name, module in model.named_modules() if module is head)
-    linear = [name for name, module in model.named_modules() if isinstance(module, nn.Linear)]
-    return linear[-1] if linear else None
 
 
 def _matching(pattern: str, norms: dict[str, nn.Module]) -> list[nn.Module]:

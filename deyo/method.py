@@ -15,8 +15,10 @@ from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
 from deyo import checks, defaults, passes
+from deyo.classifier import HOW_TO_NAME, ClassifierCheck, classifier_name
 from deyo.clean import Batches, CleanBatches
-from deyo.layers import Layers, classifier_name, norm_parameters
+from deyo.copying import copy_of
+from deyo.layers import Layers, norm_parameters
 from deyo.seeding import seeded
 from deyo.settings import NonNegative
 from deyo.settings import Settings as BaseSettings
@@ -111,7 +113,8 @@ class Method(nn.Module):
         with self._running("setup"):
             self._mean = checks.per_channel("mean", known["mean"] if mean is None else mean).to(like, copy=True)
             self._std = checks.per_channel("std", known["std"] if std is None else std).to(like, copy=True)
-            self.model = copy.deepcopy(model).eval().requires_grad_(False)
+            self._classifier_check = ClassifierCheck(model)
+            self.model = copy_of(model).eval().requires_grad_(False)
             self._build()
 
     # What a subclass writes.
@@ -175,16 +178,18 @@ class Method(nn.Module):
 
     @property
     def classifier(self) -> nn.Module:
-        """The model's last linear layer."""
+        """The layer that the model names with `get_classifier()`, or else its last linear layer."""
         if (name := classifier_name(self.model)) is None:
             raise ValueError(
                 f"{type(self).__name__} reads the input of the model's last linear layer, and "
-                f"{type(self.model).__name__} has none. Use a model that ends in torch.nn.Linear."
+                f"{type(self.model).__name__} has none. {HOW_TO_NAME}"
             )
+        self._check_classifier(asking=True)
         return self.model.get_submodule(name)
 
     def logits_and_features(self, images: Tensor, model: nn.Module | None = None) -> tuple[Tensor, Tensor]:
         """One pass through `self.model` or a copy of it: the logits [B, C] and the classifier's input [B, D]."""
+        self._check_classifier(asking=True)
         logits = (self.model if model is None else model)(images)
         if (features := passes.current().features) is None:
             raise ValueError(f"The model did not call its classifier, {self.classifier}, from step() or study().")
@@ -288,7 +293,14 @@ class Method(nn.Module):
     def _accept(self, images: Tensor) -> Tensor:
         checks.images(images)
         # Autograd cannot use a tensor that was made in inference mode, but it can use a copy.
-        return images.to(self.device, self.dtype, copy=images.is_inference()).detach()
+        passes.current().images = images = images.to(self.device, self.dtype, copy=images.is_inference()).detach()
+        self._check_classifier(asking=False)
+        return images
+
+    def _check_classifier(self, asking: bool) -> None:
+        images = passes.current().images
+        with passes.watching():  # The check's own pass is not counted.
+            self._classifier_check.run(images, asking)
 
     def _check_start(self, rows: int) -> None:
         name = type(self).__name__

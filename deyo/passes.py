@@ -16,7 +16,8 @@ import torch
 from torch import Tensor, nn
 
 from deyo import checks
-from deyo.layers import batch_norms, classifier_name
+from deyo.classifier import classifier_name
+from deyo.layers import batch_norms
 
 
 @dataclasses.dataclass
@@ -27,6 +28,7 @@ class Passes:
     backward_images: int = 0
     met_single_value: bool = False
     features: Tensor | None = None
+    images: Tensor | None = None  # The latest batch that the method was given.
 
 
 _CURRENT: ContextVar[Passes | None] = ContextVar("passes", default=None)
@@ -56,7 +58,7 @@ def install_hooks(model: nn.Module) -> None:
         layer.register_forward_hook(_after_batch_norm, always_call=True)
     classifier = classifier_name(model)
     if classifier is not None:
-        model.get_submodule(classifier).register_forward_pre_hook(_keep_features)
+        model.get_submodule(classifier).register_forward_pre_hook(_keep_features, with_kwargs=True)
     model.register_forward_hook(functools.partial(_after_model, classifier))
 
 
@@ -107,8 +109,8 @@ def _after_batch_norm(layer: Any, inputs: object, output: object) -> None:
         layer.deyo_source = None
 
 
-def _keep_features(classifier: Any, inputs: tuple[Tensor, ...]) -> None:
-    classifier.deyo_features = inputs[0]
+def _keep_features(classifier: Any, inputs: tuple[Tensor, ...], keywords: dict[str, Tensor]) -> None:
+    classifier.deyo_features = [*inputs, *keywords.values()][0]
 
 
 def _after_model(classifier: str | None, model: nn.Module, inputs: object, logits: Tensor) -> None:

@@ -27,7 +27,8 @@ FORMAT = 1
 _CONTAINERS = (dict, list, set, collections.deque)
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 # Hooks, and a `forward` set from outside to compile the model, are how it runs and not what it has learnt.
-_MODULE_MACHINERY = {*vars(nn.Module()), "forward", "_compiled_call_impl", "_snapshot"} - {"training", *_MODULE_TABLES}
+_MODULE_MACHINERY = {*vars(nn.Module()), "forward", "_compiled_call_impl"} - {"training", *_MODULE_TABLES}
+_MODULE_MACHINERY |= {"_snapshot", "_classifier_check"}
 _HIDDEN_STATE = (torch.Generator, random.Random, np.random.RandomState, np.random.Generator, queue.Queue, Iterator)
 
 

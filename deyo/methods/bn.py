@@ -5,6 +5,7 @@ from torch import Tensor
 import deyo
 
 
+@deyo.workload(passes=1)
 class BN(deyo.Method):
     """BatchNorm uses each batch's own statistics, and nothing learns."""
 

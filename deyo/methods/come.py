@@ -8,6 +8,7 @@ from torch.nn.functional import pad
 import deyo
 
 
+@deyo.workload(passes=2)
 class COME(deyo.Method):
     """Tent, on the entropy of an opinion that keeps a share for "I do not know"."""
 

@@ -9,6 +9,7 @@ from torch import Tensor
 import deyo
 
 
+@deyo.workload(passes=8, trial={"views": 2})
 class CoTTA(deyo.Method):
     """A student follows a slowly moving teacher, and a few of its weights go back to the source after every step."""
 

@@ -10,6 +10,7 @@ from torch.nn.functional import normalize
 import deyo
 
 
+@deyo.workload(passes=1)
 class LAME(deyo.Method):
     """Leave the model as it is, and pull together the predictions of images with similar features."""
 

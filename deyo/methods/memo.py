@@ -9,6 +9,7 @@ from torch import Tensor
 import deyo
 
 
+@deyo.workload(passes=200, rows=lambda memo: memo.settings.views, trial={"views": 2})
 class MEMO(deyo.Method):
     """For each image alone, take one step towards agreement among its views, predict, and forget the step."""
 

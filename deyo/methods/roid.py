@@ -10,6 +10,7 @@ from torch.nn.functional import cosine_similarity
 import deyo
 
 
+@deyo.workload(rows=lambda roid: roid.settings.window_length if roid.batch_size == 1 else roid.batch_size)
 class ROID(deyo.Method):
     """Learn from certain and diverse predictions, stay near the source weights, and correct for the class prior."""
 

@@ -11,6 +11,7 @@ import deyo
 RADIUS = 0.05
 
 
+@deyo.workload(passes=4)
 class SAR(deyo.Method):
     """Minimise the entropy of confident predictions at the worst nearby weights, and recover from a collapse."""
 

@@ -10,6 +10,7 @@ QUEUE_LENGTH = 256
 DIVERSITY_WEIGHT = 0.1
 
 
+@deyo.workload(passes=8)
 class SENTRY(deyo.Method):
     """Lower the entropy of images whose views agree with them, raise that of the rest, and keep the classes in use."""
 

@@ -5,6 +5,7 @@ from torch import Tensor
 import deyo
 
 
+@deyo.workload(passes=1)
 class Source(deyo.Method):
     """The source model in evaluation mode."""
 

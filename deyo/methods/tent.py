@@ -5,6 +5,7 @@ from torch import Tensor
 import deyo
 
 
+@deyo.workload(passes=2)
 class Tent(deyo.Method):
     """Minimise the mean entropy of the predictions."""
 

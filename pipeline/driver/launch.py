@@ -136,5 +136,4 @@ def _pool_options(options: cluster.Options, execution: Execution, work: list[Str
 
 def _memory(job: Stream) -> int:
     """Bytes, roughly: torch itself, and the activations that one step keeps."""
-    rows = max(job.scenario.batch_size, job.method.settings.get("views", 1) if job.method.name == "memo" else 1)
-    return 2**30 + 4 * int(rows) * job.model.activations
+    return 2**30 + 4 * job.rows * job.model.activations

@@ -125,8 +125,8 @@ class Results:
         data, stored = self.plan.data, _parquet(predictions)
         scores = score(predictions, data.classes, data.groups, adapts=stream.method.uses_order)
         # Tent and its like have no filter, and yet learn nothing where BatchNorm meets one value in every step.
-        learns = stream.method.plugin is None and "lr" in stream.method.settings and not stream.computations
-        if learns and not fields["usage"].backward_images:
+        usage = fields["usage"]
+        if stream.method.learns and not (stream.computations or usage.backward_images or usage.weights_moved):
             scores = scores.model_copy(update={"selected": 0})
         self.done[stream.id] = result = Result(
             stream_id=stream.id,

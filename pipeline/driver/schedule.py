@@ -140,8 +140,7 @@ class Schedule:
         say(f"{stream.title} failed: {error}")
 
     def _submit(self, job: Stream) -> None:
-        # MEMO takes one image at a time too, but its views fill a GPU.
-        light = job.scenario.batch_size == 1 and job.method.uses_order
+        light = job.rows == 1
         self.pool.submit(cluster.Job(job.id, functools.partial(self._stream_task, job), job.cost, light))
 
     def _stream_task(self, job: Stream) -> StreamTask:

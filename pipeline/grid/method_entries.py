@@ -8,6 +8,7 @@ from torch import nn
 
 from deyo.catalogue import BUILT_IN
 from deyo.defaults import paper_settings
+from deyo.workloads import workload_of
 from pipeline.data.dataset import Dataset, Part
 from pipeline.digests import fingerprint
 from pipeline.errors import InputError, unknown
@@ -29,7 +30,7 @@ class MethodResolver:
     clean_dataset: Dataset | None
     test_parts: list[Part]
     inputs: Inputs
-    _tried: dict[str, tuple[bool, int]] = field(default_factory=dict)
+    _tried: dict[str, tuple[dict[str, Any], int]] = field(default_factory=dict)
 
     def resolve(self, entry: MethodEntry, scenario: Scenario) -> Method:
         named, fetch = self.inputs.configured(entry.name, entry.label, entry.settings), self.inputs.__getitem__
@@ -51,13 +52,17 @@ class MethodResolver:
                 departures=tuple(f"{key}={value}" for key, value in settings.items() if value != paper[key]),
                 uses_order=kind.uses_order,
                 uses_seed=kind.uses_seed,
+                passes=(workload := workload_of(kind)).passes,
+                trial=dict(workload.trial),
             )
             if (key := fingerprint([entry.name, settings, scenario.batch_size])) not in self._tried:
                 adapted = adapt(kind, self.network, self.model, method, scenario, 0, fetch)
-                self._tried[key] = adapted.calibrated, adapted.clean_samples
-        calibrated, samples = self._tried[key]
+                rows, learns = int(workload.rows(adapted)), bool(adapted.learning)
+                found = {"calibrated": adapted.calibrated, "rows": rows, "learns": learns}
+                self._tried[key] = found, adapted.clean_samples
+        found, samples = self._tried[key]
         clean = self._clean(method, samples) if samples else None
-        return method.model_copy(update={"calibrated": calibrated, "clean": clean})
+        return method.model_copy(update=found | {"clean": clean})
 
     def _clean(self, method: Method, samples: int) -> Clean:
         source = self.clean_dataset or self.dataset

@@ -14,12 +14,9 @@ from pipeline.plan.images import StreamImages
 from pipeline.plan.scenarios import Indices, Replay
 from pipeline.plan.stream import Method, Model, Stream
 
-# Forward and backward passes for each image, roughly. Only the order of starting and `--shard` depend on them.
-_PASSES = {"source": 1, "bn": 1, "lame": 1, "tent": 2, "come": 2, "sar": 4, "cotta": 8, "sentry": 8, "memo": 200}
-
 
 def cost_of(model: Model, method: Method, samples: int) -> float:
-    return float(samples * max(model.activations, 1) * _PASSES.get(method.name, 3))
+    return float(samples * max(model.activations, 1) * method.passes)
 
 
 class Computations(dict[str, Stream]):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, SerializeAsAny
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SerializeAsAny
 
 from pipeline.data.dataset import Part
 from pipeline.data.preprocessing import Preprocessing
@@ -104,6 +104,15 @@ class Method(Configured):
     clean: Clean | None = None
     uses_order: bool = True  # False where each image's result is independent of the rest of the stream.
     uses_seed: bool = True
+    # The rest is not in the id. Plans that were stored without it get what the built-in methods' settings imply.
+    learns: bool = Field(default_factory=lambda m: "lr" in _built_in_settings(m))
+    rows: int = Field(default_factory=lambda m: 1 if m.get("uses_order") else _built_in_settings(m).get("views", 1))
+    passes: float = 3  # Forward and backward, for each image, roughly.
+    trial: dict[str, Any] = {}  # Settings that make the trial step before launch cheap.
+
+
+def _built_in_settings(method: dict[str, Any]) -> dict[str, Any]:
+    return {} if method.get("plugin") else method.get("settings", {})
 
 
 def _of_its_class(scenario: Any) -> Any:
@@ -140,6 +149,11 @@ class Stream(Frozen):
     def title(self) -> str:
         part = self.corruption if self.severity is None else f"{self.corruption}-{self.severity}"
         return f"{self.method.label} / {self.model.label} / {self.scenario.label} / {part} / seed {self.seed}"
+
+    @property
+    def rows(self) -> int:
+        """How many images one step trains on: the batch, or more where the method adds views or keeps a window."""
+        return max(self.scenario.batch_size, self.method.rows)
 
     @property
     def partial_data(self) -> bool:

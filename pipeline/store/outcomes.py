@@ -10,6 +10,7 @@ class Usage(Frozen):
     seconds: float = 0.0  # In the stream loop.
     forward_images: int = 0
     backward_images: int = 0
+    weights_moved: bool = False  # A method may learn without a backward pass through the model.
     peak_memory_mb: float = 0.0
     shared_device: bool = False  # Other streams used the same GPU, so `seconds` is inflated.
     threads: int
@@ -22,6 +23,7 @@ class Usage(Frozen):
             seconds=self.seconds + later.seconds,
             forward_images=self.forward_images + later.forward_images,
             backward_images=self.backward_images + later.backward_images,
+            weights_moved=self.weights_moved or later.weights_moved,
             peak_memory_mb=max(self.peak_memory_mb, later.peak_memory_mb),
             shared_device=self.shared_device or later.shared_device,
             threads=later.threads,

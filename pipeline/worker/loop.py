@@ -111,6 +111,7 @@ class StreamRun:
         here = environment() | {"device": machine.device_name(self.device), "compile": str(self.task.execution.compile)}
         usage = Usage(
             seconds=time.perf_counter() - started,
+            weights_moved=not all(map(torch.equal, method.learning, method.source_values)),
             peak_memory_mb=machine.peak_memory_mb(self.device),
             shared_device=self.link.shared_device,
             threads=torch.get_num_threads(),

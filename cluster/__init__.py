@@ -8,10 +8,14 @@ A worker is a class with a `version` and a method `run(payload, link)`. The driv
             ...
 """
 
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from importlib.util import find_spec
+
 from cluster.events import Event, Failed, Finished, Message, Notice, Progress, Retrying, Started
+from cluster.in_process import InProcessPool
 from cluster.jobs import ClusterError, Job, Options, Permanent, Unfit
 from cluster.link import Link
-from cluster.opening import open_pool
 from cluster.pool import Pool
 
 __all__ = [
@@ -32,3 +36,22 @@ __all__ = [
     "Unfit",
     "open_pool",
 ]
+
+
+@contextmanager
+def open_pool(worker: str, options: Options) -> Iterator[Pool]:
+    """A pool of the class that `worker` names as "module:Class". It is imported only where jobs run."""
+    if options.in_process:
+        with closing(InProcessPool(worker, options)) as local:
+            yield local
+        return
+    if find_spec("ray") is None:
+        raise ClusterError("Ray is not installed. Install ray[default], or run with --in-process.")
+
+    from cluster.on_ray.connection import connect
+
+    with connect(options) as embedded:
+        from cluster.on_ray.pool import RayPool  # Only now: Ray's import overlaps with the embedded node's start.
+
+        with closing(RayPool(worker, options, embedded=embedded)) as pool:
+            yield pool

@@ -8,17 +8,17 @@ from typing import Any
 
 from cluster.events import Started
 from cluster.jobs import Options
-from cluster.link import Grant
 from cluster.machine import usable_cores
 from cluster.pool import Pool, Ticket, no_usable_worker
 from cluster.runner import POLL_SECONDS, Fault, Runner
+from cluster.sizing import Shape
 
 
 class InProcessPool(Pool):
     def __init__(self, worker: str, options: Options) -> None:
         super().__init__(options)
         self._worker = worker
-        self._grant = Grant(options.threads_per_worker or usable_cores(), 0 if options.gpus_per_worker == 0 else 1)
+        self._shape = Shape(options.threads_per_worker or usable_cores(), 0 if options.gpus_per_worker == 0 else 1)
         self._runner: Runner | None = None
         self._loading: Future[str | Fault] = Future()
         self._ticket: Ticket | None = None
@@ -39,7 +39,7 @@ class InProcessPool(Pool):
     def _advance(self) -> None:
         if self._runner is None:
             # No hang is looked for: a blocked thread cannot be killed, and a job at a breakpoint is silent.
-            self._runner = Runner(self._grant, lambda key: self._shared[key](), hang_seconds=math.inf)
+            self._runner = Runner(self._shape, lambda key: self._shared[key](), hang_seconds=math.inf)
             self._loading = self._runner.load(self._worker)
         elif self._ticket:
             self._watch(self._runner, self._ticket)

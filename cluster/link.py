@@ -4,20 +4,13 @@ import pickle
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
+
+from cluster.sizing import Shape
 
 
 class Abandoned(BaseException):
     """Unwinds a job whose pool has closed, as KeyboardInterrupt would on the main thread."""
-
-
-@dataclass(frozen=True)
-class Grant:
-    """What a worker may use."""
-
-    threads: int
-    gpus: float
 
 
 class Mailbox:
@@ -37,11 +30,11 @@ class Mailbox:
 class Link:
     """The second argument of a worker's `run`."""
 
-    def __init__(self, mailbox: Mailbox, grant: Grant, fetch: Callable[[str], Any]) -> None:
-        self.threads = grant.threads
-        self.gpus = grant.gpus
+    def __init__(self, mailbox: Mailbox, shape: Shape, fetch: Callable[[str], Any]) -> None:
+        self.threads = shape.threads
+        self.gpus = shape.gpus
         """0 means the CPU."""
-        self.shared_device = 0 < grant.gpus < 1
+        self.shared_device = 0 < shape.gpus < 1
         self._mailbox = mailbox
         self._fetch = fetch
 

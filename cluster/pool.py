@@ -5,7 +5,7 @@ import itertools
 import pickle
 import time
 from abc import ABC, abstractmethod
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 from cluster.events import Event, Failed, Finished, Message, Notice, Progress, Retrying
 from cluster.jobs import ClusterError, Job, Options, Permanent
 from cluster.runner import Fault, Report
+from cluster.sizing import Shape
 
 GRACE_SECONDS = 5.0
 MAX_LOSSES = 100  # Ends a job that sends something at every start and then kills its worker.
@@ -32,7 +33,7 @@ class Ticket:
 class Pool(ABC):
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._queues: dict[bool, list[Ticket]] = {False: [], True: []}  # By `_shares`; the next job is the last.
+        self._queues: dict[Shape | None, list[Ticket]] = defaultdict(list)  # The next job is the last in its list.
         self._open: set[str] = set()
         self._numbers = itertools.count()
         self._outbox: deque[Event] = deque()
@@ -82,16 +83,16 @@ class Pool(ABC):
     def _store(self, read: Callable[[], Any]) -> Any:
         """What a worker needs in order to fetch the value."""
 
-    def _shares(self, job: Job) -> bool:
-        """Whether the job waits for a worker with a small share of a GPU."""
-        return False
+    def _shape_for(self, ticket: Ticket) -> Shape | None:
+        """The size of worker that the job waits for. None where there is only one size."""
+        return None
 
     def _enqueue(self, ticket: Ticket) -> None:
-        bisect.insort(self._queues[self._shares(ticket.job)], ticket, key=lambda t: (t.job.cost, -t.number))
+        bisect.insort(self._queues[self._shape_for(ticket)], ticket, key=lambda t: (t.job.cost, -t.number))
 
-    def _take(self, shares: bool = False) -> tuple[Ticket, Any] | None:
+    def _take(self, shape: Shape | None = None) -> tuple[Ticket, Any] | None:
         """The costliest queued job and its payload."""
-        queue = self._queues[shares]
+        queue = self._queues[shape]
         while queue and not self._stopping:
             ticket = queue.pop()
             try:

@@ -16,8 +16,9 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from cluster.jobs import Permanent, Unfit
-from cluster.link import Abandoned, Grant, Link, Mailbox
+from cluster.link import Abandoned, Link, Mailbox
 from cluster.silence import Silence
+from cluster.sizing import Shape
 
 POLL_SECONDS = 0.5
 UNWIND_SECONDS = 5.0
@@ -56,8 +57,8 @@ class Report:
 class Runner:
     """Every job runs on the same thread, because libraries keep their device and thread pool for each thread."""
 
-    def __init__(self, grant: Grant, fetch: Callable[[str], Any], hang_seconds: float) -> None:
-        self._grant, self._fetch, self._hang_seconds = grant, fetch, hang_seconds
+    def __init__(self, shape: Shape, fetch: Callable[[str], Any], hang_seconds: float) -> None:
+        self._shape, self._fetch, self._hang_seconds = shape, fetch, hang_seconds
         self._worker: Any = None
         self._busy = False
         self._mailbox = Mailbox()
@@ -89,7 +90,7 @@ class Runner:
         def run() -> None:
             outcome: bytes | Fault
             try:
-                result = self._worker.run(payload(), Link(mailbox, self._grant, self._fetch))
+                result = self._worker.run(payload(), Link(mailbox, self._shape, self._fetch))
                 outcome = pickle.dumps(result, pickle.HIGHEST_PROTOCOL)
             except BaseException as error:  # A job's sys.exit is its error too.
                 outcome = Fault.of(error)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cluster.jobs import Options
-from cluster.link import Grant
 
 MAX_THREADS = 16  # Unless asked for: beyond this, threads mostly wait for each other.
 MAX_LIGHT_PER_GPU = 4
@@ -19,9 +18,11 @@ class Machine:
 
 
 @dataclass(frozen=True)
-class Shape(Grant):
+class Shape:
     """A worker's size. One on a GPU reserves only that, so that few cores never leave a GPU unused."""
 
+    threads: int
+    gpus: float
     memory: int = 0
 
     @property
@@ -41,7 +42,7 @@ class Shape(Grant):
 
     def __str__(self) -> str:
         amount, unit = (self.gpus, "GPU") if self.gpus else (self.threads, "CPU")
-        return f"{amount:g} {unit}{'s' * (amount > 1)}"
+        return f"{amount:g} {unit}{'s' if amount > 1 else ''}"
 
 
 def choose_shapes(options: Options, machines: Sequence[Machine]) -> tuple[Shape, Shape]:

@@ -19,7 +19,7 @@ from cluster.sizing import Shape
 @dataclass(eq=False)
 class Actor:
     handle: Any
-    shares: bool
+    shape: Shape
     state: Literal["unplaced", "loading", "idle", "busy"] = "unplaced"
     since: float = 0  # When it was last asked something, or fell idle.
     answer: Any = None  # The one call in flight.
@@ -37,11 +37,9 @@ class Launcher:
         self._class = _actor_class()
         self._hang_seconds = hang_seconds
         self._runtime_env = {"env_vars": dict(environment)} if environment else None
-        ours = Path(__file__).resolve().parents[2]
-        self._users_folders = [str(path) for path in {Path.cwd(), Path(sys.argv[0]).resolve().parent} - {ours}]
-        self._ours = str(ours)
+        self._users_folders = [str(Path.cwd()), str(Path(sys.argv[0]).resolve().parent)]
 
-    def launch(self, shape: Shape, shares: bool, avoid: Collection[str]) -> Actor:
+    def launch(self, shape: Shape, avoid: Collection[str]) -> Actor:
         """Until it is placed, the actor is demand that an autoscaler sees."""
         handle = self._class.options(
             enable_task_events=False,  # Or Ray keeps a record of every poll.
@@ -50,8 +48,8 @@ class Launcher:
             memory=shape.memory or None,
             runtime_env=self._runtime_env,
             label_selector={"ray.io/node-id": f"!in({','.join(avoid)})"} if avoid else None,
-        ).remote(self._users_folders, self._ours)
-        return Actor(handle, shares, answer=handle.locate.remote(shape.threads, shape.gpus, self._hang_seconds))
+        ).remote(self._users_folders, str(Path(__file__).resolve().parents[2]))
+        return Actor(handle, shape, answer=handle.locate.remote(shape.threads, shape.gpus, self._hang_seconds))
 
 
 def _actor_class() -> Any:

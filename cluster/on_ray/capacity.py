@@ -17,20 +17,18 @@ class Capacity:
         self._nodes = list_nodes()
         self.refused: dict[str, str] = {}  # The objection to each node.
         self._failed_starts: dict[str, list[float]] = {}  # When, in a row, on each node.
-        ordinary, light = choose_shapes(options, max(self._machines(), list(self._autoscaler.machines), key=_power))
-        self.shapes = {False: ordinary, True: light}
+        largest = max(self._machines(), list(self._autoscaler.machines), key=_power)
+        self.ordinary, self.light = choose_shapes(options, largest)
         self.refresh()
-        if not self.at_most[False]:
-            raise _too_large(ordinary, [*self._machines(), *self._autoscaler.machines], embedded)
+        if not self.at_most[self.ordinary]:
+            raise _too_large(self.ordinary, [*self._machines(), *self._autoscaler.machines], embedded)
 
     def refresh(self) -> None:
         self._nodes = list_nodes()
         machines, autoscaler = self._machines(), self._autoscaler
-        self.now = {shares: shape.count(machines) for shares, shape in self.shapes.items()}
-        self.at_most = {
-            shares: max(self.now[shares] + BLIND_DEMAND * autoscaler.unknown, shape.count(autoscaler.machines))
-            for shares, shape in self.shapes.items()
-        }
+        blind = BLIND_DEMAND if autoscaler.unknown else 0
+        self.now = {shape: shape.count(machines) for shape in (self.ordinary, self.light)}
+        self.at_most = {shape: max(now + blind, shape.count(autoscaler.machines)) for shape, now in self.now.items()}
 
     def name(self, node: str) -> str:
         if node and node not in self._nodes:
@@ -51,14 +49,14 @@ class Capacity:
         """Use the node no more. With no other left there is no point in waiting: new ones would be set up alike."""
         self.refused[node] = objection
         self.refresh()
-        if not self.now[False] or not node:
+        if not self.now[self.ordinary] or not node:
             raise no_usable_worker(*self.refused.values())
 
-    def why_waiting(self, shares: bool) -> str:
-        need = f"Waiting for a worker with {self.shapes[shares]}"
-        if self.now[shares]:
+    def why_waiting(self, shape: Shape) -> str:
+        need = f"Waiting for a worker with {shape}"
+        if self.now[shape]:
             return f"{need}: the cluster is busy with other work, or slow to start one."
-        if self.at_most[shares]:
+        if self.at_most[shape]:
             return f"{need}: no node has that now, so the autoscaler was asked for one. See `ray status`."
         return f"{need}: the nodes that had that are gone. Add one, or interrupt and resume later."
 
@@ -74,8 +72,7 @@ def _too_large(shape: Shape, machines: list[Machine], embedded: bool) -> Cluster
     gpus, cpus = max((m.gpus for m in machines), default=0), max((m.cpus for m in machines), default=0)
     if not gpus and not cpus:
         return ClusterError("No node of the cluster offers a CPU or a GPU, and it has no autoscaler. Add a node.")
-    need, has = f"Each worker needs {shape}", f"has {gpus:g} GPUs and {cpus:g} CPUs"
+    where, more = ("this machine", "") if embedded else ("the largest node", ", and no autoscaler offers more")
+    has = f"{where} has {gpus:g} GPUs and {cpus:g} CPUs{more}"
     setting = "gpus_per_worker" if shape.gpus else "threads_per_worker"
-    if embedded:
-        return ClusterError(f"{need}, but this machine {has}. Lower {setting}.")
-    return ClusterError(f"{need}, but the largest node {has}, and no autoscaler offers more. Lower {setting}.")
+    return ClusterError(f"Each worker needs {shape}, but {has}. Lower {setting}.")

@@ -8,13 +8,13 @@ import socket
 import sys
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import Any
-from unittest.mock import patch
 
 from cluster.jobs import ClusterError, Options
 from cluster.machine import usable_cores, usable_memory
-from cluster.on_ray.node import LoopbackNode
+from cluster.on_ray.internals import EMBEDDED_DRIVER, forget_token, replaced
+from cluster.on_ray.node import NO_UPLOAD, PRIVATE, LoopbackNode
 
 MAX_OBJECT_STORE = 2 << 30  # Holds weights and checkpoints in transit. What does not fit goes to disk.
 MAX_PRESTARTED = 8  # Ray starts a process for each core in advance, which pays only on a small machine.
@@ -53,9 +53,8 @@ def _embedded(options: Options) -> Iterator[None]:
             )
             stack.callback(node.kill)
             stack.enter_context(_environment(token))
-            import ray  # noqa: F401  (while the node starts)
-
-            stack.enter_context(_driver(node.wait()["address"], loopback=True))
+            stack.enter_context(replaced(EMBEDDED_DRIVER))  # This imports Ray, while the node starts.
+            stack.enter_context(_driver(node.wait()["address"]))
         except (OSError, RuntimeError) as error:
             raise ClusterError(f"Ray did not start: {error}\n--in-process runs without it.") from error
         yield
@@ -63,12 +62,14 @@ def _embedded(options: Options) -> Iterator[None]:
 
 @contextmanager
 def _joined(address: str) -> Iterator[None]:
-    from ray.exceptions import AuthenticationError
+    """Only Ray's public settings are used here. Ray reads them when it is first imported."""
+    settings = PRIVATE if address != "auto" and _probe(address) else NO_UPLOAD
+    # Ray prints the cluster's errors on standard output, which is for results.
+    with _environment(settings), redirect_stdout(sys.stderr), ExitStack() as stack:
+        from ray.exceptions import AuthenticationError
 
-    loopback = address != "auto" and _probe(address)
-    with ExitStack() as stack:
         try:
-            stack.enter_context(_driver(address, loopback))
+            stack.enter_context(_driver(address))
         except AuthenticationError as error:
             raise ClusterError(
                 f"The Ray cluster at {address} wants its token. Put it in RAY_AUTH_TOKEN or in ~/.ray/auth_token."
@@ -99,29 +100,20 @@ def _probe(address: str) -> bool:
 
 
 @contextmanager
-def _driver(address: str, loopback: bool) -> Iterator[None]:
+def _driver(address: str) -> Iterator[None]:
     import ray
-    from ray._private import ray_constants, utils, worker
-    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
-    tokens = AuthenticationTokenLoader.instance()  # Ray keeps the first token that it sees for good.
-    with ExitStack() as stack:
-        stack.callback(tokens.reset_cache)
-        tokens.reset_cache()
-        # Ray leaves this set, which would switch off `breakpoint()` in a later run in this process.
-        stack.enter_context(_environment({"PYTHONBREAKPOINT": os.environ.get("PYTHONBREAKPOINT", "")}))
-        stack.enter_context(patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
-        if loopback:  # Or Ray puts the machine's outside address in its place.
-            stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
-        # Ray would print each death at length on standard output, which is for results. The pool reports them itself.
-        stack.enter_context(patch.object(worker, "listen_error_messages"))
+    # Ray leaves this set, which would switch off `breakpoint()` in a later run in this process.
+    with _environment({"PYTHONBREAKPOINT": os.environ.get("PYTHONBREAKPOINT", "")}):
         try:
-            with _same_signal_handlers(), patch.object(utils, "set_sigterm_handler"):
+            forget_token()
+            with _same_signal_handlers():
                 ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
             yield
         finally:
             with _same_signal_handlers():
                 ray.shutdown()
+            forget_token()
 
 
 @contextmanager
@@ -138,12 +130,10 @@ def _same_signal_handlers() -> Iterator[None]:
 
 @contextmanager
 def _environment(variables: Mapping[str, str]) -> Iterator[None]:
-    """Unlike `patch.dict`, this keeps what others set meanwhile."""
-    before = {name: os.environ[name] for name in variables if name in os.environ}
-    os.environ.update(variables)
-    try:
+    """Set these variables meanwhile. Other variables keep any change that is made to them."""
+    with ExitStack() as stack:
+        stack.callback(os.environ.update, {name: os.environ[name] for name in variables if name in os.environ})
+        for name, value in variables.items():
+            stack.callback(os.environ.pop, name, None)
+            os.environ[name] = value
         yield
-    finally:
-        for name in variables:
-            os.environ.pop(name, None)
-        os.environ.update(before)

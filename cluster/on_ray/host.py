@@ -10,8 +10,8 @@ from typing import Any
 
 import ray
 
-from cluster.link import Grant
 from cluster.runner import Fault, Report, Runner
+from cluster.sizing import Shape
 
 
 class Host:
@@ -20,7 +20,7 @@ class Host:
         if not gpus:
             os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray leaves them all in sight of an actor that asked for none.
         self._shared: dict[str, Any] = {}
-        self._runner = Runner(Grant(threads, gpus), lambda key: ray.get(self._shared[key]), hang_seconds)
+        self._runner = Runner(Shape(threads, gpus), lambda key: ray.get(self._shared[key]), hang_seconds)
         self._output = sys.stdout = _Lines()
 
     def load(self, worker: str) -> str | Fault:

@@ -6,6 +6,7 @@ process group does not reach the actors. When the driver goes, however it goes, 
 
 import json
 import os
+import runpy
 import select
 import shutil
 import signal
@@ -16,15 +17,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import psutil
 
-PRIVATE = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite the name, this is what keeps Ray on loopback.
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Under `uv run`, Ray would copy the user's whole folder.
-}
+NO_UPLOAD = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}  # Under `uv run`, Ray would copy the user's whole folder.
+# Despite its name, the first of these is what keeps Ray on loopback.
+PRIVATE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0", **NO_UPLOAD}
 MAX_FOLDER_LENGTH = 50  # Ray's sockets lie below, and a socket's path has about 100 bytes.
 
 
@@ -48,7 +46,7 @@ class LoopbackNode:
         self.pid = self._keeper.pid
 
     def wait(self) -> dict[str, str]:
-        """The node's `address`, `id` and `dashboard`, once it is up."""
+        """The node's `address` and `dashboard`, once it is up."""
         assert self._keeper.stdout
         answer: dict[str, str] = json.loads(self._keeper.stdout.readline() or '{"error": "it was killed"}')
         if "error" in answer:
@@ -76,43 +74,18 @@ def _kill_session(leader: int) -> None:
         select.select([], [], [], 0.05)
 
 
-def _start(settings: dict[str, Any]) -> Any:
-    """Neither `ray.init` nor `ray start` can leave out the API server, which asks cloud metadata addresses."""
-    from ray._private.node import Node
-    from ray._private.parameter import RayParams
-
-    start_api_server = Node.start_api_server
-
-    def start_in_own_home(node: Any, **arguments: Any) -> None:
-        # With this file in its HOME, the server takes the cloud for known and does not ask.
-        Path(settings["temp_dir"], "ray_bootstrap_config.yaml").write_text("{}")
-        with patch.dict(os.environ, HOME=settings["temp_dir"]):
-            start_api_server(node, **arguments)
-
-    if settings.get("include_dashboard"):
-        patch.object(Node, "start_api_server", start_in_own_home).start()
-    else:
-        patch.object(Node, "start_api_server", lambda *_, **__: None).start()
-        # As if the dashboard were not installed: the node's agent starts sooner and opens no port.
-        patch("ray._private.utils.get_dashboard_dependency_error", ImportError).start()
-
-    head = "gcs_address" not in settings
-    defaults: dict[str, Any] = {"node_ip_address": "127.0.0.1", "no_monitor": True, "include_log_monitor": False}
-    if head:
-        defaults["session_name"] = "session"
-    # `ray_init_cluster` keeps the server from reporting that usage statistics are off.
-    return Node(RayParams(**defaults | settings), head=head, shutdown_at_exit=False, ray_init_cluster=head)
-
-
 def _keep(settings: dict[str, Any]) -> None:
     parent = os.getppid()
     answer = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # Whatever Ray prints must not pass for the answer.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
-        node = _start(settings)
-        print(json.dumps({"address": node.address, "id": node.node_id, "dashboard": node.webui_url}), file=answer)
-        answer.flush()
+        if settings.get("include_dashboard"):  # With this file in its HOME, its server asks no cloud metadata address.
+            os.environ["HOME"] = settings["temp_dir"]
+            Path(settings["temp_dir"], "ray_bootstrap_config.yaml").write_text("{}")
+        # By its path, because a user's own cluster.py may hide this package.
+        node = runpy.run_path(str(Path(__file__).with_name("internals.py")))["start_node"](settings)
+        print(json.dumps({"address": node.address, "dashboard": node.webui_url}), file=answer, flush=True)
         # The pipe closes with the parent, unless a fork of the parent still holds it.
         while os.getppid() == parent and not select.select([sys.stdin], [], [], 1)[0]:
             pass

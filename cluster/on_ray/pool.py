@@ -12,11 +12,12 @@ from ray import cloudpickle
 from ray.exceptions import RayError, RayTaskError
 
 from cluster.events import Notice, Started
-from cluster.jobs import Job, Options
+from cluster.jobs import Options
 from cluster.on_ray.actor import Actor, Launcher, fault_of
 from cluster.on_ray.capacity import Capacity
-from cluster.pool import Pool
+from cluster.pool import Pool, Ticket
 from cluster.runner import POLL_SECONDS, Fault, Report
+from cluster.sizing import Shape
 
 IDLE_SECONDS = 30.0  # Long enough to keep its weights for jobs that are about to be submitted.
 LOAD_SECONDS = 600.0  # At least. Imports from a shared disk can take minutes.
@@ -43,8 +44,8 @@ class RayPool(Pool):
     def _store(self, read: Callable[[], Any]) -> Any:
         return ray.put(read())
 
-    def _shares(self, job: Job) -> bool:
-        return job.light and self._capacity.shapes[True] != self._capacity.shapes[False]
+    def _shape_for(self, ticket: Ticket) -> Shape:
+        return self._capacity.light if ticket.job.light else self._capacity.ordinary
 
     def _advance(self) -> None:
         if self._now - self._surveyed > SURVEY_SECONDS:
@@ -62,49 +63,49 @@ class RayPool(Pool):
             self._listen()
 
     def _employ(self, actor: Actor) -> None:
-        own, other = self._queues[actor.shares], self._queues[not actor.shares]
+        own, light = self._queues[actor.shape], self._queues[self._capacity.light]
         # A whole GPU goes to light jobs that are far costlier, or they would be left for last.
-        outranked = own and other and not actor.shares and other[-1].job.cost > 2 * own[-1].job.cost
-        unneeded = not own and (other or self._now - actor.since > IDLE_SECONDS)
-        if unneeded or (outranked and self._uncovered()[True] > 0):
+        outranked = own and light and light is not own and light[-1].job.cost > 2 * own[-1].job.cost
+        unneeded = not own and (any(self._queues.values()) or self._now - actor.since > IDLE_SECONDS)
+        if unneeded or (outranked and self._uncovered()[self._capacity.light] > 0):
             self._dismiss(actor)
-        elif taken := self._take(actor.shares):
+        elif taken := self._take(actor.shape):
             ticket, payload = taken
             news = dict(itertools.islice(self._shared.items(), actor.shared_sent, None))
             actor.state, actor.ticket, actor.shared_sent = "busy", ticket, len(self._shared)
             actor.ask(self._now, "start", cloudpickle.dumps(payload), news)
             self._outbox.append(Started(ticket.job.id, self._capacity.name(actor.node)))
 
-    def _uncovered(self) -> dict[bool, int]:
+    def _uncovered(self) -> dict[Shape, int]:
         """Queued jobs for which no actor is idle or on its way; below zero where there are actors to spare."""
-        coming = Counter(actor.shares for actor in self._actors if actor.state != "busy")
-        return {shares: len(queue) - coming[shares] for shares, queue in self._queues.items()}
+        coming = Counter(actor.shape for actor in self._actors if actor.state != "busy")
+        return {shape: len(self._queues[shape]) - coming[shape] for shape in self._capacity.now}
 
     def _scale(self) -> None:
         """Ask for an actor for each queued job, the costliest first, as far as the cluster could hold them."""
         uncovered, capacity = self._uncovered(), self._capacity
         for actor in self._actors[::-1]:
-            if actor.state == "unplaced" and uncovered[actor.shares] < 0:
-                uncovered[actor.shares] += 1
+            if actor.state == "unplaced" and uncovered[actor.shape] < 0:
+                uncovered[actor.shape] += 1
                 self._dismiss(actor)
-        part = {shares: 1 / count if count else math.inf for shares, count in capacity.at_most.items()}
-        room = 1 + 1e-9 - sum(min(1, part[actor.shares]) for actor in self._actors)  # Of the whole cluster.
+        part = {shape: 1 / count if count else math.inf for shape, count in capacity.at_most.items()}
+        room = 1 + 1e-9 - sum(min(1, part[actor.shape]) for actor in self._actors)  # Of the whole cluster.
         while len(self._actors) < (self._options.workers or math.inf):
-            wanted = [shares for shares, count in uncovered.items() if count > 0 and part[shares] <= room]
+            wanted = [shape for shape, count in uncovered.items() if count > 0 and part[shape] <= room]
             if not wanted:
                 return
-            shares = max(wanted, key=lambda shares: self._queues[shares][uncovered[shares] - 1].job.cost)
-            self._actors.append(self._launcher.launch(capacity.shapes[shares], shares, avoid=capacity.refused))
-            uncovered[shares] -= 1
-            room -= part[shares]
+            shape = max(wanted, key=lambda shape: self._queues[shape][uncovered[shape] - 1].job.cost)
+            self._actors.append(self._launcher.launch(shape, avoid=capacity.refused))
+            uncovered[shape] -= 1
+            room -= part[shape]
 
     def _explain_waiting(self) -> None:
         if any(actor.state != "unplaced" for actor in self._actors) or not any(self._queues.values()):
             self._served, self._told = self._now, ""
             return
-        shares = not self._queues[False]
-        if not self._capacity.now[shares] or self._now - self._served > NOTICE_SECONDS:
-            reason = self._capacity.why_waiting(shares)
+        shape = next(shape for shape in self._capacity.now if self._queues[shape])
+        if not self._capacity.now[shape] or self._now - self._served > NOTICE_SECONDS:
+            reason = self._capacity.why_waiting(shape)
             if reason != self._told:
                 self._told = reason
                 self._outbox.append(Notice(reason))

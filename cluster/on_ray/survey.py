@@ -9,9 +9,9 @@ import psutil
 import ray
 from ray.exceptions import RayError
 
+from cluster.on_ray.internals import HEAD
 from cluster.sizing import Machine
 
-HEAD = "node:__internal_head__"
 MAX_NODES_OF_A_TYPE = 1000
 
 

@@ -11,6 +11,7 @@ unless asked, since the driver lives on it and so it must not be killed.
 
 import os
 import secrets
+from contextlib import contextmanager
 from unittest.mock import patch
 
 import psutil
@@ -63,8 +64,13 @@ class LocalCluster:
         """The whole environment for a process that joins."""
         return {**os.environ, **self._variables}
 
+    @contextmanager
     def joined(self):
-        return patch.dict(os.environ, self._variables)
+        """Ray has read its variables by now, so the switch that keeps it on loopback is set by hand."""
+        from ray._private import ray_constants
+
+        with patch.dict(os.environ, self._variables), patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
+            yield
 
     def add_node(self, name, cpus=1, gpus=0, memory=MEMORY, environment=None):
         """Returns when the node is up. `Started.node` is its name, and its actors get `environment`."""

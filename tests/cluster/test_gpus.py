@@ -1,11 +1,13 @@
 """A running cluster that declares two GPUs."""
 
 import os
+import pkgutil
 
 import psutil
 import pytest
 
-from cluster import ClusterError, Finished, Started
+from cluster import ClusterError, Finished, Job, Started
+from cluster.on_ray.internals import EMBEDDED_DRIVER
 from tests.cluster.local_cluster import LocalCluster
 from tests.cluster.toys import devices, job, meet, results, run, toy_pool
 from tests.waiting import wait_until
@@ -102,3 +104,14 @@ def test_it_says_when_others_hold_the_gpus_and_uses_the_callers_own_ray(address,
             ray.kill(neighbour)
             assert results(list(events)) == {"a": 1}
         assert ray.is_initialized() and run(other) == []
+
+
+def test_joining_replaces_nothing_in_ray_and_keeps_its_messages_out_of_the_results(address, capsys):
+    before = [pkgutil.resolve_name(target) for target in EMBEDDED_DRIVER]
+    with toy_pool(address=address, attempts=1) as pool:
+        assert [pkgutil.resolve_name(target) for target in EMBEDDED_DRIVER] == before
+        starts = iter([lambda link: os._exit(1), lambda link: 1])
+        assert results(run(pool, Job("a", lambda: next(starts)))) == {"a": 1}
+        printed = []
+        wait_until(lambda: printed.append(capsys.readouterr()) or any("died" in out + err for out, err in printed))
+    assert not any(out for out, _ in printed)

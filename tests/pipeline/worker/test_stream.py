@@ -11,7 +11,7 @@ from torchvision import transforms
 
 import deyo
 from cluster import in_process
-from cluster.link import Grant
+from cluster.sizing import Shape
 from deyo.catalogue import BUILT_IN
 from pipeline.packing import imagenet
 from pipeline.store.folder import RunFolder
@@ -109,7 +109,7 @@ def test_shared_work_is_done_once_and_counted_once(lab):
 
 def test_a_stream_over_several_computations_reports_how_all_of_them_ran(lab, monkeypatch):
     lab.run(methods=["source"], domains=["day"], gpus_per_worker=0)
-    monkeypatch.setattr(in_process, "Grant", lambda threads, gpus: Grant(threads, 0.5))
+    monkeypatch.setattr(in_process, "Shape", lambda threads, gpus: Shape(threads, 0.5))
     monkeypatch.setattr(machine, "device_name", lambda device: "another")
     monkeypatch.setattr(machine, "peak_memory_mb", lambda device: 1e9)
     lab.run(methods=["source"], domains=["day", "night"], scenarios=["continual"])

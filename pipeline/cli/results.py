@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Option
 
@@ -17,11 +17,12 @@ from pipeline.cli.arguments import (
     open_run,
     warn_of_damage,
 )
+from pipeline.tables.formats import FORMATS
 
 
 def table(
     folders: Folders,
-    format: Annotated[Literal["text", "markdown", "latex", "csv"], Option(help="How to write it.")] = "text",
+    format: Annotated[str, Option(metavar="NAME", help=f"One of: {', '.join(FORMATS)}.")] = "text",
     metric: Annotated[str | None, Option(metavar="NAME", help="Default: accuracy, or the groups' scores.")] = None,
     only: Only = None,
     paper: Annotated[bool, Option("--paper", help="Add the published figures and the difference.")] = False,
@@ -31,7 +32,7 @@ def table(
 
     runs, terminal = [open_run(folder) for folder in folders], sys.stdout.isatty()
     width, styled = shutil.get_terminal_size().columns if terminal else None, terminal and "NO_COLOR" not in os.environ
-    print(render_table(runs, format, metric, only or (), paper, width, styled).rstrip("\n"))
+    print(render_table(runs, format, metric, only or (), paper, width=width, styled=styled).rstrip("\n"))
     warn_of_damage(runs)
 
 

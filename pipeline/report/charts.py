@@ -47,14 +47,15 @@ def _curves(block: Block) -> list[Chart]:
                 place["collapsed"] = entry.result.scores.collapsed
                 for images, right, share in entry.result.scores.curve:
                     accuracy.append({**place, "images": images, "percent": right})
-                    selected += [{**place, "images": images, "percent": share}] * (share is not None)
+                    if share is not None:
+                        selected.append({**place, "images": images, "percent": share})
     order = {name: index for index, name in enumerate(part_names(block, [e.stream for e in block.entries]))}
     for records in (accuracy, selected):
         records.sort(key=lambda record: order.get(record["corruption"], 0))
     series, stages = {row.label: row for row in block.rows}, _stages(block)
     caption = "A faint line for each seed, and a strong one for their mean. A point covers the images since the last."
-    caption += " This is the accuracy over all images, and not the group mean." * bool(block.data.groups)
-    caption += " A cross ends a stream that collapsed." * any(record["collapsed"] for record in accuracy)
+    caption += " This is the accuracy over all images, and not the group mean." if block.data.groups else ""
+    caption += " A cross ends a stream that collapsed." if any(record["collapsed"] for record in accuracy) else ""
     learnt = "The share of images that passed a method's filters, and so took part in its updates."
     return [
         Chart("accuracy", "Accuracy along the stream", caption, accuracy, series, stages=stages),
@@ -65,7 +66,7 @@ def _curves(block: Block) -> list[Chart]:
 def _stages(block: Block) -> dict[str, int]:
     stream = block.stream
     alike = all((row.stream.parts, row.stream.subset) == (stream.parts, stream.subset) for row in block.rows)
-    if stream.scenario.name != "continual" or len(stream.parts) == 1 or isinstance(stream.subset, str) or not alike:
+    if not stream.scenario.parts_in_turn or len(stream.parts) == 1 or isinstance(stream.subset, str) or not alike:
         return {}
     ends = accumulate(min(part.size, stream.subset or part.size) for part in stream.parts)
     return dict(zip((part.name for part in stream.parts), ends, strict=True))
@@ -96,7 +97,7 @@ def _quartiles(block: Block, evidence: list[Evidence]) -> Chart:
     )
     if worst:
         users = {name: [label for group, label in worst if group == name] for name, _ in worst}
-        names = [name + f" for {', '.join(labels)}" * (len(users) > 1) for name, labels in users.items()]
+        names = [f"{name} for {', '.join(labels)}" if len(users) > 1 else name for name, labels in users.items()]
         caption += f" The worst group is {'; '.join(names)}. Its images are ranked among themselves."
     return Chart("quartiles", "Accuracy by entropy quartile", caption, records, _series(evidence), wide=bool(worst))
 
@@ -118,12 +119,12 @@ def _plane(evidence: list[Evidence]) -> Chart:
     caption = (
         "PLPD is how far the predicted class's probability falls when the object's shape is destroyed. "
         "All seeds and parts are pooled, and larger dots hold more images. "
-        "With both filters on, DeYO learns from the upper left."
+        "A method with both filters on learns from the upper left."
     )
     panels = grouped(records, lambda record: record["method"]).values()
     if any(map(mostly_unmeasured, panels)):
         caption += (
-            " It measures PLPD only for the images that pass its entropy filter, so the two areas on the right are "
+            " PLPD was measured only for images that passed the entropy filter, so the two areas on the right are "
             "counted as one. A row with entropy_filter: false shows all four."
         )
     return Chart("plane", "Entropy and PLPD", caption, records, _series(evidence), wide=len(panels) > 1)
@@ -138,7 +139,7 @@ def mostly_unmeasured(records: list[Record]) -> bool:
 def _calibration(evidence: list[Evidence]) -> Chart:
     series, records = {}, []
     for found in evidence:
-        series[label := found.label + " §" * (not found.row.stream.method.calibrated)] = found.row
+        series[label := found.label if found.row.stream.method.calibrated else f"{found.label} §"] = found.row
         for images, confidence, right in found.counts["calibration"].T:
             if images:
                 records.append(
@@ -162,10 +163,10 @@ def _cost(block: Block) -> Chart:
         if score.mean is None or passes.mean is None:
             waiting.append(row.label)
             continue
-        shared = any(mark.name == "shared_device" for mark in time.marks)
-        series[label := row.label + f" {score.signs}" * bool(score.signs) + " ¶" * shared] = row
+        shared = [mark.sign for mark in time.marks if mark.name == "shared_device"]
+        series[label := " ".join(filter(None, [row.label, score.signs, *shared]))] = row
         cost = {"passes_per_image": passes.mean, "milliseconds_per_image": time.mean}
         records.append({"method": label, "mean": score.mean, "std": score.std, "n": len(score.seeds), **cost})
     caption = "Mean and standard deviation over seeds. A pass is one image going forward or backward."
-    caption += f" Left out until a seed has finished every part: {', '.join(waiting)}." * bool(waiting)
+    caption += f" Left out until a seed has finished every part: {', '.join(waiting)}." if waiting else ""
     return Chart("cost", "Accuracy against cost", caption, records, series, headline.title, wide=False)

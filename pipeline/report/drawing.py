@@ -17,7 +17,7 @@ from pipeline.report.charts import Chart, Record, mostly_unmeasured
 from pipeline.report.palette import Palette
 from pipeline.scoring.seeds import mean_of
 from pipeline.tables.blocks import grouped
-from pipeline.tables.escaping import printable
+from pipeline.tables.formats import printable
 
 WIDTH = 7.4  # Inches: a little over the text of a two-column paper.
 INK, FAINT = "#30353d", "#9aa1ab"
@@ -55,7 +55,7 @@ def draw(chart: Chart, palette: Palette, name: str, pdf: bool) -> tuple[str, byt
         if not pdf:
             warnings.filterwarnings("ignore", "Glyph .* missing")  # The browser draws the text, with its own fonts.
         figure = getattr(_Painter(chart, palette), chart.kind)()
-        # Laid out here, once: `savefig` would draw everything an extra time for it, in each format.
+        # Lay the figure out once. Otherwise `savefig` draws it an extra time for each format.
         figure.get_layout_engine().execute(figure)
         figure.set_layout_engine(None)
         figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
@@ -127,7 +127,7 @@ class _Painter:
         across = len(parts) if len(parts) <= 5 else 5 if len(parts) % 5 == 0 or len(parts) > 8 else 4
         figure, axes = self.panels(len(parts), across, 2.0 if across <= 2 else 1.6 if len(parts) <= 4 else 1.15)
         for panel, (part, records) in zip(axes, parts.items(), strict=True):
-            panel.set_title(_wrapped(part, 110 // across) * (len(parts) > 1 or part not in ("all", "test")))
+            panel.set_title(_wrapped(part, 110 // across) if len(parts) > 1 or part not in ("all", "test") else "")
             for method, own in _by(records, "method").items():
                 _seeds(panel, list(_by(own, "seed").values()), self.style(method), 0.9 if across > 4 else 1.2)
         last = max(_column(self.chart.records, "images"))
@@ -153,7 +153,7 @@ class _Painter:
         for panel, (among, records) in zip(axes, kinds.items(), strict=True):
             for method, points in _by(records, "method").items():
                 panel.plot(_column(points, "quartile"), _column(points, "accuracy"), **self.style(method))
-            panel.set(title=among * (len(kinds) > 1), xlabel="Entropy quartile", xlim=(0.7, 4.3), ylim=(-3, 103))
+            panel.set(title=among if len(kinds) > 1 else "", xlabel="Entropy quartile", xlim=(0.7, 4.3), ylim=(-3, 103))
             panel.set_xticks([1, 2, 3, 4], ["1, lowest", "2", "3", "4, highest"])
         return figure
 
@@ -202,7 +202,7 @@ class _Painter:
             dots = panel.scatter(x, y, sizes, accuracy, cmap="viridis_r", vmin=0, vmax=100, linewidths=0, zorder=3)
             panel.set(title=_wrapped(method, 40), xlabel="Entropy / ln C", xlim=(0, 1), ylim=(bottom, 1.3))
             panel.set_yticks([tick for tick in (-1, -0.5, 0, 0.5, 1) if tick > bottom])
-            panel.set_ylabel("PLPD" * bool(panel.get_ylabel()))
+            panel.set_ylabel("PLPD" if panel.get_ylabel() else "")
             panel.tick_params(labelbottom=True)
             panel.grid(visible=False)
             _areas(panel, kinds.get("area", []))
@@ -214,7 +214,7 @@ class _Painter:
 def _seeds(panel: Axes, seeds: list[list[Record]], style: dict[str, Any], width: float) -> None:
     """A faint line for each seed under a strong one for their mean. A seed that collapsed is strong too."""
     x, curves = _column(seeds[0], "images"), [_column(points, "percent") for points in seeds]
-    style["marker"] *= len(x) == 1
+    style = style if len(x) == 1 else style | {"marker": ""}  # A single point has no line to show it.
     for points, y in zip(seeds, curves, strict=True):
         if points[0]["collapsed"]:
             panel.plot(x, y, **style, linewidth=0.6)
@@ -238,12 +238,12 @@ def _areas(panel: Axes, areas: list[Record]) -> None:
         panel.axvspan(entropy, 1, color="#f1f2f4", linewidth=0)
     total = sum(area["images"] for area in areas)
     for area in areas:
-        # Rounding at a threshold, or a last batch of one, leaves a few images where no area is to be seen.
+        # Rounding, or a last batch of one, can put a few images into an area that is not drawn. Skip its label.
         hidden = area["plpd"] == "not measured" or (area["entropy"] == "high" and (unmeasured or entropy == 1))
         if hidden and area["images"] < total / 2000:
             continue
         x, ha = (0.02, "left") if area["entropy"] == "low" else (0.98, "right")
         y, va = {"high": (0.99, "top"), "low": (0.02, "bottom"), "not measured": (0.5, "center")}[area["plpd"]]
         text = f"{area['accuracy']:.1f}% right\n{100 * area['images'] / total:.1f}% of images"
-        text = "PLPD not measured\n" * (area["plpd"] == "not measured") + text
+        text = f"PLPD not measured\n{text}" if area["plpd"] == "not measured" else text
         panel.text(x, y, text, transform=panel.transAxes, ha=ha, va=va, size=6, zorder=5)

@@ -39,7 +39,9 @@ class Evidence:
 
     @property
     def label(self) -> str:
-        return self.row.label + f" [{self.streams} of {self.expected} streams]" * (self.streams < self.expected)
+        return self.row.label + (
+            f" [{self.streams} of {self.expected} streams]" if self.streams < self.expected else ""
+        )
 
     @property
     def thresholds(self) -> tuple[float, float] | None:

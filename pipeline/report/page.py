@@ -16,7 +16,7 @@ from pipeline.report.summaries import at_a_glance, gains
 from pipeline.store.files import write_atomically
 from pipeline.store.folder import RunFolder
 from pipeline.tables.blocks import Block, grouped, load_blocks
-from pipeline.tables.formats import write_csv
+from pipeline.tables.formats.csv import write_csv
 from pipeline.tables.layout import Table, families
 from pipeline.tables.paper import beside_paper
 from pipeline.tables.table import tables_of

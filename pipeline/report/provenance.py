@@ -30,7 +30,7 @@ def provenance(folder: RunFolder, entries: list[Entry]) -> Provenance:
         facts.append(("Clean dataset", f"{plan.clean_data.name} at {plan.clean_data.location}"))
     for label, model in {stream.model.label: stream.model for stream in plan.streams}.items():
         digests = listed(usage.weights_digest for stream, usage in done if stream.model.label == label)
-        facts.append((f"Model {label}", _origin(model) + f", weights {digests}" * bool(digests)))
+        facts.append((f"Model {label}", f"{_origin(model)}, weights {digests}" if digests else _origin(model)))
     configured = [each for stream in plan.streams for each in (stream.model, stream.method)]
     for name, plugin in {each.name: each.plugin for each in configured if each.plugin}.items():
         facts.append((f"Plug-in {name}", f"code {plugin.code}, kept in the run folder as files/{plugin.bundle}"))
@@ -40,14 +40,14 @@ def provenance(folder: RunFolder, entries: list[Entry]) -> Provenance:
 
     parts = {(part.name, part.severity): part for stream in plan.streams for part in stream.parts}
     described = [
-        (name + f", severity {severity}" * (severity is not None), f"{part.size:,} images, digest {part.digest}")
+        (name if severity is None else f"{name}, severity {severity}", f"{part.size:,} images, digest {part.digest}")
         for (name, severity), part in parts.items()
     ]
     return Provenance(plan, str(folder.path), _yaml(plan.grid), facts, described)
 
 
 def settings(block: Block) -> list[tuple[str, str]]:
-    """Each row's settings with the defaults filled in, after what the first row has of the model and scenario."""
+    """The first row's model and scenario, and then each row's method, with the defaults filled in."""
     setup = block.stream.setup
     shared = [
         (axis.title(), _pairs({key.partition(".")[2]: value for key, value in setup.items() if key.startswith(axis)}))
@@ -61,7 +61,8 @@ def _origin(model: Model) -> str:
     network = model.architecture or model.name
     if model.recipe and not model.recipe.pretrained:
         return f"{network.partition('.')[0] if model.architecture else network}, trained from random weights"
-    return network + f" from {model.checkpoint}" * bool(model.checkpoint) + ", fine-tuned" * bool(model.recipe)
+    origin = f"{network} from {model.checkpoint}" if model.checkpoint else network
+    return f"{origin}, fine-tuned" if model.recipe else origin
 
 
 def _pairs(values: dict[str, Any]) -> str:

@@ -2,29 +2,38 @@
 
 from dataclasses import replace
 
-from pipeline.tables.blocks import Block
+from pipeline.plan.stream import Method
+from pipeline.tables.blocks import Block, grouped
 from pipeline.tables.layout import Cell, Column, Line, Table, lay_out, mark_best
-from pipeline.tables.marks import MARKS, explain_marks
+from pipeline.tables.marks import MARKS, explain_marks, listed
 from pipeline.tables.measures import Measure, measure_named
 
 _GLANCE = ("ece", "nll", "selected_percent", "passes_per_image", "seconds", "peak_memory_mb")
 
 
 def gains(table: Table) -> Table | None:
-    """Each row less the source model's under the same conditions, seed by seed. None if there is no such pair."""
-    sources = {line.row.conditions: line for line in table.lines if line.row.stream.method.name == "source"}
-    others = [line for line in table.lines if line.row.stream.method.name != "source"]
+    """Each row's gain over the unadapted model under the same conditions, seed by seed. None without such a pair."""
+    unadapted = [line for line in table.lines if _is_unadapted(line.row.stream.method)]
+    unadapted.sort(key=lambda line: bool(line.row.stream.method.plugin))  # A plug-in may have changed the model.
+    baselines = {key: own[0] for key, own in grouped(unadapted, lambda line: line.row.conditions).items()}
+    others = [line for line in table.lines if line is not baselines.get(line.row.conditions)]
     lines = [
-        Line(line.row, [_gain(*pair) for pair in zip(line.cells, source.cells, strict=True)])
+        Line(line.row, [_gain(*pair) for pair in zip(line.cells, baseline.cells, strict=True)])
         for line in others
-        if (source := sources.get(line.row.conditions))
+        if (baseline := baselines.get(line.row.conditions))
     ]
     if not lines:
         return None
     mark_best(lines, table.columns)
-    alone = [line.label for line in others if line.row.conditions not in sources]
-    notes = [f"Left out, as source did not run under the same conditions: {', '.join(alone)}."] * bool(alone)
-    return Table(table.block, "Gain over source (points, paired by seed)", table.columns, lines, notes)
+    name = listed(line.row.stream.method.label for line in baselines.values())
+    alone = ", ".join(line.label for line in others if line.row.conditions not in baselines)
+    notes = [f"Left out, as {name} did not run under the same conditions: {alone}."] if alone else []
+    return Table(table.block, f"Gain over {name} (points, paired by seed)", table.columns, lines, notes)
+
+
+def _is_unadapted(method: Method) -> bool:
+    """It declares that neither order nor seed matters, and it has nothing to set."""
+    return not (method.uses_order or method.uses_seed or method.settings)
 
 
 def _gain(cell: Cell, source: Cell) -> Cell:

@@ -1,4 +1,4 @@
-"""Sorting the streams of some run folders into blocks and rows, so that only like is ever averaged with like."""
+"""Sorting streams into blocks and rows. Only streams with the same setup share a row, and so an average."""
 
 import json
 from collections import defaultdict
@@ -38,7 +38,7 @@ class Row:
 
     @property
     def stream(self) -> Stream:
-        """Any of them, for what they have in common."""
+        """One of its streams, to read what they all share."""
         return self.entries[0].stream
 
     @property
@@ -112,7 +112,7 @@ def _key(traits: dict[str, Any]) -> str:
 
 
 def _outcomes(copies: list[Entry], metrics: Collection[str]) -> dict[str | None, Entry]:
-    """One stream's latest result for each digest of weights it was run with, or under None how it stands unfinished."""
+    """One stream's latest result, by the digest of the weights it used. Without a result, the only key is None."""
     copies = list({entry.folder.path: entry for entry in copies}.values())
     results = [(result, entry) for entry in copies if (result := entry.folder.result(entry.stream, metrics=metrics))]
     if results:
@@ -139,7 +139,7 @@ def _editions(entries: list[Entry]) -> dict[RunFolder, int]:
 
 def _block(entries: list[Entry], outcomes: dict[str, dict[str | None, Entry]]) -> Block:
     editions = _editions(entries)
-    # A domain that is shorter than its grid's limit records none, and yet belongs in the row of the longer ones.
+    # A domain shorter than the grid's limit records no limit. It still belongs in the row of the longer domains.
     limits = {entry.folder: entry.stream.limit for entry in entries if entry.stream.limit}
 
     def traits(entry: Entry) -> Traits:

@@ -50,7 +50,7 @@ class Cell:
     def figure(self) -> str:
         if self.mean is None:
             return "n/a" if self.seeds else "–"
-        return f"{self.mean:{'+' * self.signed}z.{self.decimals}f}"
+        return f"{self.mean:{'+' if self.signed else '-'}z.{self.decimals}f}"
 
     @property
     def spread(self) -> str:
@@ -80,7 +80,7 @@ class Line:
         counts, expected = [len(cell.seeds) for cell in self.cells], len(self.row.seeds)
         if min(counts) == expected:
             return str(expected)
-        return f"{min(counts)}{f'–{max(counts)}' * (min(counts) < max(counts))}/{expected}"
+        return "–".join(map(str, sorted({min(counts), max(counts)}))) + f"/{expected}"
 
 
 @dataclass
@@ -90,6 +90,7 @@ class Table:
     columns: list[Column]
     lines: list[Line]
     notes: list[str]
+    beside_paper: bool = False
 
 
 def families(columns: list[Column]) -> list[tuple[str, int]]:
@@ -110,7 +111,7 @@ def lay_out(block: Block, measures: list[Measure]) -> list[Table]:
 def part_names(block: Block, streams: list[Stream]) -> list[str]:
     """Corruptions in the paper's order. Other parts keep the grid's, as do those that a stream meets in turn."""
     names = list(dict.fromkeys(part.name for stream in streams for part in stream.parts))
-    if all(name in _FAMILY for name in names) and block.stream.scenario.name != "continual":
+    if all(name in _FAMILY for name in names) and not block.stream.scenario.parts_in_turn:
         names.sort(key=list(_FAMILY).index)
     return names
 
@@ -156,7 +157,7 @@ def _belongs(column: Column, parts: list[str]) -> bool:
 
 
 def mark_best(lines: list[Line], columns: list[Column]) -> None:
-    """Among rows that met the same conditions. Figures that print alike share the honour."""
+    """Mark each column's best figure among rows that met the same conditions. Figures that print alike tie."""
     for peers in grouped(lines, lambda line: line.row.conditions).values():
         for index, column in enumerate(columns):
             cells = [line.cells[index] for line in peers if line.cells[index].mean is not None]
@@ -177,10 +178,10 @@ def _table(block: Block, title: str, columns: list[Column]) -> Table:
         cause = cause if done < len(block.entries) else "not every row was run on every part"
         note = f"Incomplete: {cause}. (k) marks a cell of k seeds."
         averaged = any(column.average for column in columns)
-        notes.append(note + " Avg. counts only the seeds that every column has." * averaged)
+        notes.append(f"{note} Avg. counts only the seeds that every column has." if averaged else note)
     if any(cell.seeds and cell.mean is None for cell in cells):
         cut = any(entry.stream.limit and len(entry.stream.parts) > 1 for entry in block.entries)
-        notes.append(f"n/a: {'beyond the limit, or ' * cut}not defined for at least one of the seeds.")
+        notes.append(f"n/a: {'beyond the limit, or ' if cut else ''}not defined for at least one of the seeds.")
     if len({row.conditions for row in block.rows}) > 1:
         notes.append("The best is marked only among rows with the same weights, data, order and length.")
     editions = grouped((row for row in block.rows), lambda row: row.traits["data"])

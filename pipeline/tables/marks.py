@@ -100,13 +100,12 @@ def explain_marks(block: Block, measures: list[Measure]) -> list[str]:
 
 def _streams(entries: list[Entry]) -> str:
     parts = grouped(entries, lambda entry: entry.stream.corruption)
-    return "on " + listed(
-        (
-            f"{part} (seed{'s' * (len(own) > 1)} {listed(entry.stream.seed for entry in own)})"
-            for part, own in parts.items()
-        ),
-        most=3,
-    )
+    seeds = {part: seeds_in_words([entry.stream.seed for entry in own], 4) for part, own in parts.items()}
+    return "on " + listed((f"{part} ({words})" for part, words in seeds.items()), most=3)
+
+
+def seeds_in_words(seeds: list[int], most: int) -> str:
+    return f"{'seeds' if len(seeds) > 1 else 'seed'} {listed(seeds, most)}"
 
 
 def explain_partial_data(block: Block) -> list[str]:

@@ -9,13 +9,14 @@ from pipeline.data.corruptions import CORRUPTIONS
 from pipeline.scoring.seeds import mean_of
 from pipeline.tables.blocks import Row, grouped
 from pipeline.tables.layout import Cell, Column, Line, Table, mark_best
-from pipeline.tables.marks import listed
+from pipeline.tables.marks import listed, seeds_in_words
 
 Record = dict[str, str]
 
 SEEDS = [2023, 2024, 2025]
 SEVERITY = 5
 IMAGES = {"imagenet-c": 50_000, "colored-mnist": 20_000, "waterbirds": 5_794}  # In each part.
+REMARKS = {"sentry": ["our own online version, as the authors published no code for theirs"]}  # By the paper's rows.
 
 
 @cache
@@ -26,7 +27,7 @@ def published() -> list[Record]:
 
 def beside_paper(table: Table) -> Table:
     """Under each row that the paper has too, add the published figures and how far ours lie from them."""
-    block = table.block
+    block, table = table.block, replace(table, beside_paper=True)
     setting = f"{block.data.kind} in the {block.stream.scenario.name} scenario"
     models = grouped(
         (r for r in published() if (r["dataset"], r["scenario"]) == (block.data.kind, block.stream.scenario.name)),
@@ -68,7 +69,7 @@ def _published_cell(records: list[Record], column: Column, columns: list[Column]
         means = [_published_cell(records, replace(column, part=part, average=False), columns).mean for part in parts]
         return Cell(mean_of(means))
     for record in records:
-        # Only the biased datasets' records name no part, and theirs is the test split.
+        # The biased datasets' records name no part. They are of the test split.
         if record["metric"] == name.replace("error", "accuracy") and (record["corruption"] or "test") == column.part:
             mean = float(record["mean"])
             return Cell(100 - mean if name == "error" else mean, float(record["std"]) if record["std"] else None)
@@ -94,10 +95,8 @@ def _departures(row: Row, dataset: str, model: str) -> list[str]:
     if sizes and "partial data" not in words:
         words.append(f"parts of {listed(f'{size:,}' for size in sorted(sizes))} images, not {IMAGES[dataset]:,}")
     if row.seeds != SEEDS:
-        words.append(f"seed{'s' * (len(row.seeds) > 1)} {listed(row.seeds, 6)}, not {listed(SEEDS)}")
-    if stream.method.name == "sentry":
-        words.append("our own online version, as the authors published no code for theirs")
-    return words
+        words.append(f"{seeds_in_words(row.seeds, 6)}, not {listed(SEEDS)}")
+    return words + REMARKS.get(stream.method.name, [])
 
 
 def _explain(lines: list[Line]) -> list[str]:
@@ -107,4 +106,6 @@ def _explain(lines: list[Line]) -> list[str]:
     for label, words in own:
         if rest := [word for word in words if word not in shared]:
             notes.append(f"Not as in the paper, for {label}: {'; '.join(rest)}.")
-    return notes or ["The model, the settings, the seeds and the number of images are the paper's."] * bool(own)
+    return (
+        ["The model, the settings, the seeds and the number of images are the paper's."] if own and not notes else notes
+    )

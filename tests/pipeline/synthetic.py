@@ -31,6 +31,7 @@ SETTINGS = {
 def make_method(name, label=None, *, departures=(), calibrated=True, **settings):
     settings = SETTINGS.get(name, {}) | settings
     fields = {"settings": settings, "departures": departures, "calibrated": calibrated}
+    fields |= dict.fromkeys(["uses_order", "uses_seed"], name != "source")
     return Method(label=label or name, name=name, revision=1, **fields)
 
 

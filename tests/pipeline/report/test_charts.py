@@ -128,6 +128,18 @@ def test_no_gain_is_claimed_over_a_source_that_saw_other_images(tmp_path):
     assert gains(tables_of(load_blocks(folders[1:])[0])[0]) is None
 
 
+def test_the_baseline_is_known_by_what_it_declares_and_not_by_its_name(tmp_path):
+    copy = make_method("source").model_copy(update={"name": "mine.py:Frozen", "label": "frozen"})
+    table = gains(tables_of(load_blocks([make_run(tmp_path, make_grid(["bn", copy], ["fog"], [1]))])[0])[0])
+    assert (table.title, [line.label for line in table.lines]) == ("Gain over frozen (points, paired by seed)", ["bn"])
+
+
+def test_the_papers_methods_keep_their_colours_in_any_order(tmp_path):
+    folder = make_folder(tmp_path, make_grid(["deyo", "bn", "tent", "source"], ["fog"], [1]))
+    colours = [look.colour for look in choose_palette(load_blocks([folder])).values()]
+    assert colours == ["#d1342f", "#e69f00", "#0072b2", "#8b929c"]
+
+
 def test_the_summary_flags_uncalibrated_outputs(tmp_path):
     table = at_a_glance(load_blocks([make_run(tmp_path, make_grid([make_method("roid", calibrated=False)]))])[0])
     signs = {column.measure.name: cell.signs for column, cell in zip(table.columns, table.lines[0].cells, strict=True)}

@@ -5,7 +5,8 @@ import pytest
 
 from pipeline.data.corruptions import CORRUPTIONS
 from pipeline.errors import InputError
-from pipeline.tables.table import FORMATS, render_table
+from pipeline.tables.formats import FORMATS
+from pipeline.tables.table import render_table
 from tests.pipeline.synthetic import (
     finish,
     make_folder,

@@ -5,15 +5,15 @@ from itertools import zip_longest
 
 from rich.cells import cell_len, chop_cells
 
-from pipeline.tables.escaping import printable
+from pipeline.tables.formats import Options, printable
 from pipeline.tables.layout import Cell, Column, Table, families
 
 _GAP = "  "
 
 
-def as_text(tables: list[Table], width: int | None, styled: bool) -> str:
-    page = _Page(max(width or 10_000, 40), styled)
-    legend = f"Mean ± standard deviation over n seeds. {'Bold' if styled else '*'} marks the best."
+def render(tables: list[Table], options: Options) -> str:
+    page = _Page(max(options.width or 10_000, 40), options.styled)
+    legend = f"Mean ± standard deviation over n seeds. {'Bold' if options.styled else '*'} marks the best."
     return "\n\n".join("\n".join(lines) for lines in [*map(page.table, tables), page.wrap(legend)]) + "\n"
 
 
@@ -35,16 +35,16 @@ class _Page:
         return [piece for line in lines for piece in chop_cells(line, width)] or [""]  # Some characters are wide.
 
     def table(self, table: Table) -> list[str]:
-        # Deviations go under their means only when that spares cutting the table into more panels.
+        # Put deviations under their means only if the table then needs fewer panels.
         panels = min(self.panels(table, stacked=False), self.panels(table, stacked=True), key=len)
         heading = [self.bold(line) for line in self.wrap(f"{table.block.heading}: {table.title}")]
         body = [line for panel in panels for line in ["", *panel]][1:]
         return heading + body + [line for note in table.notes for line in self.wrap(note)]
 
     def panels(self, table: Table, stacked: bool) -> list[list[str]]:
-        labels = [self.wrap(line.label, self.width // 3) for line in table.lines]
         labels = [
-            [_GAP * bool(line.aside) + text for text in own] for line, own in zip(table.lines, labels, strict=True)
+            [_GAP + text if line.aside else text for text in self.wrap(line.label, self.width // 3)]
+            for line in table.lines
         ]
         label_width = max(cell_len(text) for own in [["Method"], *labels] for text in own)
         n_width = max(len(line.n) for line in table.lines)
@@ -63,16 +63,16 @@ class _Page:
 
     def strip(self, column: Column, cells: list[Cell], stacked: bool, room: int) -> tuple[int, list[list[str]]]:
         """A column's width, and the lines of its title and of each cell, with the decimal points under each other."""
-        signs = ["*" * (cell.best and not self.styled) + cell.signs for cell in cells]
+        signs = [f"*{cell.signs}" if cell.best and not self.styled else cell.signs for cell in cells]
         if stacked:
             left = max(max(len(cell.figure), len(cell.spread) + 1) for cell in cells)
             tails = signs
         else:
             left, digits = max(len(cell.figure) for cell in cells), max(len(cell.spread) for cell in cells)
-            tails = [f" ± {c.spread:>{digits}}" * bool(c.spread) + own for c, own in zip(cells, signs, strict=True)]
+            tails = [f" ± {c.spread:>{digits}}{own}" if c.spread else own for c, own in zip(cells, signs, strict=True)]
         right = max(map(len, tails))
         title = self.wrap(column.title, room)
-        width = max(left + right, *map(cell_len, title), len(column.family) * (not stacked))
+        width = max(left + right, *map(cell_len, title), 0 if stacked else len(column.family))
         before = (width - left - right) // 2 + left
         after = width - before
         texts = [[" " * ((width - cell_len(text)) // 2) + text for text in title]]
@@ -92,7 +92,7 @@ def _cut(columns: list[Column], widths: list[int], room: int) -> list[slice]:
     cuts, start = [], 0
     while start < len(columns):
         fitting = [end for end in range(start + 1, len(columns) + 1) if sum(widths[start:end]) <= room] or [start + 1]
-        # An average does not start a panel if a family can keep it company.
+        # Avoid a panel that holds nothing but the average.
         tidy = [end for end in fitting if end in ends and (end == len(columns) or columns[end].family)]
         cuts.append(slice(start, start := max(tidy or fitting)))
     return cuts
@@ -113,5 +113,5 @@ def _panel(columns: list[Column], strips: list[tuple[int, list[list[str]]]]) -> 
         above.append((f" {family} ".center(width, "─") if width > len(family) + 3 and family else family).center(width))
         position += span
     rule = "─" * (sum(widths) + len(_GAP) * (len(widths) - 1))
-    head = [_GAP.join(above).rstrip()] * (len(above) > 1) + rows[0]
+    head = [_GAP.join(above).rstrip(), *rows[0]] if len(above) > 1 else rows[0]
     return [*head, rule, *(line for row in rows[1:] for line in row), rule]

@@ -26,6 +26,12 @@ def expanded(path: str | Path) -> Path:
         raise InputError(f"{path} names the home folder of a user who does not exist. Did you mean ~/...?") from None
 
 
+def several(names: Iterable[object], most: int = 20) -> str:
+    """List the names for a message. Beyond `most`, they are only counted."""
+    shown = [str(name) for name in names]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
+
+
 def unknown(kind: str, name: object, valid: Iterable[str]) -> str:
     """Say that `name` is not a known `kind`, with the nearest valid name, or all of them if none is near."""
     names = list(valid)

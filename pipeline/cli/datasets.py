@@ -26,6 +26,9 @@ def pack(
     )
     images, parts = sum(part.size for part in dataset.parts), len(dataset.parts)
     print(f"{dataset.name}: {images:,} images in {parts} {'part' if parts == 1 else 'parts'}, at {dataset.location}")
+    labels = [f"{label} = {name}" for label, name in enumerate(dataset.classes)]
+    shown = labels if len(labels) <= 6 else [*labels[:3], "...", *labels[-3:]]
+    print(f"Labels follow {dataset.class_order}: {', '.join(shown)}")
 
 
 def verify(dataset: Annotated[str, Argument(metavar="DATASET", help="A packed dataset.")]) -> None:

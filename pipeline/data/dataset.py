@@ -8,6 +8,7 @@ from typing import IO, Any
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
+from pipeline.data.doubts import find_doubts, true_name
 from pipeline.data.index import PartIndex
 from pipeline.data.manifest import INDEX, MANIFEST, STAGING, Manifest, Part, shard_name
 from pipeline.data.preprocessing import Preprocessing
@@ -36,7 +37,7 @@ class Dataset:
         except Exception as error:  # Every remote file system has errors of its own, and a package to install.
             raise InputError(f"cannot read the dataset at {location}: {error}") from error
         self.manifest = manifest = Manifest.parse(stored, f"{self.location}/{MANIFEST}")
-        self.kind, self.name, self.parts = manifest.kind, manifest.name, manifest.parts
+        self.kind, self.name, self.parts = manifest.kind, true_name(manifest), manifest.parts
         self.classes, self.class_order, self.groups = manifest.classes, manifest.class_order, manifest.groups
         self.model_outputs, self.kept_logits = manifest.model_outputs, manifest.kept_logits
 
@@ -48,6 +49,15 @@ class Dataset:
     @property
     def local_path(self) -> Path | None:
         return Path(self._root) if isinstance(self._files, LocalFileSystem) else None
+
+    @property
+    def doubts(self) -> list[str]:
+        """Warnings that results on this dataset may be wrong, for whoever packs it or runs on it."""
+        found = []
+        with suppress(InputError):  # A damaged index stops only the streams that need it.
+            for doubt in find_doubts(self.manifest, self.index):
+                found.append(f"warning: in {self.name}, {doubt}")
+        return found
 
     def default_parts(self) -> list[str]:
         """The names that `corruptions: all` stands for, in the order of the tables."""
@@ -90,6 +100,11 @@ class Dataset:
             raise InputError(
                 f"{self.location}/{name} is not the index of {part}: that folder holds other images than "
                 f"{MANIFEST} lists. {REPAIR}"
+            )
+        if (strange := index.labels[(index.labels < 0) | (index.labels >= len(self.classes))]).size:
+            raise InputError(
+                f"{self.location}/{name} has the label {strange[0]}, but labels go from 0 to {len(self.classes) - 1}. "
+                "Correct the source, and pack it into a new folder."
             )
         return index
 

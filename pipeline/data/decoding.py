@@ -20,17 +20,18 @@ def decode(data: bytes) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def check(data: bytes, name: str) -> str:
-    """Make sure that the file decodes to its end, and return the extension that its content calls for."""
+def check(data: bytes, name: str) -> tuple[str, tuple[int, int]]:
+    """Check that the whole file decodes. Return the extension that suits its content, and its width and height."""
     try:
         image = _open(data)
+        size = image.size
         image.draft(None, (1, 1))  # A JPEG is still read whole, at an eighth of the size.
         image.load()
     except UnidentifiedImageError:
-        raise InputError(f"{name} is not an image, whatever its name says. Replace or remove it.") from None
+        raise InputError(f"{name} is not an image, whatever its name says.") from None
     except Exception as error:  # Each of Pillow's decoders fails in its own way.
-        raise InputError(f"cannot use the image {name}: {error}. Replace or remove it.") from error
-    return "jpg" if image.format in ("JPEG", "MPO") else str(image.format).lower()
+        raise InputError(f"{name}: {error}.") from error
+    return "jpg" if image.format in ("JPEG", "MPO") else str(image.format).lower(), size
 
 
 def encode(pixels: NDArray[np.uint8]) -> bytes:

@@ -19,7 +19,7 @@ FORMAT = 1
 MANIFEST = "dataset.json"
 INDEX = "index.parquet"
 STAGING = ".packing"  # Holds parts until they are whole. It outlives `deyo pack` only if that is killed.
-TRAINING = "train"  # The part of this name is the training split.
+TRAINING = "train"
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,11 @@ class Part:
     @property
     def folder(self) -> str:
         return part_folder(self.name, self.severity)
+
+
+def names_training(name: str) -> bool:
+    """Whether a part of this name is the training split."""
+    return name.lower() in (TRAINING, "training")
 
 
 def part_folder(name: str, severity: int | None) -> str:

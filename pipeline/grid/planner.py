@@ -34,6 +34,8 @@ class Planner:
             self.dataset = Dataset.open(grid.dataset)
         with blaming("clean_dataset"):
             self.clean_dataset = Dataset.open(grid.clean_dataset) if grid.clean_dataset else None
+        for doubt in self.dataset.doubts:
+            notify(doubt)
         with blaming("corruptions"):
             self.parts = self._parts()
         with blaming("subset"):

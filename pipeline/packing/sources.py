@@ -5,7 +5,6 @@ Archives are read where they lie. No member's name ever becomes a path on the di
 
 import bz2
 import gzip
-import io
 import lzma
 import os
 import re
@@ -16,7 +15,8 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
@@ -27,6 +27,7 @@ from pipeline.messages import say
 MAX_FILE_BYTES = 256_000_000
 MAX_HEADER_BYTES = 1_000_000
 _COMPRESSIONS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 _DAMAGE = (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, RuntimeError)
 
 
@@ -34,9 +35,13 @@ _DAMAGE = (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile, zlib.error, 
 class File:
     """A file in an archive can be read only until the next one is asked for."""
 
-    path: PurePosixPath  # Inside the source.
+    as_stored: PurePosixPath  # The path inside the source, in the spelling that it has there.
     origin: str  # For messages.
     _open: Callable[[], Any]
+
+    @cached_property
+    def path(self) -> PurePosixPath:
+        return PurePosixPath(normalised(str(self.as_stored)))
 
     @property
     def is_image(self) -> bool:
@@ -57,6 +62,9 @@ class File:
         return b"".join(blocks)
 
 
+Entry = File | PurePosixPath  # A file, or the path of a folder.
+
+
 def locate(sources: Sequence[str]) -> list[Path]:
     """Find all sources before reading any: the last one's typo should not cost the hours that the first one takes."""
     if not sources:
@@ -73,7 +81,7 @@ def locate(sources: Sequence[str]) -> list[Path]:
 
 def stem(source: Path) -> str:
     """What to call a source, the same for an archive and the folder that it unpacks to."""
-    name = _clean(source.name)
+    name = normalised(source.name)
     return name if source.is_dir() else re.sub(r"(\.(tar|tgz|gz|bz2|xz|zip))+$", "", name, flags=re.IGNORECASE)
 
 
@@ -83,6 +91,16 @@ def is_junk(name: str) -> bool:
 
 def files(source: Path, *, single: bool = False) -> Iterator[File]:
     """Every file but the litter of operating systems. With `single`, a source that is no archive stands for itself."""
+    return (entry for entry in _entries(source, single) if isinstance(entry, File))
+
+
+def folders(source: Path) -> set[PurePosixPath]:
+    """Every folder, in the spelling that it has in the source. Empty ones are included."""
+    found = {entry.as_stored.parent if isinstance(entry, File) else entry for entry in _entries(source, single=False)}
+    return found.union(*(folder.parents for folder in found))
+
+
+def _entries(source: Path, single: bool) -> Iterator[Entry]:
     with _reading(str(source)):
         if source.is_dir():
             yield from _folder(source, PurePosixPath(), ())
@@ -95,9 +113,12 @@ def files(source: Path, *, single: bool = False) -> Iterator[File]:
             elif _is_tar(start):
                 yield from _tar(source, stream)
             elif single:
-                yield File(PurePosixPath(_clean(source.name)), str(source), partial(source.open, "rb"))
+                yield File(PurePosixPath(source.name), str(source), partial(source.open, "rb"))
             else:
-                raise InputError(f"{source} is neither a folder nor a tar or zip archive. Did its download fail?")
+                raise InputError(
+                    f"{source} is neither a folder nor a tar or zip archive. If it is another kind of archive, such "
+                    "as 7z or rar, unpack it first. If it should be a tar or zip, download it again."
+                )
 
 
 def images(source: Path) -> Iterator[File]:
@@ -134,42 +155,54 @@ def _reading(origin: str) -> Iterator[None]:
         raise InputError(f"{origin} is cut short or damaged ({error}). Download or copy it again.") from error
 
 
-def _clean(name: str) -> str:
+def normalised(name: str) -> str:
     """One spelling for a name, as macOS and Linux compose accents differently."""
     return unicodedata.normalize("NFC", name.encode(errors="surrogateescape").decode(errors="backslashreplace"))
 
 
-def _folder(folder: Path, inside: PurePosixPath, parents: tuple[Path, ...]) -> Iterator[File]:
+def _folder(folder: Path, inside: PurePosixPath, parents: tuple[Path, ...]) -> Iterator[Entry]:
     if (real := folder.resolve()) in parents:
         raise InputError(f"{folder} is a link to a folder that contains it. Remove the link.")
+    yield inside
     for path in sorted(folder.iterdir()):
         if is_junk(path.name):
             continue
         if path.is_dir():
-            yield from _folder(path, inside / _clean(path.name), (*parents, real))
+            yield from _folder(path, inside / path.name, (*parents, real))
         elif path.is_file():
-            yield File(inside / _clean(path.name), str(path), partial(path.open, "rb"))
+            yield File(inside / path.name, str(path), partial(path.open, "rb"))
         elif not path.exists():  # It may have been a whole class.
             raise InputError(f"{path} is a link to {path.readlink()}, which is missing. Mend or remove the link.")
 
 
-def _member(archive: Path, name: str, opener: Callable[[], Any]) -> Iterator[File]:
-    path = PurePosixPath(_clean(name).lstrip("/"))
+def _member(archive: Path, name: str, opener: Callable[[], Any] | None) -> Entry:
+    """A folder has no `opener`. Litter stands for the folder around it, which may have no entry of its own."""
+    path = PurePosixPath(name.lstrip("/"))
     if ".." in path.parts:
         raise InputError(f"{archive} has a member that points outside it, {name}. Make the archive again without it.")
-    if not any(map(is_junk, path.parts)):
-        yield File(path, f"{path} in {archive}", opener)
+    if opener is None or any(map(is_junk, path.parts)):
+        return PurePosixPath(*takewhile(lambda part: not is_junk(part), path.parts))
+    return File(path, f"{normalised(str(path))} in {archive}", opener)
 
 
-def _zip(archive: Path) -> Iterator[File]:
+def _zip(archive: Path) -> Iterator[Entry]:
     with zipfile.ZipFile(archive) as zipped:
         for member in zipped.infolist():
             name = member.filename.replace("\\", "/")
             if not member.flag_bits & 0x800:  # macOS writes UTF-8 without setting the flag that says so.
                 with suppress(UnicodeError):
                     name = name.encode("cp437").decode()
-            if not name.endswith("/"):
-                yield from _member(archive, name, partial(zipped.open, member))
+            yield _member(archive, name, None if name.endswith("/") else partial(_unzipped, zipped, member))
+
+
+def _unzipped(zipped: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:
+    way_out = "Unpack it with another program, such as 7-Zip, and pack the folder instead."
+    if member.flag_bits & 0x1:
+        raise InputError(f"{zipped.filename} is protected by a password. {way_out}")
+    if member.compress_type not in _ZIP_METHODS:
+        method = {9: "Deflate64", 93: "Zstandard", 95: "XZ", 98: "PPMd"}.get(member.compress_type, "a method")
+        raise InputError(f"{zipped.filename} is compressed with {method}, which Python cannot read. {way_out}")
+    return zipped.open(member)
 
 
 def _is_tar(block: bytes) -> bool:
@@ -187,15 +220,15 @@ class _Header(tarfile.TarInfo):
         return super()._proc_member(archive)  # type: ignore[misc]
 
 
-def _tar(archive: Path, stream: IO[bytes]) -> Iterator[File]:
+def _tar(archive: Path, stream: IO[bytes]) -> Iterator[Entry]:
     with tarfile.open(fileobj=stream, mode="r:", tarinfo=_Header, encoding="utf-8") as tar:
         while member := tar.next():
             tar.members.clear()  # type: ignore[attr-defined]  # It would keep millions of headers.
-            if member.isreg():
-                yield from _member(archive, member.name, partial(tar.extractfile, member))
-            elif member.issym() or member.islnk():
-                for link in _member(archive, member.name, io.BytesIO):
-                    raise InputError(f"{link.origin} is a link. Unpack the archive and pack the folder instead.")
+            entry = _member(archive, member.name, None if member.isdir() else partial(tar.extractfile, member))
+            if isinstance(entry, File) and (member.issym() or member.islnk()):
+                raise InputError(f"{entry.origin} is a link. Unpack the archive and pack the folder instead.")
+            if member.isreg() or member.isdir():
+                yield entry
         # tarfile takes a missing or broken header for the end. The real end is blocks of zeros.
         if stream.tell() < tar.offset + tarfile.BLOCKSIZE:
             raise EOFError("it has no end marker")

@@ -4,6 +4,7 @@ import errno
 import fcntl
 import re
 import shutil
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -12,11 +13,13 @@ from pathlib import Path
 from pipeline.data import decoding
 from pipeline.data.corruptions import CORRUPTIONS, EXTRA
 from pipeline.data.dataset import Dataset
-from pipeline.data.manifest import INDEX, MANIFEST, STAGING, TRAINING, Manifest, Part, part_folder
+from pipeline.data.manifest import INDEX, MANIFEST, STAGING, Manifest, Part, names_training, part_folder
 from pipeline.errors import InputError
-from pipeline.messages import counting
+from pipeline.messages import counting, say
 from pipeline.packing.shards import PartWriter, Sample, write_durably
 from pipeline.packing.sources import is_junk
+
+MAX_BAD_IMAGES = 1_000  # Packing stops looking for more after this many.
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,8 @@ def write_dataset(contents: Contents, out: Path, shard_megabytes: float) -> Data
                         "source), and nothing was changed. Pack into another folder, or remove that one first."
                     )
             merged = sorted((existing | {part.folder: part for part in parts}).values(), key=_table_order)
+            if len(splits := sorted({part.name for part in merged if part.training})) > 1:
+                raise InputError(f"{' and '.join(splits)} would both be the training split. Rename one: NAME=PATH.")
             manifest = contents.manifest.model_copy(update={"parts": merged})
             write_durably(staging / MANIFEST, manifest.model_dump_json(indent=1).encode() + b"\n")
             _move_in(parts, staging, out)
@@ -100,19 +105,59 @@ def _existing_parts(out: Path, new: Manifest) -> dict[str, Part]:
 def _write_parts(contents: Contents, staging: Path, shard_bytes: float) -> list[Part]:
     writers: dict[tuple[str, int | None], PartWriter] = {}
     with ExitStack() as stack, counting("Packed", contents.total) as advance:
-        for sample in contents.samples:
+        for sample, extension in _checked(contents, advance):
             if (which := (sample.part, sample.severity)) not in writers:
                 writers[which] = PartWriter(staging / part_folder(*which), shard_bytes)
                 stack.callback(writers[which].close)
-            writers[which].add(sample, decoding.check(sample.image, sample.origin))
-            advance(1)
+            writers[which].add(sample, extension)
         if not writers:
             raise InputError("found no images to pack. Check the sources, and the severities if you chose any.")
         parts = []
         for (name, severity), writer in writers.items():
-            index = writer.finish()
-            parts.append(Part(name, severity, name == TRAINING, len(index), contents.full_size(name), index.digest()))
+            index, training = writer.finish(), names_training(name)
+            parts.append(Part(name, severity, training, len(index), contents.full_size(name), index.digest()))
     return parts
+
+
+def _checked(contents: Contents, advance: Callable[[int], None]) -> Iterator[tuple[Sample, str]]:
+    """Each sample with its file extension. After a bad one the rest are only checked, to name all at once."""
+    problems: list[str] = []
+    sizes: Counter[tuple[int, int]] = Counter()
+    classes = len(contents.manifest.classes)
+    for sample in contents.samples:
+        advance(1)
+        try:
+            if not 0 <= sample.label < classes:
+                raise InputError(f"{sample.origin} has the label {sample.label}. Labels go from 0 to {classes - 1}.")
+            extension, size = decoding.check(sample.image, sample.origin)
+        except InputError as error:
+            problems.append(str(error))
+            if len(problems) == MAX_BAD_IMAGES:
+                break
+        if not problems:
+            sizes[size] += 1
+            yield sample, extension
+    if problems:
+        count = f"{'at least ' if len(problems) == MAX_BAD_IMAGES else ''}{len(problems):,}"
+        raise InputError("\n  ".join([f"cannot use {count} of the images. Replace or remove these:", *problems]))
+    _note_sizes(contents.manifest, sizes)
+
+
+def _note_sizes(manifest: Manifest, sizes: Counter[tuple[int, int]]) -> None:
+    side = manifest.preprocessing.image_size
+    if side and (others := Counter({size: count for size, count in sizes.items() if size != (side, side)})):
+        width, height = others.most_common(1)[0][0]
+        effect = (
+            "sees only their centre. To resize them instead, use `deyo pack image-folder`"
+            if min(width, height) >= side
+            else "gets them enlarged. For a model of their own size, set its `input_size` in the grid"
+        )
+        say(
+            f"{others.total():,} of the {sizes.total():,} images are not {side}x{side} px as the benchmark's are, but "
+            f"for example {width}x{height}. A model that takes {side} px {effect}."
+        )
+    elif not side and not manifest.preprocessing.settings and set(sizes) == {(224, 224)}:
+        say("All images are 224x224 px. If they are cropped already, set `crop_pct: 1`, or a model crops them again.")
 
 
 def _move_in(parts: list[Part], staging: Path, out: Path) -> None:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from pipeline.data.corruptions import SEVERITIES
 from pipeline.errors import InputError, expanded, unknown
+from pipeline.messages import say
 from pipeline.packing.text_files import read_classes
 
 if TYPE_CHECKING:
@@ -57,4 +58,7 @@ def pack(
         contents.manifest.class_order = f"--classes {Path(classes).name}"
     if name and "name" not in understood:
         contents.manifest.name = name
-    return write_dataset(contents, expanded(out), shard_megabytes)
+    dataset = write_dataset(contents, expanded(out), shard_megabytes)
+    for doubt in dataset.doubts:
+        say(doubt)
+    return dataset

@@ -13,6 +13,7 @@ from pipeline.data.decoding import encode
 from pipeline.data.manifest import Manifest
 from pipeline.data.preprocessing import PreprocessingRule
 from pipeline.errors import InputError
+from pipeline.messages import say
 from pipeline.packing.shards import Sample
 from pipeline.packing.sources import File, files, locate
 from pipeline.packing.staging import Contents
@@ -55,8 +56,9 @@ def _labels(sources: list[Path]) -> list[int]:
     shape, dtype = _header(stream, origin)
     if len(shape) == 1 and dtype.kind in "iu" and 0 < shape[0] * dtype.itemsize <= len(data) - stream.tell():
         labels = np.frombuffer(data, dtype, shape[0], stream.tell())
-        if labels.min() >= 0 and labels.max() < 100:
-            return [int(label) for label in labels]
+        if strange := [label for label in labels.tolist() if not 0 <= label < 100]:
+            raise InputError(f"{origin} has the label {strange[0]}, but CIFAR's labels go from 0 to 99.")
+        return [int(label) for label in labels]
     raise InputError(f"{origin} is cut short, or is not a list of whole numbers from 0 to 99. Download it again.")
 
 
@@ -69,6 +71,14 @@ def _samples(file: File, labels: list[int], severities: Sequence[int]) -> Iterat
         each = shape[0] // len(SEVERITIES)
         if len(labels) not in (shape[0], each):
             raise InputError(f"{file.origin} has {shape[0]:,} images, but labels.npy has {len(labels):,} labels.")
+        if labels not in (labels[:each], labels[:each] * len(SEVERITIES)):
+            raise InputError(
+                f"{file.origin} is not five severities of the same {each:,} images, since the labels in labels.npy do "
+                "not repeat five times. Save images of one severity as <class>/<image>, and use `deyo pack "
+                "image-folder`."
+            )
+        if each != 10_000:  # Labels such as 0, 1, ..., 9, 0, 1, ... repeat by chance.
+            say(f"{file.origin}: reading its {shape[0]:,} rows as five severities of {each:,} images each")
         for row in range(shape[0]):
             if len(data := stream.read(math.prod(SHAPE))) < math.prod(SHAPE):
                 raise EOFError(f"it ends after {row:,} of {shape[0]:,} images")

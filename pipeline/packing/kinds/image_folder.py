@@ -4,18 +4,22 @@ Several sources are the domains of one dataset, with one list of classes.
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
+from pipeline.data.doubts import misspelled
 from pipeline.data.manifest import Manifest
-from pipeline.errors import InputError, unknown
+from pipeline.errors import InputError, several, unknown
 from pipeline.messages import say
 from pipeline.packing.domains import common_name, domains
 from pipeline.packing.imagenet import wnids
 from pipeline.packing.shards import Sample
-from pipeline.packing.sources import files, images
+from pipeline.packing.sources import files, images, normalised
+from pipeline.packing.sources import folders as stored_folders
 from pipeline.packing.staging import Contents
 
 FULL_SIZES = {
@@ -25,6 +29,7 @@ FULL_SIZES = {
     "imagenet-sketch": 50_889,
     "imagenet-v2": 10_000,
 }
+SPLITS = ("train", "training", "val", "valid", "validation", "test", "testing")
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,10 @@ class Listing:
     source: Path
     top: tuple[str, ...]  # The folders around the class folders.
     keys: list[PurePosixPath]  # Below them: <class>/.../<image>.
+
+    @cached_property
+    def classes(self) -> set[str]:
+        return {key.parts[0] for key in self.keys}
 
 
 def read(sources: Sequence[str], classes: list[str] | None = None, name: str | None = None) -> Contents:
@@ -41,14 +50,14 @@ def read(sources: Sequence[str], classes: list[str] | None = None, name: str | N
     hints = [name or "", *(hint for listing in listings.values() for hint in (listing.source.name, *listing.top))]
     benchmark = None if classes else _benchmark(folders, keys, hints)
     if classes is None and benchmark is None:
-        _refuse_nesting(listings)
+        _refuse_open_labels(list(listings.values()), folders)
 
     cut = benchmark in ("imagenet-r", "imagenet-a")
     names = classes or (wnids(str(benchmark) if cut else "imagenet") if benchmark else _own_classes(folders))
     numbered = benchmark == "imagenet-v2" and folders[0].isdecimal()
     labels = {str(label) if numbered else folder: label for label, folder in enumerate(names)}
     for listing in listings.values():
-        if strangers := sorted({key.parts[0] for key in listing.keys} - set(labels)):
+        if strangers := sorted(listing.classes - set(labels)):
             raise InputError(f"{listing.source}: {_explain(strangers, labels, benchmark)}")
     if classes and (unused := [listed for listed in classes if listed not in folders]):
         say(f"{len(unused)} of the {len(classes)} listed classes have no images, such as {unused[0]!r}")
@@ -103,14 +112,53 @@ def _benchmark(folders: list[str], keys: list[PurePosixPath], hints: list[str]) 
     return "imagenet-v2" if called("v2") else "imagenet"
 
 
-def _refuse_nesting(listings: dict[str, Listing]) -> None:
-    """`train/cat/1.jpg` beside `test/cat/2.jpg` must not become the classes train and test."""
-    for listing in listings.values():
-        if deep := next((key for key in listing.keys if len(key.parts) > 2), None):
-            raise InputError(
-                f"{listing.source} has folders inside folders, as in {deep}. If {deep.parts[0]!r} is a domain or a "
-                "split, give each such folder as a source of its own. If it is a class, list them all with --classes."
-            )
+def _refuse_open_labels(listings: list[Listing], folders: list[str]) -> None:
+    """Labels are about to follow from the folders' names. Refuse where a model could have numbered them otherwise."""
+    way_out = "list your model's classes with --classes"
+    for listing in listings:
+        _refuse_nesting(listing)
+    stored = sorted(set().union(*map(_class_folders_as_stored, listings)))
+    in_stored_order = [normalised(name) for name in stored]
+    if empty := sorted(set(in_stored_order) - set(folders)):
+        raise InputError(
+            f"these class folders hold no images: {several(map(repr, empty))}. Leaving a class out would shift the "
+            f"labels after it. Remove the folder if it is no class, or {way_out}."
+        )
+    if spellings := misspelled([listing.classes for listing in listings]):
+        raise InputError(
+            f"the domains spell classes differently: {spellings}. Each spelling would get its own label. "
+            f"Rename the folders, or, if they are different classes, {way_out}."
+        )
+    if moved := [name for name, other in zip(in_stored_order, sorted(in_stored_order), strict=True) if name != other]:
+        raise InputError(
+            f"the order of the classes {several(map(repr, moved))} depends on how their accents are stored, which "
+            f"differs between macOS and other systems. To fix their labels, {way_out}."
+        )
+    if all(listing.classes != set(folders) for listing in listings):
+        rare = [name for name in folders if not all(name in listing.classes for listing in listings)]
+        say(f"No domain has all {len(folders):,} classes. Check that these are different classes: {several(rare)}")
+
+
+def _class_folders_as_stored(listing: Listing) -> set[str]:
+    top = str(PurePosixPath(*listing.top))
+    return {path.name for path in stored_folders(listing.source) if path.name and normalised(str(path.parent)) == top}
+
+
+def _refuse_nesting(listing: Listing) -> None:
+    """A class may have subfolders. But `train/cat/1.jpg` beside `test/cat/2.jpg` must not give the class `train`."""
+    if not (deep := [key for key in listing.keys if len(key.parts) > 2]):
+        return
+    subfolders = {key.parts[:2] for key in deep}
+    nested = {outer for outer, _ in subfolders}
+    flat = {key.parts[0] for key in listing.keys if len(key.parts) == 2}
+    shared = [inner for inner, count in Counter(inner for _, inner in subfolders).items() if count > 1]
+    splits = any(name.lower() in SPLITS for name in nested - flat)
+    if not flat or splits or (len(shared) > 1 and nested - flat):
+        raise InputError(
+            f"{listing.source} has folders inside folders, as in {deep[0]}. If {deep[0].parts[0]!r} is a domain or a "
+            "split, give each such folder as a source of its own. If it is a class, list them all with --classes."
+        )
+    say(f"{listing.source}: these classes include the images in their subfolders: {several(sorted(nested))}")
 
 
 def _own_classes(folders: list[str]) -> list[str]:
@@ -135,9 +183,10 @@ def _own_classes(folders: list[str]) -> list[str]:
 
 def _explain(strangers: list[str], labels: dict[str, int], benchmark: str | None) -> str:
     if benchmark is None:
-        return f"--classes does not list every folder: {unknown('class', strangers[0], labels)}"
+        more = f" It also lacks {several(strangers[1:])}." if strangers[1:] else ""
+        return f"--classes does not list every folder: {unknown('class', strangers[0], labels)}{more}"
     return (
-        f"these folders are not among the {len(labels):,} classes of {benchmark}: {', '.join(strangers[:10])}. "
+        f"these folders are not among the {len(labels):,} classes of {benchmark}: {several(strangers)}. "
         "Remove them, or list your model's own classes with --classes."
     )
 

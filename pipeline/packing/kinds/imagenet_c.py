@@ -1,12 +1,16 @@
-"""ImageNet-C (Hendrycks and Dietterich, 2019): `<corruption>/<severity>/<wnid>/<image>`, archived or unpacked."""
+"""ImageNet-C (Hendrycks and Dietterich, 2019): `<corruption>/<severity>/<wnid>/<image>`, archived or unpacked.
+
+ImageNet-3DCC and ImageNet-C-bar have the same layout.
+"""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
-from pipeline.data.corruptions import EXTRA, SEVERITIES
+from pipeline.data.corruptions import C_BAR, EXTRA, SEVERITIES
 from pipeline.data.manifest import Manifest
 from pipeline.data.preprocessing import PreprocessingRule
-from pipeline.errors import InputError
+from pipeline.errors import InputError, several
 from pipeline.packing.imagenet import wnids
 from pipeline.packing.shards import Sample
 from pipeline.packing.sources import images, locate
@@ -34,17 +38,30 @@ def _samples(sources: list[Path], classes: list[str], severities: Sequence[int])
     labels = {wnid: label for label, wnid in enumerate(classes)}
     for source in sources:
         above = source.parts if source.is_dir() else ()  # The source may itself be a corruption's folder.
+        strangers: dict[str, str] = {}
         for file in images(source):
-            corruption, severity, wnid, name = ("", "", "", *above, *file.path.parts)[-4:]
-            if not corruption or severity not in map(str, SEVERITIES):
+            corruption, folder, wnid, name = ("", "", "", *above, *file.path.parts)[-4:]
+            if not corruption or not (severity := _severities(corruption).get(folder)):
                 raise InputError(
-                    f"{file.origin} does not lie in <corruption>/<severity 1 to 5>/<class>/. "
-                    "Move it away, or use `deyo pack image-folder` for plain class folders."
+                    f"{file.origin} does not lie in <corruption>/<severity 1 to 5>/<class>/. Move it away, or name "
+                    "the severity folders 1 to 5. For plain class folders, use `deyo pack image-folder`, and set "
+                    "`crop_pct: 1` in the grid if the images are cropped already."
                 )
             if wnid not in labels:
-                raise InputError(
-                    f"{file.origin}: {wnid!r} is not one of the {len(classes):,} classes. "
-                    "Remove that folder, or list your model's classes with --classes."
-                )
-            if int(severity) in severities:
-                yield Sample(corruption, f"{wnid}/{name}", labels[wnid], file.read(), file.origin, int(severity))
+                strangers.setdefault(wnid, file.origin)
+            elif severity in severities and not strangers:
+                yield Sample(corruption, f"{wnid}/{name}", labels[wnid], file.read(), file.origin, severity)
+        if strangers:
+            first, *others = sorted(strangers)
+            more = f" Nor are {several(others)}." if others else ""
+            raise InputError(
+                f"{strangers[first]}: {first!r} is not one of the {len(classes):,} classes.{more} "
+                "Remove such folders, or list your model's classes with --classes."
+            )
+
+
+@cache
+def _severities(corruption: str) -> dict[str, int]:
+    """The severity that each folder name stands for."""
+    strengths = {f"{strength:.2f}": severity for severity, strength in enumerate(C_BAR.get(corruption, ()), start=1)}
+    return strengths | {str(severity): severity for severity in SEVERITIES}

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pipeline.data.manifest import TRAINING, Manifest
 from pipeline.data.preprocessing import PreprocessingRule
-from pipeline.errors import InputError
+from pipeline.errors import InputError, several
 from pipeline.messages import say
 from pipeline.packing.shards import Sample
 from pipeline.packing.sources import files, locate
@@ -72,8 +72,8 @@ def _rows_by_path(source: Path) -> dict[PurePosixPath, Row]:
     rows = {table.path.parent / row.key: row for row in _parse(text, table.origin)}
     if absent := [row.key for path, row in rows.items() if path not in present]:
         raise InputError(
-            f"{len(absent):,} of the {len(rows):,} images that {table.origin} lists are missing, such as {absent[0]}. "
-            "Download or unpack the dataset again."
+            f"{len(absent):,} of the {len(rows):,} images that {table.origin} lists are missing, "
+            f"such as {several(absent)}. Download or unpack the dataset again."
         )
     if unlisted := sorted(present - set(rows)):
         say(f"{source}: left out {len(unlisted):,} images that metadata.csv does not list, such as {unlisted[0]}")

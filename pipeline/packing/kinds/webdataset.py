@@ -10,7 +10,8 @@ from pathlib import Path, PurePosixPath
 from braceexpand import braceexpand
 
 from pipeline.data.manifest import Manifest
-from pipeline.errors import InputError, expanded
+from pipeline.errors import InputError, expanded, several
+from pipeline.messages import say
 from pipeline.packing.domains import common_name, domains, split_name
 from pipeline.packing.shards import Sample
 from pipeline.packing.sources import File, files, is_junk, locate
@@ -28,6 +29,8 @@ def read(sources: Sequence[str], classes: list[str] | None = None) -> Contents:
     highest, shard = max((max(found.values()), shard) for shard, found in labels.items())
     if classes and highest >= len(classes):
         raise InputError(f"{shard} has the label {highest}, but --classes lists only {len(classes)} classes.")
+    if min(min(found.values()) for found in labels.values()) == 1:
+        say("No image has the label 0. A model's first output is label 0, so labels that count from 1 are off by one.")
     classes = classes or [str(label) for label in range(highest + 1)]
     name = common_name(list(labels))
     samples = (
@@ -87,9 +90,11 @@ def _labels(shard: Path) -> Labels:
                 raise InputError(f"the sample {key} in {shard} has two labels, {stated[key]} and {label}. Keep one.")
     if not pictures:
         raise InputError(f"{shard} holds no images. A sample is <key>.jpg (or .png, ...) with <key>.cls.")
-    if odd := min(pictures.keys() ^ stated.keys(), default=None):
+    if unpaired := sorted(pictures.keys() ^ stated.keys()):
+        odd, *others = unpaired
         lacks = 'label: add <key>.cls, or <key>.json with a "label"' if odd in pictures else "image"
-        raise InputError(f"the sample {odd} in {shard} has no {lacks}.")
+        more = f" These lack an image or a label too: {several(others)}." if others else ""
+        raise InputError(f"the sample {odd} in {shard} has no {lacks}.{more}")
     return {path: stated[key] for key, path in pictures.items()}
 
 

@@ -124,6 +124,25 @@ def test_an_unusable_image_is_named(tree, data, message):
     refused(tree, rf"dog/bad\.jpg.*{message}")
 
 
+def test_all_unusable_images_are_named_at_once(tree, monkeypatch):
+    for name in ("cat/001.jpg", "cat/003.jpg", "dog/004.jpg"):
+        write(tree / name, b"")
+    refused(tree, r"(?s)cannot use 3 of the images.*cat/001\.jpg.*cat/003\.jpg.*dog/004\.jpg")
+    monkeypatch.setattr("pipeline.packing.staging.MAX_BAD_IMAGES", 2)
+    refused(tree, "cannot use at least 2 of the images")
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "cause"), [("flag_bits", 1, "protected by a password"), ("compress_type", 9, "Deflate64")]
+)
+def test_a_zip_that_python_cannot_read_is_not_called_damaged(tree, tmp_path, field, value, cause):
+    with zipfile.ZipFile(tmp_path / "pets.zip", "w") as zipped:
+        for name, data in snapshot(tree).items():
+            zipped.writestr(name, data)
+            setattr(zipped.getinfo(name), field, value)  # This reaches the zip's directory, which is written last.
+    refused(tmp_path / "pets.zip", rf"pets\.zip is .*{cause}.* Unpack it")
+
+
 def test_the_largest_file(tree, monkeypatch):
     monkeypatch.setattr(sources, "MAX_FILE_BYTES", 100)
     refused(tree, r"cat/000\.jpg is larger than the limit")

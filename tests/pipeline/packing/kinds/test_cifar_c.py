@@ -50,6 +50,7 @@ def test_cifar_100_from_single_files(tmp_path):
         ("fog.npy", lambda path: np.save(path, np.asfortranarray(IMAGES)), "Fortran order"),
         ("fog.npy", lambda path: np.save(path, IMAGES[:15]), r"15 images, but labels\.npy has 20"),
         ("labels.npy", lambda path: np.save(path, np.array([{}], dtype=object)), "not a list of whole numbers"),
+        ("labels.npy", lambda path: np.save(path, [0, -1, 2, 3]), r"labels\.npy has the label -1"),
         ("labels.npy", lambda path: path.unlink(), r"found no labels\.npy"),
     ],
 )

@@ -28,8 +28,8 @@ def test_archive_tree_and_subfolder_give_the_same_part(tmp_path):
 
 
 def test_what_does_not_belong_is_named(tmp_path):
-    tree = builders.imagenet_c_tree(tmp_path / "tree", classes=[*builders.WNIDS, "n00000000"])
-    with pytest.raises(InputError, match="'n00000000' is not one of the 1,000 classes"):
+    tree = builders.imagenet_c_tree(tmp_path / "tree", classes=[*builders.WNIDS, "n00000000", "n00000001"])
+    with pytest.raises(InputError, match=r"'n00000000' is not one of the 1,000 classes\. Nor are n00000001"):
         pack("imagenet-c", [tree], tmp_path / "out")
     with pytest.raises(InputError, match="use `deyo pack image-folder`"):
         pack("imagenet-c", [builders.class_folders(tmp_path / "val", builders.WNIDS)], tmp_path / "out")

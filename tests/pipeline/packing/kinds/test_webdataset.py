@@ -58,6 +58,18 @@ def test_a_bad_sample_is_named(lab, tmp_path, fields, message):
         pack("webdataset", [lab], tmp_path / "out")
 
 
+def test_all_samples_without_a_label_are_named(tmp_path):
+    path = shard(tmp_path / "a.tar", *((key, {"jpg": IMAGES[0]}) for key in "abc"))
+    with pytest.raises(InputError, match=r"sample a in .* too: b, c\."):
+        pack("webdataset", [path], tmp_path / "out")
+
+
+def test_labels_that_count_from_one_are_noted(tmp_path, capsys):
+    path = shard(tmp_path / "a.tar", *((key, {"jpg": IMAGES[0], "cls": key.encode()}) for key in "12"))
+    pack("webdataset", [path], tmp_path / "out")
+    assert "No image has the label 0" in capsys.readouterr().err
+
+
 def test_a_source_is_only_ever_a_file(lab, tmp_path):
     with pytest.raises(InputError, match=r"no file or folder .*val-02\.tar"):
         pack("webdataset", [lab / "val-{00..99}.tar"], tmp_path / "out")

@@ -27,6 +27,12 @@ def say(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
+def log(text: str) -> None:
+    """Routine news, which the bars already show on a terminal."""
+    if not Console(stderr=True).is_terminal:
+        say(f"{time.strftime('%H:%M:%S')} {text}")
+
+
 @contextmanager
 def counting(verb: str, total: int | None) -> Iterator[Callable[[int], None]]:
     """Count images: a live bar on a terminal, a line now and then in a log."""
@@ -89,7 +95,7 @@ class Display:
         self._credit(job, position / size)
         if not self._live and time.monotonic() - self._logged > LOG_SECONDS:
             self._logged, overall = time.monotonic(), self._bars.tasks[0]
-            self.log(f"{self._count()}, {len(self._running)} running, about {overall.percentage:.0f}% of the work")
+            log(f"{self._count()}, {len(self._running)} running, about {overall.percentage:.0f}% of the work")
 
     def paused(self, job: str) -> None:
         if job in self._running:
@@ -99,11 +105,6 @@ class Display:
         self.paused(job)
         self._ended += 1
         self._credit(job, 1.0)
-
-    def log(self, text: str) -> None:
-        """Routine news, which the bars already show on a terminal."""
-        if not self._live:
-            say(f"{time.strftime('%H:%M:%S')} {text}")
 
     def _credit(self, job: str, share: float) -> None:
         gained, self._shares[job] = share - self._shares.get(job, 0.0), share

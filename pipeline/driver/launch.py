@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 import cluster
 from pipeline.data.dataset import Dataset
-from pipeline.driver.ledger import Results
+from pipeline.driver.jobs import first_jobs
+from pipeline.driver.ledger import Ledger
 from pipeline.driver.mirroring import artifacts_of, open_mirror
 from pipeline.driver.planning import Planned, Request, make_plan, relocated
 from pipeline.driver.provisioning import provide_weights
@@ -50,14 +51,10 @@ def run(request: Request, where: Where) -> Ending:
 
 
 def resume(folder: RunFolder, where: Where) -> Ending:
-    folder.plan  # noqa: B018  What is no run folder is refused before anything is written into it.
+    folder.check_exists()
+    folder.check_format()
     with Interruption() as interruption, Lease(folder.path, say) as lease:
-        plan = (folder := RunFolder(folder.path)).plan
-        moved = {
-            "data": relocated(plan.data, folder),
-            "clean_data": plan.clean_data and relocated(plan.clean_data, folder),
-        }
-        plan = plan.model_copy(update=moved)
+        plan = relocated(folder.plan, folder)
         mirror = open_mirror(folder, plan, where.tracking_uri, where.experiment, resuming=True)
         return _drive(Planned(folder, plan, {}, plan.own_streams), where, mirror, lease, interruption, rerun=False)
 
@@ -66,17 +63,17 @@ def _drive(
     planned: Planned, where: Where, mirror: Mirror, lease: Lease, interruption: Interruption, rerun: bool
 ) -> Ending:
     folder, streams = planned.folder, planned.selected
-    results = Results(folder, mirror.update)
+    ledger = Ledger(folder, streams, rerun)
+    ledger.on_stored = mirror.update
     for damage in folder.damage:
         say(f"{damage}, so that stream no longer counts as done.")
-    redone = results.forget(streams) if rerun else []
-    done = [results.done[stream.id] for stream in streams if stream.id in results.done]
+    done = [ledger.done[stream.id] for stream in streams if stream.id in ledger.done]
     if older := sum(result.usage.environment.get("deyo") != version() for result in done):
         say(f"{older} results come from other sources of deyo, and are kept. If you edited a method, use --rerun.")
 
     # All that can still be refused, a bad address included, comes before any result is deleted.
-    if work := results.work_for(streams):
-        for data in filter(None, (folder.plan.data, folder.plan.clean_data)):
+    if work := ledger.work():
+        for data in folder.plan.datasets.values():
             Dataset.open(data.location)
     for name, content in planned.files.items():
         folder.save_file(name, content)
@@ -85,14 +82,14 @@ def _drive(
 
     options = _pool_options(where.pool, folder.plan.execution, work) if work else None
     with cluster.open_pool(WORKER, options) if options else nullcontext() as pool:
-        for stream in redone:
+        for stream in ledger.redone:
             folder.clear(stream)
         for stream in streams:
             folder.clear_failure(stream)
-        schedule = Schedule(results, lease, streams)
-        say(f"{folder.plan.name}: {schedule.total} of {len(streams)} streams to run, in {folder.path}")
-        with _wrapping_up(results, mirror, lease):
-            schedule.derive_ready(streams)
+        schedule = Schedule(first_jobs(ledger), lease)
+        say(f"{folder.plan.name}: {ledger.total} of {len(streams)} streams to run, in {folder.path}")
+        with _wrapping_up(ledger, mirror, lease):
+            ledger.derive_ready(streams)
             if pool:
                 interruption.stop = pool.stop
                 schedule.run(pool)
@@ -100,24 +97,24 @@ def _drive(
                 raise KeyboardInterrupt
     interruption.stop = None
     mirror.close(lambda: artifacts_of(folder), wait=not interruption.happened)
-    return Ending(folder, schedule.failed, mirror.ui_command)
+    return Ending(folder, ledger.failed, mirror.ui_command)
 
 
 @contextmanager
-def _wrapping_up(results: Results, mirror: Mirror, lease: Lease) -> Iterator[None]:
+def _wrapping_up(ledger: Ledger, mirror: Mirror, lease: Lease) -> Iterator[None]:
     """Start the mirror, and leave results.parquet true to the folder however the work ends."""
     try:
-        results.write_frame()
+        ledger.write_frame()
         mirror.start()
         yield
-        results.write_frame()
+        ledger.write_frame()
     except BaseException as error:
         mirror.close(wait=False)
         with suppress(OSError, InputError):
             lease.check()
-            results.write_frame()
+            ledger.write_frame()
         if isinstance(error, KeyboardInterrupt | OSError):
-            say(f"Stopped. The work so far is saved: `deyo resume {results.folder.path}` continues it.")
+            say(f"Stopped. The work so far is saved: `deyo resume {ledger.folder.path}` continues it.")
         raise
 
 

@@ -1,8 +1,9 @@
-"""Turning finished predictions into stored results, and keeping results.parquet and MLflow in step."""
+"""What is done and what is left. It stores each result, and keeps results.parquet and MLflow in step."""
 
 import functools
 import operator
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -11,11 +12,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipeline.digests import sha256
+from pipeline.driver.deriving import look_up
 from pipeline.errors import InputError
-from pipeline.plan.images import StreamImages
+from pipeline.messages import log, say
 from pipeline.plan.stream import Stream
 from pipeline.scoring.scores import score
-from pipeline.store.checkpoints import join
 from pipeline.store.files import write_atomically
 from pipeline.store.folder import RunFolder
 from pipeline.store.outcomes import Failure, Result, Usage
@@ -24,94 +25,64 @@ from pipeline.tables.frame import results_frame
 FRAME_SECONDS = 10
 
 
-class Results:
-    """The finished streams and computations of a folder's plan. `on_stored` hears of each stream's new outcome."""
+class Ledger:
+    """`chosen` are the streams that this driver is to finish. With `rerun`, their stored results do not count."""
 
-    def __init__(self, folder: RunFolder, on_stored: Callable[[Stream], None] = lambda _: None) -> None:
-        self.folder, self.plan, self.on_stored = folder, folder.plan, on_stored
+    def __init__(self, folder: RunFolder, chosen: list[Stream], rerun: bool) -> None:
+        self.folder, self.plan, self.chosen = folder, folder.plan, chosen
+        self.on_stored: Callable[[Stream], None] = lambda _: None
         self.computations = {computation.id: computation for computation in self.plan.computations}
-        everything = self.plan.streams + self.plan.computations
-        self.done = {stream.id: result for stream in everything if (result := folder.result(stream, thorough=True))}
+        self.readers = defaultdict(list)  # The chosen streams that look their images up in each computation.
+        for stream in chosen:
+            for name in stream.computations:
+                self.readers[name].append(stream)
+        self.redone = [*chosen, *(self.computations[name] for name in self.readers)] if rerun else []
+        redone = {stream.id for stream in self.redone}
+        kept = [stream for stream in self.plan.streams + self.plan.computations if stream.id not in redone]
+        self.done = {stream.id: result for stream in kept if (result := folder.result(stream, thorough=True))}
+        self.pending = {stream.id for stream in chosen if not self.is_done(stream)}
+        self.total, self.failed = len(self.pending), 0
         self._file = functools.lru_cache(maxsize=32)(folder.file)
         self._frame_due = 0.0
         # The computations whose time some stream's result already accounts for.
         self._counted = {name for result in self.done.values() for name in result.accounts_for}
 
-    def forget(self, streams: list[Stream]) -> list[Stream]:
-        """Count these streams and their computations as not done, and return both. No file is touched."""
-        sources = {name: self.computations[name] for stream in streams for name in stream.computations}
-        for stream in (forgotten := [*streams, *sources.values()]):
-            if result := self.done.pop(stream.id, None):
-                self._counted.difference_update(result.accounts_for)
-        return forgotten
-
     def is_done(self, stream: Stream) -> bool:
         result = self.done.get(stream.id)
         return result is not None and (result.has_logits or not self.plan.execution.save_logits)
 
-    def work_for(self, streams: list[Stream]) -> list[Stream]:
-        """What workers must compute for these streams: the streams themselves, or their missing computations."""
-        needed = {}
-        for stream in streams:
-            for job in [self.computations[name] for name in stream.computations] or [stream]:
-                if not self.is_done(stream) and not self.is_done(job):
-                    needed[job.id] = job
-        return list(needed.values())
+    def work(self) -> list[Stream]:
+        """What workers must compute: the pending streams themselves, or their missing computations."""
+        pending = [stream for stream in self.chosen if stream.id in self.pending]
+        needed = [job for stream in pending for job in self._computations_of(stream) or [stream]]
+        return list({job.id: job for job in needed if not self.is_done(job)}.values())
 
-    def finish(self, stream: Stream, predictions: pa.Table, usage: Usage) -> Result:
+    def finish(self, stream: Stream, predictions: pa.Table, usage: Usage) -> None:
         passes = usage.forward_images + usage.backward_images
         costs = {"seconds_per_image": usage.seconds / stream.samples, "passes_per_image": passes / stream.samples}
-        return self._store(stream, predictions, usage=usage, **costs)
-
-    def derive(self, stream: Stream) -> Result:
-        """Finish a stream by looking its images up in its computations."""
-        sources = [self.computations[name] for name in stream.computations]
-        images = StreamImages.of(stream, self.plan.data.location, self._file)
-        order = images.order(stream.seed, stream.limit)
-        computed = np.concatenate(
-            [
-                images.starts[position] + StreamImages.of(source, images.location, self._file).order(0, None)
-                for position, part in enumerate(stream.parts)
-                for source in sources
-                if source.parts == (part,)
-            ]
-        )
-        tables = [
-            self.folder.predictions(source) for part in stream.parts for source in sources if part in source.parts
-        ]
-        by_image = np.argsort(computed, kind="stable")  # A part that comes twice may have two computations.
-        looked_up = join(tables).take(by_image[np.searchsorted(computed, order, sorter=by_image)])
-        predictions = images.describe(order)
-        if not looked_up["key"].equals(predictions["key"]):
-            raise RuntimeError(f"{stream.title} does not find its own images in its computations")
-        for name in looked_up.column_names:
-            if name not in predictions.column_names:
-                predictions = predictions.append_column(name, looked_up[name])
-
-        results = [self.done[source.id] for source in sources]
-        if len({result.usage.weights_digest for result in results}) > 1:
-            raise InputError("its parts were computed with different weights. Compute them again with --rerun.")
-        earlier = self.done[stream.id].accounts_for if stream.id in self.done else ()
-        own = [result for result in results if result.stream_id not in self._counted or result.stream_id in earlier]
-        self._counted.update(stream.computations)
-        totals = ("seconds", "forward_images", "backward_images")
-        counted = {name: sum(getattr(result.usage, name) for result in own) for name in totals}
-        usage = functools.reduce(operator.add, (result.usage for result in results))
-        weights = [result.samples for result in results]
-        return self._store(
-            stream,
-            predictions,
-            usage=usage.model_copy(update=counted | {"seconds": float(counted["seconds"])}),
-            derived=not own,
-            accounts_for=[result.stream_id for result in own],
-            seconds_per_image=np.average([result.seconds_per_image for result in results], weights=weights),
-            passes_per_image=np.average([result.passes_per_image for result in results], weights=weights),
-        )
+        self._store(stream, predictions, usage=usage, **costs)
 
     def fail(self, stream: Stream, error: str, traceback: str) -> None:
-        failure = Failure(stream_id=stream.id, error=error, traceback=traceback, finished=time.time())
-        self.folder.save_failure(stream, failure)
-        self._announce(stream)
+        if stream.id in self.pending:
+            failure = Failure(stream_id=stream.id, error=error, traceback=traceback, finished=time.time())
+            self.folder.save_failure(stream, failure)
+            self.pending.remove(stream.id)
+            self.failed += 1
+            self.on_stored(stream)
+            say(f"{stream.title} failed: {error}")
+
+    def derive_ready(self, streams: list[Stream]) -> None:
+        """Finish those of the streams whose computations are all done."""
+        for stream in streams:
+            if (
+                stream.id in self.pending
+                and stream.computations
+                and all(map(self.is_done, self._computations_of(stream)))
+            ):
+                try:
+                    self._derive(stream)
+                except (InputError, pa.ArrowException) as error:
+                    self.fail(stream, str(error), "")
 
     def write_frame(self) -> None:
         started = time.monotonic()
@@ -119,7 +90,30 @@ class Results:
         # The file grows with the grid, so a large one is rewritten less often.
         self._frame_due = started + max(FRAME_SECONDS, 50 * (time.monotonic() - started))
 
-    def _store(self, stream: Stream, predictions: pa.Table, **fields: Any) -> Result:
+    def _computations_of(self, stream: Stream) -> list[Stream]:
+        return [self.computations[name] for name in stream.computations]
+
+    def _derive(self, stream: Stream) -> None:
+        results = [self.done[name] for name in stream.computations]
+        if len({result.usage.weights_digest for result in results}) > 1:
+            raise InputError("its parts were computed with different weights. Compute them again with --rerun.")
+        predictions = look_up(stream, self._computations_of(stream), self.folder, self._file)
+        earlier = self.done[stream.id].accounts_for if stream.id in self.done else ()
+        own = [result for result in results if result.stream_id not in self._counted or result.stream_id in earlier]
+        self._counted.update(stream.computations)
+        usages = [result.usage if result in own else result.usage.uncounted() for result in results]
+        weights = [result.samples for result in results]
+        self._store(
+            stream,
+            predictions,
+            usage=functools.reduce(operator.add, usages),
+            derived=not own,
+            accounts_for=[result.stream_id for result in own],
+            seconds_per_image=np.average([result.seconds_per_image for result in results], weights=weights),
+            passes_per_image=np.average([result.passes_per_image for result in results], weights=weights),
+        )
+
+    def _store(self, stream: Stream, predictions: pa.Table, **fields: Any) -> None:
         if len(predictions) != stream.samples:
             raise RuntimeError(f"{stream.title} has {len(predictions)} predictions for {stream.samples} images")
         data, stored = self.plan.data, _parquet(predictions)
@@ -128,7 +122,7 @@ class Results:
         usage = fields["usage"]
         if stream.method.learns and not (stream.computations or usage.backward_images or usage.weights_moved):
             scores = scores.model_copy(update={"selected": 0})
-        self.done[stream.id] = result = Result(
+        result = Result(
             stream_id=stream.id,
             samples=stream.samples,
             scores=scores,
@@ -138,19 +132,15 @@ class Results:
             predictions_digest=sha256(stored),
             **fields,
         )
-        try:
-            self.folder.save_result(stream, result, stored)
-        except BaseException:
-            del self.done[stream.id]
-            raise
-        self._announce(stream)
+        self.folder.save_result(stream, result, stored)
+        self.done[stream.id] = result
+        if stream.id in self.pending:
+            self.pending.remove(stream.id)
+            self.on_stored(stream)
+            summary = ", ".join(filter(None, [f"accuracy {scores.metrics['accuracy']:.2f}", result.flag]))
+            log(f"[{self.total - len(self.pending)}/{self.total}] {stream.title}: {summary}")
         if time.monotonic() > self._frame_due:
             self.write_frame()
-        return result
-
-    def _announce(self, stream: Stream) -> None:
-        if stream.id not in self.computations:
-            self.on_stored(stream)
 
 
 def _parquet(table: pa.Table) -> bytes:

@@ -4,9 +4,10 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pipeline.environment import environment
 from pipeline.errors import InputError
@@ -54,23 +55,27 @@ def make_plan(request: Request, scratch: Path | None = None) -> Planned:
         plan = planner.plan(written)
     except InputError as error:
         raise InputError(f"{request.grid}: {error}") from None
-    plan = plan.model_copy(
-        update={
-            "data": _anchored(plan.data, folder),
-            "clean_data": plan.clean_data and _anchored(plan.clean_data, folder),
-            "shard": shard_of(plan, request.shard) if request.shard else None,
-            "environment": environment(),
-        }
-    )
+    shard = shard_of(plan, request.shard) if request.shard else None
+    plan = _with_data(plan, lambda data: _anchored(data, folder), shard=shard, environment=environment())
     wanted = {stream.id for stream in select(plan.streams + plan.aliases, request.only)}
     return Planned(folder, plan, planner.inputs, [stream for stream in plan.own_streams if stream.id in wanted])
 
 
-def relocated(data: Data, folder: RunFolder) -> Data:
-    """The dataset where it lies now, if it has moved along with the run folder."""
-    if data.beside_run and not Path(data.location).exists() and (moved := folder.path / data.beside_run).exists():
-        return data.model_copy(update={"location": str(moved.resolve())})
-    return data
+def relocated(plan: Plan, folder: RunFolder) -> Plan:
+    """The plan with each dataset where it lies now, if it has moved along with the run folder."""
+
+    def moved(data: Data) -> dict[str, Any]:
+        if data.beside_run and not Path(data.location).exists() and (now := folder.path / data.beside_run).exists():
+            return {"location": str(now.resolve())}
+        return {}
+
+    return _with_data(plan, moved)
+
+
+def _with_data(plan: Plan, change: Callable[[Data], dict[str, Any]], **fields: Any) -> Plan:
+    return plan.model_copy(
+        update=fields | {key: Data(**dict(data) | change(data)) for key, data in plan.datasets.items()}
+    )
 
 
 def _check_out(folder: RunFolder) -> None:
@@ -84,9 +89,9 @@ def _check_out(folder: RunFolder) -> None:
         )
 
 
-def _anchored(data: Data, folder: RunFolder) -> Data:
-    beside = None if "://" in data.location else os.path.relpath(Path(data.location).resolve(), folder.path.resolve())
-    return data.model_copy(update={"beside_run": beside})
+def _anchored(data: Data, folder: RunFolder) -> dict[str, Any]:
+    remote = "://" in data.location
+    return {} if remote else {"beside_run": os.path.relpath(Path(data.location).resolve(), folder.path.resolve())}
 
 
 def _digits(home: Path, scratch: Path | None) -> str:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
-from pipeline.driver.ledger import Results
+from pipeline.driver.ledger import Ledger
 from pipeline.driver.planning import Request, make_plan
 from pipeline.plan.stream import Model, Stream
 from pipeline.store.folder import RunFolder
@@ -17,10 +17,8 @@ def preview(request: Request) -> str:
         planned = make_plan(request, Path(scratch))
     folder, streams = planned.folder, planned.selected
     folder.adopt(planned.plan)
-    results = Results(folder)
-    if request.rerun:
-        results.forget(streams)
-    done, work = sum(map(results.is_done, streams)), results.work_for(streams)
+    ledger = Ledger(folder, streams, request.rerun)
+    done, work = len(streams) - ledger.total, ledger.work()
     lines = [
         f"{planned.plan.name}: {len(streams):,} streams of {_images(streams):,} images, in {folder.path}",
         f"{done:,} done already, {len(streams) - done:,} to run, which sends {_images(work):,} images through a model",

@@ -1,196 +1,86 @@
-"""Handing streams and trainings to a pool, and storing what comes back."""
+"""Handing jobs to a pool, and passing on what comes back."""
 
 import functools
-from collections import defaultdict
-from dataclasses import replace
+import traceback
 from typing import Any
 
 import cluster
-from pipeline.driver.ledger import Results
-from pipeline.errors import InputError
+from pipeline.driver.jobs import Job
 from pipeline.messages import Display, say
-from pipeline.plan.stream import Model, Stream
-from pipeline.store.checkpoints import Checkpoint, Checkpoints
 from pipeline.store.files import Damaged
 from pipeline.store.lease import Lease
-from pipeline.store.outcomes import Result
-from pipeline.store.weights import StoredWeights
-from pipeline.worker.tasks import Epoch, StreamTask, TrainingTask
 
 
 class Schedule:
-    """A stream waits for its model's training, and a derived stream for its computations."""
-
-    def __init__(self, results: Results, lease: Lease, streams: list[Stream]) -> None:
-        self.results, self.lease, self.folder, self.plan = results, lease, results.folder, results.plan
-        self.pending = {stream.id: stream for stream in streams if not results.is_done(stream)}
-        self.total, self.failed = len(self.pending), 0
-        self.jobs = {job.id: job for job in results.work_for(streams)}
-        models = {job.model.weights: job.model for job in self.jobs.values()}
-        self.trainings = {name: model for name, model in models.items() if not self._weights(model).exists()}
-        self.dependants = defaultdict(list)
-        for stream in self.pending.values():
-            for name in stream.computations:
-                self.dependants[name].append(stream)
-        costs = {name: 3.0 * _training_images(model) * model.activations for name, model in self.trainings.items()}
-        self.display = Display(costs | {name: job.cost for name, job in self.jobs.items()})
-
-    def derive_ready(self, streams: list[Stream]) -> None:
-        for stream in streams:
-            sources = [self.results.computations[name] for name in stream.computations]
-            if stream.id in self.pending and sources and all(map(self.results.is_done, sources)):
-                try:
-                    self._finished(stream, self.results.derive(stream))
-                except InputError as error:
-                    self._fail(stream, str(error), "")
+    def __init__(self, first: list[Job], lease: Lease) -> None:
+        self.first, self.lease = first, lease
+        self.jobs = {job.name: job for leader in first for job in (leader, *leader.followers)}
+        self.display = Display({name: job.cost for name, job in self.jobs.items()})
+        self.unsaved: set[str] = set()  # Jobs that have gone on since their last checkpoint.
 
     def run(self, pool: cluster.Pool) -> None:
         self.pool = pool
-        for name, model in self.trainings.items():
-            # Trainings go first, since streams wait for them.
-            pool.submit(cluster.Job(name, functools.partial(self._training_task, model), cost=float("inf")))
-        for job in self.jobs.values():
-            if job.model.weights not in self.trainings:
-                self._submit(job)
+        self._submit(*self.first)
         with self.display:
             for event in pool.events():
-                self._handle(event)
+                if isinstance(event, cluster.Notice):
+                    say(event.text)
+                else:
+                    self._handle(event, self.jobs[event.job_id])
 
-    def _handle(self, event: cluster.Event) -> None:
+    def _submit(self, *jobs: Job) -> None:
+        for job in jobs:
+            self.pool.submit(cluster.Job(job.name, functools.partial(job.task, self.pool), job.priority, job.light))
+
+    def _handle(self, event: cluster.Event, job: Job) -> None:
         match event:
-            case cluster.Notice(text):
-                say(text)
-            case cluster.Started(name):
-                self.lease.running[name] = 0
-                size = self.jobs[name].samples if name in self.jobs else _training_images(self.trainings[name])
-                self.display.started(name, self._title(name), size)
-            case cluster.Progress(name, position):
-                self.lease.running[name] = position
-                self.display.advanced(name, position)
-            case cluster.Message(name, message):
+            case cluster.Started():
+                self.lease.running[job.name] = 0
+                self.unsaved.add(job.name)
+                self.display.started(job.name, job.title, job.images)
+            case cluster.Progress(_, position):
+                self.lease.running[job.name] = position
+                self.display.advanced(job.name, position)
+            case cluster.Message(_, message):
                 self.lease.check()
-                self._save(name, message)
-            case cluster.Retrying(name, reason):
-                self._leave(name)
-                say(f"{self._title(name)} starts again from its last checkpoint: {reason}")
-            case cluster.Finished(name, outcome):
-                self._leave(name)
-                if outcome is not None:
-                    self._complete(name, outcome)
-            case cluster.Failed(name, error, traceback):
-                self._leave(name)
-                self._give_up(name, error, traceback)
+                job.save(message)
+            case cluster.Retrying(_, reason):
+                self._leave(job)
+                say(f"{job.title} starts again from its last checkpoint: {reason}")
+            case cluster.Finished(_, None):  # It was asked to stop.
+                self._leave(job)
+                if job.saves_on_stop:
+                    self.unsaved.remove(job.name)
+            case cluster.Finished(_, outcome):
+                self._leave(job)
+                self._finish(job, outcome)
+            case cluster.Failed(_, error, trace):
+                self._leave(job)
+                self._fail(job, error, trace)
 
-    def _leave(self, name: str) -> None:
+    def _leave(self, job: Job) -> None:
         self.lease.check()
-        self.lease.running.pop(name, None)
-        self.display.paused(name)
+        self.lease.running.pop(job.name, None)
+        self.display.paused(job.name)
 
-    def _save(self, name: str, message: Checkpoint | Epoch) -> None:
-        if isinstance(message, Checkpoint):
-            self._checkpoints(self.jobs[name]).save(message)
-            return
-        self._weights(self.trainings[name]).save_training(message.state)
-        scores = f"loss {message.loss:.3f}, accuracy {message.accuracy:.1f}"
-        self.display.log(f"{self._title(name)}: epoch {message.number}, {scores}")
-
-    def _complete(self, name: str, outcome: Any) -> None:
-        if name in self.trainings:
-            self._weights(self.trainings[name]).save(outcome)
-            self.display.ended(name)
-            for job in self._jobs_of(name):
-                self._submit(job)
-            return
-        job = self.jobs[name]
+    def _finish(self, job: Job, outcome: Any) -> None:
         try:
-            predictions = self._checkpoints(job).completed_by(outcome)
+            job.finish(outcome)
         except Damaged:
             self._submit(job)  # Its next start names the damage, and begins afresh.
-            return
-        result = self.results.finish(job, predictions, outcome.usage)
-        self.display.ended(name)
-        if name in self.pending:
-            self._finished(job, result)
-        self.derive_ready(self.dependants[name])
+        except OSError:
+            raise  # A full disk would fail every job.
+        except Exception as error:  # What one method records must not end the other streams.
+            self._fail(job, f"its result cannot be stored. {type(error).__name__}: {error}", traceback.format_exc())
+        else:
+            self._ended(job)
+            self._submit(*job.followers)
 
-    def _give_up(self, name: str, error: str, traceback: str) -> None:
-        self.display.ended(name)
-        if name in self.trainings:
-            for job in self._jobs_of(name):
-                self._give_up(job.id, f"its model could not be trained: {error}", traceback)
-            return
-        for stream in (self.jobs[name], *self.dependants[name]):
-            if stream.id in self.pending:
-                self._fail(stream, error, traceback)
+    def _fail(self, job: Job, error: str, trace: str) -> None:
+        self._ended(job, *job.followers)
+        job.fail(error, trace)
 
-    def _finished(self, stream: Stream, result: Result) -> None:
-        del self.pending[stream.id]
-        flag = (
-            ", collapsed" if result.scores.collapsed else ", never selected a sample" if result.never_selected else ""
-        )
-        done = self.total - len(self.pending)
-        self.display.log(
-            f"[{done}/{self.total}] {stream.title}: accuracy {result.scores.metrics['accuracy']:.2f}{flag}"
-        )
-
-    def _fail(self, stream: Stream, error: str, traceback: str) -> None:
-        del self.pending[stream.id]
-        self.failed += 1
-        self.results.fail(stream, error, traceback)
-        say(f"{stream.title} failed: {error}")
-
-    def _submit(self, job: Stream) -> None:
-        light = job.rows == 1
-        self.pool.submit(cluster.Job(job.id, functools.partial(self._stream_task, job), job.cost, light))
-
-    def _stream_task(self, job: Stream) -> StreamTask:
-        plan, weights = self.plan, self._weights(job.model)
-        self._share_files(job.model, job)
-        self.pool.share(digest := weights.digest, weights.load)
-        return StreamTask(job, plan.data, plan.clean_data, plan.execution, digest, self._last_checkpoint(job, digest))
-
-    def _last_checkpoint(self, job: Stream, weights_digest: str) -> Checkpoint | None:
-        checkpoints = self._checkpoints(job)
-        try:
-            if (last := checkpoints.load()) is None:
-                return None
-            if (last.usage.weights_digest, last.has_logits) == (weights_digest, self.plan.execution.save_logits):
-                self.display.log(f"{job.title} continues at image {last.position:,}")
-                return replace(last, predictions=None)
-            say(f"{job.title} starts from the beginning: its weights or `save_logits` changed since its checkpoint.")
-        except Damaged as damage:
-            say(f"{damage}, so {job.title} starts from the beginning.")
-        checkpoints.clear()
-        return None
-
-    def _training_task(self, model: Model) -> TrainingTask:
-        self._share_files(model)
-        state = self._weights(model).load_training()
-        assert state, "the starting weights are stored before launch"
-        return TrainingTask(model, self.plan.data, state)
-
-    def _share_files(self, model: Model, job: Stream | None = None) -> None:
-        entries = [model, job.method] if job else [model]
-        names = [*job.scenario.files, job.subset] if job else []
-        names += [entry.plugin.bundle for entry in entries if entry.plugin]
-        names += [name for entry in entries for name in entry.files.values()]
-        for name in names:
-            if isinstance(name, str):
-                self.pool.share(name, functools.partial(self.folder.file, name))
-
-    def _jobs_of(self, weights: str) -> list[Stream]:
-        return [job for job in self.jobs.values() if job.model.weights == weights]
-
-    def _title(self, name: str) -> str:
-        return self.jobs[name].title if name in self.jobs else f"training {self.trainings[name].label}"
-
-    def _weights(self, model: Model) -> StoredWeights:
-        return StoredWeights(self.folder.path, model)
-
-    def _checkpoints(self, job: Stream) -> Checkpoints:
-        return Checkpoints(self.folder.directory(job))
-
-
-def _training_images(model: Model) -> int:
-    assert model.recipe
-    return model.recipe.epochs * model.recipe.part.size
+    def _ended(self, *jobs: Job) -> None:
+        for job in jobs:
+            self.unsaved.discard(job.name)
+            self.display.ended(job.name)

@@ -43,6 +43,10 @@ class Plan(Frozen):
     environment: dict[str, str] = {}  # The driver's versions and hardware.
 
     @property
+    def datasets(self) -> dict[str, Data]:
+        return {key: value for key, value in self if isinstance(value, Data)}
+
+    @property
     def own_streams(self) -> list[Stream]:
         """Those that this folder is to compute."""
         share = None if self.shard is None else set(self.shard)

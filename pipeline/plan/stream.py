@@ -37,6 +37,11 @@ class Configured(Frozen):
     plugin: Plugin | None = None
     files: dict[str, str] = {}  # The run folder's copy of each file that a plug-in's settings name.
 
+    @property
+    def inputs(self) -> list[str]:
+        """The run folder's files that a worker needs for it."""
+        return [self.plugin.bundle, *self.files.values()] if self.plugin else []
+
     def with_files(self, value: Any, folder: str = "") -> Any:
         """Swap each path in `value` for its copy, whose name is a digest of its content."""
         if isinstance(value, dict):
@@ -154,6 +159,12 @@ class Stream(Frozen):
     def rows(self) -> int:
         """How many images one step trains on: the batch, or more where the method adds views or keeps a window."""
         return max(self.scenario.batch_size, self.method.rows)
+
+    @property
+    def inputs(self) -> list[str]:
+        """The run folder's files that a worker needs for it."""
+        keys = [self.subset] if isinstance(self.subset, str) else []
+        return [*self.model.inputs, *self.method.inputs, *self.scenario.files, *keys]
 
     @property
     def partial_data(self) -> bool:

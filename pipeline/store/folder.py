@@ -30,14 +30,17 @@ class RunFolder:
 
     @cached_property
     def plan(self) -> Plan:
-        if not self.plan_file.is_file():
-            raise InputError(f"{self.path} is not a run folder: it has no plan.json. `deyo run --out` makes one.")
+        self.check_exists()
         try:
             return Plan.model_validate(read_record(self.plan_file))
         except Damaged as damage:
             raise InputError(f"{damage}. Run the grid again with this folder as --out: its results are kept.") from None
         finally:
             self.check_format()
+
+    def check_exists(self) -> None:
+        if not self.plan_file.is_file():
+            raise InputError(f"{self.path} is not a run folder: it has no plan.json. `deyo run --out` makes one.")
 
     def check_format(self) -> None:
         # Not through `read_record`: a later format may seal its plan in another way.

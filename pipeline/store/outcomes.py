@@ -17,6 +17,10 @@ class Usage(Frozen):
     weights_digest: str
     environment: dict[str, str]  # The worker's versions and hardware.
 
+    def uncounted(self) -> "Usage":
+        """Without the time and the passes, for work that another stream accounts for."""
+        return self.model_copy(update={"seconds": 0.0, "forward_images": 0, "backward_images": 0})
+
     def __add__(self, later: "Usage") -> "Usage":
         """Both pieces of work together. Where they ran on different machines, it names them all."""
         return Usage(
@@ -56,6 +60,11 @@ class Result(Frozen):
     @property
     def never_selected(self) -> bool:
         return self.scores.selected == 0
+
+    @property
+    def flag(self) -> str | None:
+        """Why this result deserves a look."""
+        return "collapsed" if self.scores.collapsed else "never selected a sample" if self.never_selected else None
 
 
 class Failure(Frozen):

@@ -20,9 +20,8 @@ def status(folder: RunFolder) -> dict[str, Any]:
         named = {"stream_id": stream.id, "stream": stream.title}
         if result := folder.result(stream, metrics=()):
             counts["done"] += 1
-            if result.scores.collapsed or result.never_selected:
-                flag = "collapsed" if result.scores.collapsed else "never selected a sample"
-                details["flagged"].append({**named, "flag": flag})
+            if result.flag:
+                details["flagged"].append({**named, "flag": result.flag})
         elif active := next((name for name in (stream.id, *stream.computations) if name in running), None):
             counts["running"] += 1
             details["in_progress"].append({**named, "position": running[active], "samples": sizes[active]})

@@ -1,0 +1,139 @@
+"""The kinds of job that a worker runs: what each is sent, and what the driver does with its answers."""
+
+import functools
+import math
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Any
+
+import cluster
+from pipeline.driver.ledger import Ledger
+from pipeline.messages import log, say
+from pipeline.plan.stream import Model, Stream
+from pipeline.store.checkpoints import Checkpoint, Checkpoints
+from pipeline.store.files import Damaged
+from pipeline.store.weights import StoredWeights
+from pipeline.worker.tasks import Epoch, StreamTask, TrainingTask
+
+
+class Job(ABC):
+    name: str
+    title: str
+    images: int
+    cost: float
+    priority: float
+    light = False  # It leaves most of a GPU idle.
+    saves_on_stop = True
+
+    def __init__(self, ledger: Ledger, model: Model) -> None:
+        self.ledger, self.folder, self.plan, self.model = ledger, ledger.folder, ledger.plan, model
+        self.weights = StoredWeights(self.folder.path, model)
+        self.followers: list[Job] = []  # They start when this job has finished, and fail if it fails.
+
+    @abstractmethod
+    def task(self, pool: cluster.Pool) -> Any:
+        """What a worker needs to start the job, or to go on with it."""
+
+    @abstractmethod
+    def save(self, message: Any) -> None:
+        """Store the progress that the worker has sent."""
+
+    @abstractmethod
+    def finish(self, outcome: Any) -> None: ...
+
+    @abstractmethod
+    def fail(self, error: str, traceback: str) -> None: ...
+
+    def _share(self, pool: cluster.Pool, files: list[str]) -> None:
+        for name in files:
+            pool.share(name, functools.partial(self.folder.file, name))
+
+
+class StreamJob(Job):
+    def __init__(self, ledger: Ledger, stream: Stream) -> None:
+        super().__init__(ledger, stream.model)
+        self.stream, self.checkpoints = stream, Checkpoints(self.folder.directory(stream))
+        self.name, self.title, self.images = stream.id, stream.title, stream.samples
+        self.cost = self.priority = stream.cost
+        self.light = stream.rows == 1
+
+    def task(self, pool: cluster.Pool) -> StreamTask:
+        plan, digest = self.plan, self.weights.digest
+        self._share(pool, self.stream.inputs)
+        pool.share(digest, self.weights.load)
+        return StreamTask(self.stream, plan.data, plan.clean_data, plan.execution, digest, self._last_checkpoint())
+
+    def save(self, message: Checkpoint) -> None:
+        self.checkpoints.save(message)
+
+    def finish(self, outcome: Checkpoint) -> None:
+        self.ledger.finish(self.stream, self.checkpoints.completed_by(outcome), outcome.usage)
+
+    def fail(self, error: str, traceback: str) -> None:
+        self.ledger.fail(self.stream, error, traceback)
+
+    def _last_checkpoint(self) -> Checkpoint | None:
+        try:
+            if (last := self.checkpoints.load()) is None:
+                return None
+            if (last.usage.weights_digest, last.has_logits) == (self.weights.digest, self.plan.execution.save_logits):
+                log(f"{self.title} continues at image {last.position:,}")
+                return replace(last, predictions=None)
+            say(f"{self.title} starts from the beginning: its weights or `save_logits` changed since its checkpoint.")
+        except Damaged as damage:
+            say(f"{damage}, so {self.title} starts from the beginning.")
+        self.checkpoints.clear()
+        return None
+
+
+class SharedJob(StreamJob):
+    """One pass over a part's images, in which several streams then look their predictions up."""
+
+    def finish(self, outcome: Checkpoint) -> None:
+        super().finish(outcome)
+        self.ledger.derive_ready(self.ledger.readers[self.name])
+
+    def fail(self, error: str, traceback: str) -> None:
+        for stream in self.ledger.readers[self.name]:
+            self.ledger.fail(stream, error, traceback)
+
+
+class TrainingJob(Job):
+    priority = math.inf  # Streams wait for it.
+    saves_on_stop = False  # It saves after each epoch alone.
+
+    def __init__(self, ledger: Ledger, model: Model) -> None:
+        super().__init__(ledger, model)
+        assert model.recipe
+        self.name, self.title = model.weights, f"training {model.label}"
+        self.images = model.recipe.epochs * model.recipe.part.size
+        self.cost = 3.0 * self.images * model.activations
+
+    def task(self, pool: cluster.Pool) -> TrainingTask:
+        self._share(pool, self.model.inputs)
+        state = self.weights.load_training()
+        assert state, "the starting weights are stored before launch"
+        return TrainingTask(self.model, self.plan.data, state)
+
+    def save(self, message: Epoch) -> None:
+        self.weights.save_training(message.state)
+        log(f"{self.title}: epoch {message.number}, loss {message.loss:.3f}, accuracy {message.accuracy:.1f}")
+
+    def finish(self, outcome: bytes) -> None:
+        self.weights.save(outcome)
+
+    def fail(self, error: str, traceback: str) -> None:
+        for job in self.followers:
+            job.fail(f"its model could not be trained: {error}", traceback)
+
+
+def first_jobs(ledger: Ledger) -> list[Job]:
+    """The jobs that can start now. Those whose model is not trained yet follow its training."""
+    first: dict[str, Job] = {}
+    for stream in ledger.work():
+        job = (SharedJob if stream.id in ledger.computations else StreamJob)(ledger, stream)
+        if job.weights.exists():
+            first[job.name] = job
+        else:
+            first.setdefault(stream.model.weights, TrainingJob(ledger, stream.model)).followers.append(job)
+    return list(first.values())

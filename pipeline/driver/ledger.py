@@ -17,7 +17,7 @@ from pipeline.errors import InputError
 from pipeline.messages import log, say
 from pipeline.plan.stream import Stream
 from pipeline.scoring.scores import score
-from pipeline.store.files import write_atomically
+from pipeline.store.files import Damaged, write_atomically
 from pipeline.store.folder import RunFolder
 from pipeline.store.outcomes import Failure, Result, Usage
 from pipeline.tables.frame import results_frame
@@ -83,6 +83,8 @@ class Ledger:
                     self._derive(stream)
                 except (InputError, pa.ArrowException) as error:
                     self.fail(stream, str(error), "")
+                except Damaged as damage:
+                    self.fail(stream, f"{damage}. Compute it again with --rerun.", "")
 
     def write_frame(self) -> None:
         started = time.monotonic()

@@ -68,7 +68,7 @@ class RunFolder:
         return self.path / ("computations" if stream.id in self._computations else "streams") / stream.id
 
     def result(self, stream: Stream, thorough: bool = False, metrics: Collection[str] = METRICS) -> Result | None:
-        """The stream's result, if it is there and sound. `thorough` reads its predictions through as well.
+        """The stream's result, if it is there and sound. `thorough` also checks predictions that were touched since.
 
         If it was stored before one of `metrics` existed, that metric is computed from its predictions.
         """
@@ -80,7 +80,8 @@ class RunFolder:
                 raise Damaged(directory / "result.json", "it belongs to another stream")
             if not predictions.is_file() or predictions.stat().st_size != result.predictions_bytes:
                 raise Damaged(predictions, "it is missing or has the wrong size")
-            if thorough and sha256(predictions.read_bytes()) != result.predictions_digest:
+            touched = thorough and predictions.stat().st_mtime_ns > (directory / "result.json").stat().st_mtime_ns
+            if touched and sha256(predictions.read_bytes()) != result.predictions_digest:
                 raise Damaged(predictions)
             if result.scores.metrics.keys() >= METRICS.keys() & metrics:
                 return result
@@ -105,7 +106,7 @@ class RunFolder:
             with pq.ParquetFile(path, page_checksum_verification=True) as file:
                 return file.read(columns)
         except (OSError, pa.ArrowException) as error:
-            raise Damaged(path, "it cannot be read") from error
+            raise Damaged(path, "it cannot be read: delete it") from error
 
     def save_result(self, stream: Stream, result: Result, predictions: bytes) -> None:
         directory = self.directory(stream)

@@ -106,6 +106,12 @@ def test_a_damaged_result_is_named_and_redone(lab, name):
     assert predictions(lab.out) == before
 
 
+def test_a_resume_reads_no_predictions_that_were_left_alone(lab, monkeypatch):
+    lab.run(**GRID)
+    monkeypatch.setattr("pipeline.store.folder.sha256", lambda data: pytest.fail("predictions were hashed"))
+    assert "0 of 8 streams to run" in deyo("resume", lab.out).err
+
+
 def test_damaged_weights_and_a_damaged_plan_are_made_again(lab):
     lab.run("--only", "seed=1", **GRID)
     (weights,) = lab.out.glob("weights/*.safetensors")

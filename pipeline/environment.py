@@ -12,6 +12,11 @@ _PACKAGES = ("torch", "torchvision", "timm", "numpy", "pillow", "pyarrow", "ray"
 
 @functools.cache
 def version() -> str:
+    """The version that this process started with."""
+    return current_version()
+
+
+def current_version() -> str:
     """The release with a digest of the sources, since two checkouts of one release may differ."""
     digest = hashlib.sha256()
     for package in ("deyo", "pipeline", "cluster"):

@@ -1,5 +1,6 @@
 """Messages and progress, on standard error: live bars on a terminal, plain lines in a log."""
 
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -24,7 +25,14 @@ MAX_BARS = 16
 
 
 def say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    try:
+        print(text, file=sys.stderr, flush=True)
+    except OSError:  # Ctrl-C ends a `tee` at once, while the run still has work to save.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def log(text: str) -> None:

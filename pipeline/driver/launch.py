@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import cluster
 from pipeline.data.dataset import Dataset
+from pipeline.driver import history
 from pipeline.driver.jobs import first_jobs
 from pipeline.driver.ledger import Ledger
 from pipeline.driver.mirroring import artifacts_of, open_mirror
@@ -13,9 +14,9 @@ from pipeline.driver.planning import Planned, Request, make_plan, relocated
 from pipeline.driver.provisioning import provide_weights
 from pipeline.driver.schedule import Schedule
 from pipeline.driver.signals import Interruption
-from pipeline.environment import version
+from pipeline.environment import current_version, version
 from pipeline.errors import InputError
-from pipeline.messages import say
+from pipeline.messages import counted, say
 from pipeline.plan.resolved import Execution
 from pipeline.plan.stream import Stream
 from pipeline.store.folder import RunFolder
@@ -63,13 +64,9 @@ def _drive(
     planned: Planned, where: Where, mirror: Mirror, lease: Lease, interruption: Interruption, rerun: bool
 ) -> Ending:
     folder, streams = planned.folder, planned.selected
-    ledger = Ledger(folder, streams, rerun)
+    ledger = Ledger(folder, streams, rerun and not history.rerun_is_under_way(folder, streams))
     ledger.on_stored = mirror.update
-    for damage in folder.damage:
-        say(f"{damage}, so that stream no longer counts as done.")
-    done = [ledger.done[stream.id] for stream in streams if stream.id in ledger.done]
-    if older := sum(result.usage.environment.get("deyo") != version() for result in done):
-        say(f"{older} results come from other sources of deyo, and are kept. If you edited a method, use --rerun.")
+    history.tell_of_kept_results(ledger)
 
     # All that can still be refused, a bad address included, comes before any result is deleted.
     if work := ledger.work():
@@ -78,17 +75,20 @@ def _drive(
     for name, content in planned.files.items():
         folder.save_file(name, content)
     provide_weights(folder, (job.model for job in work))
+    history.keep_earlier_grid(folder)
     folder.save_plan(folder.plan)
 
     options = _pool_options(where.pool, folder.plan.execution, work) if work else None
     with cluster.open_pool(WORKER, options) if options else nullcontext() as pool:
         for stream in ledger.redone:
             folder.clear(stream)
+        if rerun:
+            history.mark_rerun(folder, streams)
         for stream in streams:
             folder.clear_failure(stream)
         schedule = Schedule(first_jobs(ledger), lease)
         say(f"{folder.plan.name}: {ledger.total} of {len(streams)} streams to run, in {folder.path}")
-        with _wrapping_up(ledger, mirror, lease):
+        with _wrapping_up(ledger, schedule, mirror, lease):
             ledger.derive_ready(streams)
             if pool:
                 interruption.stop = pool.stop
@@ -101,7 +101,7 @@ def _drive(
 
 
 @contextmanager
-def _wrapping_up(ledger: Ledger, mirror: Mirror, lease: Lease) -> Iterator[None]:
+def _wrapping_up(ledger: Ledger, schedule: Schedule, mirror: Mirror, lease: Lease) -> Iterator[None]:
     """Start the mirror, and leave results.parquet true to the folder however the work ends."""
     try:
         ledger.write_frame()
@@ -113,8 +113,16 @@ def _wrapping_up(ledger: Ledger, mirror: Mirror, lease: Lease) -> Iterator[None]
         with suppress(OSError, InputError):
             lease.check()
             ledger.write_frame()
-        if isinstance(error, KeyboardInterrupt | OSError):
-            say(f"Stopped. The work so far is saved: `deyo resume {ledger.folder.path}` continues it.")
+        saved = "The work so far is saved."
+        if schedule.unsaved:
+            running = counted(len(schedule.unsaved), "running job")
+            saved = f"Finished streams are saved, but {running} lost the work since the last checkpoint."
+        if isinstance(error, KeyboardInterrupt | OSError | cluster.ClusterError):
+            say(f"Stopped. {saved} `deyo resume {ledger.folder.path}` continues the run.")
+        if isinstance(error, cluster.ClusterError) and version() != current_version():
+            raise InputError(
+                "deyo's own source files were edited during the run, so no new worker could join it."
+            ) from None
         raise
 
 

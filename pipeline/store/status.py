@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any
 
+from pipeline.messages import counted
 from pipeline.store.folder import RunFolder
 from pipeline.store.lease import running_streams
 
@@ -30,11 +31,16 @@ def status(folder: RunFolder) -> dict[str, Any]:
             details["failures"].append({**named, "error": failure.error, "traceback": failure.traceback})
         elif stream.id in own:
             counts["pending"] += 1
-    return {"name": plan.name, **{state: counts[state] for state in STATES}, **details}
+    outside = len({path.parent.name for path in folder.path.glob("streams/*/result.json")} - sizes.keys())
+    return {"name": plan.name, **{state: counts[state] for state in STATES}, "outside_grid": outside, **details}
 
 
 def describe(found: dict[str, Any]) -> str:
     lines = [f"{found['name']}: " + ", ".join(f"{found[state]} {state}" for state in STATES)]
+    if found["outside_grid"]:
+        lines += [
+            f"Tables leave out {counted(found['outside_grid'], 'finished stream')} of earlier grids in this folder."
+        ]
     lines += [
         f"running  {item['stream']}: {item['position']:,} of {item['samples']:,}" for item in found["in_progress"]
     ]

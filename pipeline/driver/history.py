@@ -1,0 +1,62 @@
+"""What earlier runs have left in a folder, and what the user should know of it."""
+
+import json
+import os
+import shlex
+from contextlib import suppress
+from pathlib import Path
+
+from pipeline.digests import fingerprint
+from pipeline.driver.ledger import Ledger
+from pipeline.environment import version
+from pipeline.errors import InputError
+from pipeline.messages import counted, say
+from pipeline.plan.stream import Stream
+from pipeline.store.files import write_atomically
+from pipeline.store.folder import RunFolder
+
+
+def tell_of_kept_results(ledger: Ledger) -> None:
+    for damage in ledger.folder.damage:
+        say(f"{damage}, so that stream no longer counts as done.")
+    kept = [ledger.done[stream.id] for stream in ledger.chosen if stream.id in ledger.done]
+    if older := sum(result.usage.environment.get("deyo") != version() for result in kept):
+        say(f"{older} results come from other sources of deyo, and are kept. If you edited a method, use --rerun.")
+
+
+def keep_earlier_grid(folder: RunFolder) -> None:
+    """Call before a new plan is saved. If it drops finished streams, say so, and keep the grid that lists them."""
+    with suppress(InputError):  # There is no earlier plan, or a damaged one.
+        earlier, staying = RunFolder(folder.path), {stream.id for stream in folder.plan.streams}
+        leaving = [stream for stream in earlier.plan.streams if stream.id not in staying]
+        if not (finished := [stream for stream in leaving if earlier.result(stream, metrics=())]):
+            return
+        way_back = "list them in the grid again, with the code and the files that they had"
+        if earlier.plan.grid != folder.plan.grid:
+            path = folder.path / "earlier-grids" / f"{fingerprint(earlier.plan.grid)}.yaml"
+            write_atomically(path, json.dumps(earlier.plan.grid, indent=2, ensure_ascii=False).encode())
+            way_back += (
+                f", or run the earlier grid: {shlex.join(['deyo', 'run', str(path), '--out', str(folder.path)])}"
+            )
+        say(
+            f"The grid no longer has {counted(len(finished), 'finished stream')} of this folder, such as "
+            f"{finished[0].title}. Tables leave them out, and their files are kept.\nTo get them back, {way_back}"
+        )
+
+
+def rerun_is_under_way(folder: RunFolder, streams: list[Stream]) -> bool:
+    """Whether this is a requeued Slurm job that has already erased these streams. It must then keep its progress."""
+    requeued = os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
+    if under_way := requeued and _rerun_mark(folder, streams).exists():
+        say("This job was requeued, so --rerun erases nothing this time.")
+    return under_way
+
+
+def mark_rerun(folder: RunFolder, streams: list[Stream]) -> None:
+    if "SLURM_JOB_ID" in os.environ:
+        write_atomically(_rerun_mark(folder, streams))
+
+
+def _rerun_mark(folder: RunFolder, streams: list[Stream]) -> Path:
+    # One job may rerun several selections, one after another.
+    return folder.path / "reruns" / fingerprint([os.environ.get("SLURM_JOB_ID"), [stream.id for stream in streams]])

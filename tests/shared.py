@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
+from huggingface_hub import try_to_load_from_cache
 
 ROOT = Path(__file__).parents[1]
 
@@ -18,3 +19,8 @@ def shared(relative):
     if not path.exists():
         missing(f"needs ../shared/{relative}, real data that the repository does not ship")
     return path
+
+
+def hub_weights(name):
+    if not try_to_load_from_cache(f"timm/{name}", "model.safetensors"):
+        missing(f"needs the weights timm/{name}, which `make test-weights` downloads")

@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 import timm
 import torch
-from huggingface_hub import try_to_load_from_cache
 from PIL import Image
 from torchvision.transforms.functional import normalize, to_tensor
 
@@ -15,7 +14,7 @@ import pipeline
 from pipeline.store.folder import RunFolder
 from tests.pipeline.data import builders
 from tests.pipeline.lab import deyo, interrupt_after_epoch
-from tests.shared import missing, shared
+from tests.shared import hub_weights, shared
 
 pytestmark = pytest.mark.slow
 WEIGHTS = "resnet18.a1_in1k"
@@ -33,8 +32,7 @@ def settings(*assignments):
 
 @pytest.fixture(scope="module")
 def weights():
-    if not try_to_load_from_cache(f"timm/{WEIGHTS}", "model.safetensors"):
-        missing(f"needs the weights timm/{WEIGHTS}, which `make test-weights` downloads")
+    hub_weights(WEIGHTS)
 
 
 @pytest.fixture(scope="module")
@@ -130,10 +128,10 @@ def test_colored_mnist_agrees_with_the_authors_code(lab):
     succeed("pack", "colored-mnist", shared("data/mnist"), "--out", "shards")
     (lab.path / "model").write_bytes(gzip.decompress(shared("colored-mnist/resnet18.safetensors.gz").read_bytes()))
     model = "models={name: resnet18-bn, kwargs: {num_classes: 2}, checkpoint: model}"
-    changes = settings(model, "seeds=2024", "methods=[source, deyo]")
+    changes = settings(model, "seeds=2024", "methods=[source, tent, deyo]")
     succeed("run", "table2", "--dataset", "shards", "--out", lab.out, "--in-process", *changes)
     expected = pd.read_csv(shared("colored-mnist/expected.csv")).set_index(["method", "seed"])
-    assert lab.counts() == {"done": 2}
+    assert lab.counts() == {"done": 3}
     for row in lab.results().itertuples():
         theirs = expected.loc[row.method, row.seed]
         for metric in ("accuracy", "group_mean_accuracy", "worst_group_accuracy"):

@@ -156,9 +156,8 @@ def test_resnet18_scores_the_photographs_as_with_plain_torchvision(tmp_path):
     corrupted = pack("imagenet-c", sorted(photos.glob("corrupted/*.tar")), tmp_path / "c")
     clean = pack("image-folder", [photos / "val"], tmp_path / "val")
     mean, std = (torch.tensor(values).view(3, 1, 1) for values in (MEAN, STD))
-    rows = csv.DictReader((photos / "expected-resnet18-source.csv").read_text().splitlines())
-    expected = [row for row in rows if row["severity"] != "5"]  # A run on Ray covers all 18 parts, in test_real_data.
-    assert len(expected) == 3
+    expected = list(csv.DictReader((photos / "expected-resnet18-source.csv").read_text().splitlines()))
+    assert len(expected) == 18
     for row in expected:
         dataset = clean if row["corruption"] == "clean" else corrupted
         part = dataset.part(row["corruption"], int(row["severity"]))

@@ -17,13 +17,16 @@ from pipeline.cli.arguments import (
     open_run,
     warn_of_damage,
 )
+from pipeline.messages import say
 from pipeline.tables.formats import FORMATS
 
 
 def table(
     folders: Folders,
     format: Annotated[str, Option(metavar="NAME", help=f"One of: {', '.join(FORMATS)}.")] = "text",
-    metric: Annotated[str | None, Option(metavar="NAME", help="Default: accuracy, or the groups' scores.")] = None,
+    metric: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Default: accuracy, or the groups' scores. Repeatable.")
+    ] = None,
     only: Only = None,
     paper: Annotated[bool, Option("--paper", help="Add the published figures and the difference.")] = False,
 ) -> None:
@@ -32,19 +35,22 @@ def table(
 
     runs, terminal = [open_run(folder) for folder in folders], sys.stdout.isatty()
     width, styled = shutil.get_terminal_size().columns if terminal else None, terminal and "NO_COLOR" not in os.environ
-    print(render_table(runs, format, metric, only or (), paper, width=width, styled=styled).rstrip("\n"))
+    print(
+        render_table(runs, format, metric or (), only or (), paper, width=width, styled=styled, notify=say).rstrip("\n")
+    )
     warn_of_damage(runs)
 
 
 def report(
     folders: Folders,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Default: report.html in the first folder.")] = None,
     figures: Annotated[Path | None, Option(metavar="DIR", help="Also write each figure as PDF and CSV.")] = None,
 ) -> None:
-    """Write report.html, one page that opens offline, into the first folder."""
+    """Write the tables and figures as one HTML page that opens offline."""
     from pipeline.report.page import write_report
 
     runs = [open_run(folder) for folder in folders]
-    print(write_report(runs, figures))
+    print(write_report(runs, figures, out))
     warn_of_damage(runs)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SerializeAsAny
 
@@ -124,6 +124,13 @@ def _of_its_class(scenario: Any) -> Any:
     return SCENARIOS[scenario["name"]](**scenario) if isinstance(scenario, dict) else scenario
 
 
+class Visit(NamedTuple):
+    """A stream's `number`th pass over a part, from 1."""
+
+    part: str
+    number: int
+
+
 class Stream(Frozen):
     """The unit of work: one online pass of one method over one ordered list of images."""
 
@@ -167,6 +174,16 @@ class Stream(Frozen):
         return [*self.model.inputs, *self.method.inputs, *self.scenario.files, *keys]
 
     @property
+    def visits(self) -> list[Visit]:
+        names = [part.name for part in self.parts]
+        return [Visit(name, names[:end].count(name)) for end, name in enumerate(names, 1)]
+
+    @property
+    def revisited(self) -> set[str]:
+        """The names of the parts that it visits more than once."""
+        return {visit.part for visit in self.visits if visit.number > 1}
+
+    @property
     def partial_data(self) -> bool:
         """Whether a part has fewer images than the real benchmark's."""
         return any(part.is_partial for part in self.parts)
@@ -198,6 +215,12 @@ class Stream(Frozen):
             "precision": self.precision,
         }
         return {key: value for key, value in setup.items() if value is not None}
+
+    @property
+    def shown_setup(self) -> dict[str, Any]:
+        """`setup` for people to read."""
+        architecture = self.model.shown_architecture
+        return self.setup | ({"model.architecture": architecture} if architecture else {})
 
     def identified(self) -> "Stream":
         parts = [[part.name, part.severity, part.digest] for part in self.parts]

@@ -7,7 +7,8 @@ from typing import Any
 from pipeline.report.evidence import ENTROPY_BINS, PLPD_BINS, Evidence
 from pipeline.report.summaries import overall
 from pipeline.tables.blocks import Block, Row, grouped
-from pipeline.tables.layout import part_names
+from pipeline.tables.headings import told_apart
+from pipeline.tables.layout import numbered, visits_of
 from pipeline.tables.measures import Measure, choose_measures, measure_named
 
 Record = dict[str, Any]
@@ -24,7 +25,7 @@ class Chart:
     series: dict[str, Row]  # By the records' "method".
     axis: str = "Accuracy (%)"
     wide: bool = True  # Or half of the page.
-    stages: dict[str, int] = field(default_factory=dict)  # In a continual stream, where each corruption ends.
+    stages: dict[str, int] = field(default_factory=dict)  # In a continual stream, where each visit ends.
 
 
 def charts_of(block: Block) -> list[Chart]:
@@ -43,13 +44,16 @@ def _curves(block: Block) -> list[Chart]:
     for row in block.rows:
         for entry in row.entries:
             if entry.result:
-                place = {"method": row.label, "corruption": entry.stream.corruption, "seed": entry.stream.seed}
+                stream = entry.stream
+                part = stream.corruption if stream.scenario.spans_parts else told_apart(stream.corruption)
+                place = {"method": row.label, "corruption": part, "seed": stream.seed}
                 place["collapsed"] = entry.result.scores.collapsed
                 for images, right, share in entry.result.scores.curve:
                     accuracy.append({**place, "images": images, "percent": right})
                     if share is not None:
                         selected.append({**place, "images": images, "percent": share})
-    order = {name: index for index, name in enumerate(part_names(block, [e.stream for e in block.entries]))}
+    visits = visits_of([entry.stream for entry in block.entries])
+    order = {told_apart(visit.part): index for index, visit in enumerate(visits)}
     for records in (accuracy, selected):
         records.sort(key=lambda record: order.get(record["corruption"], 0))
     series, stages = {row.label: row for row in block.rows}, _stages(block)
@@ -69,7 +73,8 @@ def _stages(block: Block) -> dict[str, int]:
     if not stream.scenario.parts_in_turn or len(stream.parts) == 1 or isinstance(stream.subset, str) or not alike:
         return {}
     ends = accumulate(min(part.size, stream.subset or part.size) for part in stream.parts)
-    return dict(zip((part.name for part in stream.parts), ends, strict=True))
+    visits = stream.visits
+    return {numbered(told_apart(visit.part), visit, visits): end for visit, end in zip(visits, ends, strict=True)}
 
 
 def _share(images: float, right: float) -> Record:
@@ -155,7 +160,7 @@ def _calibration(evidence: list[Evidence]) -> Chart:
 
 
 def _cost(block: Block) -> Chart:
-    headline = choose_measures(None, block.data.groups)[0]
+    headline = choose_measures("", block.data.groups)[0]
     pace = Measure("seconds", "", lambda result: 1000 * result.seconds_per_image, False)
     cells = [overall(block, measure) for measure in (headline, measure_named("passes_per_image"), pace)]
     series, records, waiting = {}, [], []

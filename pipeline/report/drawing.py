@@ -10,6 +10,7 @@ from typing import Any
 import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import findfont, get_font
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter
 
@@ -52,8 +53,8 @@ def draw(chart: Chart, palette: Palette, name: str, pdf: bool) -> tuple[str, byt
     with mpl.rc_context(), warnings.catch_warnings():
         mpl.rcdefaults()  # A user's matplotlibrc may ask for LaTeX, or for white ink.
         mpl.rcParams.update({**_STYLE, "svg.hashsalt": name})
-        if not pdf:
-            warnings.filterwarnings("ignore", "Glyph .* missing")  # The browser draws the text, with its own fonts.
+        # A browser uses its own fonts. For the PDFs, `missing_glyphs` gives one note in place of these warnings.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure = getattr(_Painter(chart, palette), chart.kind)()
         # Lay the figure out once. Otherwise `savefig` draws it an extra time for each format.
         figure.get_layout_engine().execute(figure)
@@ -62,6 +63,12 @@ def draw(chart: Chart, palette: Palette, name: str, pdf: bool) -> tuple[str, byt
         if pdf:
             figure.savefig(document, format="pdf", metadata={"CreationDate": None})
     return _inline(svg.getvalue()), document.getvalue()
+
+
+def missing_glyphs(text: str) -> list[str]:
+    """The characters of `text` that the figures' font cannot draw."""
+    known = get_font(findfont("DejaVu Sans")).get_charmap()
+    return [character for character in dict.fromkeys(printable(text)) if ord(character) not in known]
 
 
 def _inline(svg: str) -> str:
@@ -142,7 +149,7 @@ class _Painter:
             for name, start, end in zip(stages, [0, *stages.values()], stages.values(), strict=False):
                 axes[0].axvline(end, color=FAINT, linewidth=0.4, linestyle=":")
                 place: Any = {"transform": axes[0].get_xaxis_transform(), "ha": "center", "va": "bottom", "size": 5.5}
-                axes[0].text((start + end) / 2, 1.01, printable(name).replace("_", "\n"), **place)
+                axes[0].text((start + end) / 2, 1.01, re.sub(r"_| (?=\()", "\n", printable(name)), **place)
         return figure
 
     selected = accuracy

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import jinja2
 
-from pipeline.errors import InputError
+from pipeline.errors import InputError, expanded
+from pipeline.messages import say
 from pipeline.report.charts import Chart, charts_of
 from pipeline.report.palette import Palette, choose_palette
 from pipeline.report.provenance import provenance, settings
@@ -18,6 +19,7 @@ from pipeline.store.folder import RunFolder
 from pipeline.tables.blocks import Block, grouped, load_blocks
 from pipeline.tables.formats.csv import write_csv
 from pipeline.tables.layout import Table, families
+from pipeline.tables.marks import listed
 from pipeline.tables.paper import beside_paper
 from pipeline.tables.table import tables_of
 
@@ -32,8 +34,11 @@ class Section:
     figures: list[tuple[Chart, str]]  # With its SVG.
 
 
-def write_report(folders: Sequence[RunFolder], figures: Path | None = None) -> Path:
-    """Write report.html into the first folder, and each figure's PDF and CSV into `figures`."""
+def write_report(folders: Sequence[RunFolder], figures: Path | None = None, out: Path | None = None) -> Path:
+    """Write the page to `out`, or to report.html in the first folder. Each figure's PDF and CSV go into `figures`."""
+    from pipeline.report.drawing import missing_glyphs  # matplotlib takes a while to import.
+
+    out, figures = expanded(out or folders[0].path / "report.html").absolute(), figures and expanded(figures)
     blocks = load_blocks(folders)
     palette = choose_palette(blocks)
     sections = [_section(number, block, palette, figures) for number, block in enumerate(blocks, 1)]
@@ -62,13 +67,17 @@ def write_report(folders: Sequence[RunFolder], figures: Path | None = None) -> P
         families=families,
         settings=settings,
     )
-    out = folders[0].path / "report.html"
-    _write(out, page.encode())
+    _write(out, page.encode(), "Name another file with --out.")
+    if figures and (missing := missing_glyphs("".join(svg for section in sections for _, svg in section.figures))):
+        say(
+            f"The PDF figures show boxes for {listed(missing, 10, ' ')}, which their font lacks. The page itself shows "
+            "them. For the PDFs, use Latin or Greek letters in the labels and names."
+        )
     return out
 
 
 def _section(number: int, block: Block, palette: Palette, figures: Path | None) -> Section:
-    from pipeline.report.drawing import draw  # matplotlib takes a while to import.
+    from pipeline.report.drawing import draw
 
     # The number keeps headings apart that differ only in what a file name cannot hold.
     name = f"{number}-{re.sub(r'[^a-z0-9]+', '-', block.heading.lower())[:120].strip('-')}"
@@ -78,8 +87,9 @@ def _section(number: int, block: Block, palette: Palette, figures: Path | None) 
     for chart in charts_of(block):
         svg, pdf = draw(chart, palette, f"{name}-{chart.kind}", pdf=figures is not None)
         if figures:
-            _write(figures / f"{name}-{chart.kind}.pdf", pdf)
-            _write(figures / f"{name}-{chart.kind}.csv", write_csv(chart.records).encode())
+            advice = "Name another folder with --figures."
+            _write(figures / f"{name}-{chart.kind}.pdf", pdf, advice)
+            _write(figures / f"{name}-{chart.kind}.csv", write_csv(chart.records).encode(), advice)
         drawn.append((replace(chart, records=[]), svg))
     glance = at_a_glance(block)
     by_group = tables_of(block, "groups") if len(block.data.groups) > 1 else []
@@ -95,8 +105,8 @@ def _section(number: int, block: Block, palette: Palette, figures: Path | None) 
     )
 
 
-def _write(path: Path, data: bytes) -> None:
+def _write(path: Path, data: bytes, advice: str) -> None:
     try:
         write_atomically(path, data)
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Choose a place that you can write to.") from None
+        raise InputError(f"Cannot write {path}: {error.strerror}. {advice}") from None

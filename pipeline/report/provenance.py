@@ -48,7 +48,7 @@ def provenance(folder: RunFolder, entries: list[Entry]) -> Provenance:
 
 def settings(block: Block) -> list[tuple[str, str]]:
     """The first row's model and scenario, and then each row's method, with the defaults filled in."""
-    setup = block.stream.setup
+    setup = block.stream.shown_setup
     shared = [
         (axis.title(), _pairs({key.partition(".")[2]: value for key, value in setup.items() if key.startswith(axis)}))
         for axis in ("model", "scenario")
@@ -58,9 +58,9 @@ def settings(block: Block) -> list[tuple[str, str]]:
 
 
 def _origin(model: Model) -> str:
-    network = model.architecture or model.name
+    network = model.shown_architecture or model.name
     if model.recipe and not model.recipe.pretrained:
-        return f"{network.partition('.')[0] if model.architecture else network}, trained from random weights"
+        return f"{network}, trained from random weights"
     origin = f"{network} from {model.checkpoint}" if model.checkpoint else network
     return f"{origin}, fine-tuned" if model.recipe else origin
 

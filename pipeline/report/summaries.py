@@ -51,7 +51,7 @@ def overall(block: Block, measure: Measure) -> list[Cell]:
 
 def at_a_glance(block: Block) -> Table:
     measures = [measure_named(name) for name in _GLANCE]
-    columns = [Column("average", measure.title, measure) for measure in measures]
+    columns = [Column(measure.name, measure.title, measure) for measure in measures]
     cells = zip(*(overall(block, measure) for measure in measures), strict=True)
     lines = [Line(row, list(own)) for row, own in zip(block.rows, cells, strict=True)]
     return Table(block, "Calibration and cost, for the average stream", columns, lines, explain_marks(block, measures))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from pipeline.plan.stream import Frozen
+from pipeline.plan.stream import Frozen, Visit
 from pipeline.scoring.metrics import METRICS
 from pipeline.scoring.predictions import Array, Predictions, percent
 
@@ -19,14 +19,22 @@ class Scores(Frozen):
 
     metrics: dict[str, float | None]  # accuracy, nll, worst_group_accuracy and so on. Never NaN or infinite.
     group_accuracy: dict[str, float] = {}  # Empty groups are left out.
-    corruption_accuracy: dict[str, float] = {}  # For streams over several parts.
+    corruption_accuracy: dict[str, float] = {}  # For streams over several parts. A part's visits are pooled.
+    # Each visit's accuracy, for the parts that were visited more than once. None in results of the first release.
+    visit_accuracy: dict[str, list[float]] | None = None
     curve: list[tuple[int, float, float | None]]  # Per window: images seen at its end, accuracy, percent selected.
     selected: int | None = None  # None where the method does not select.
     collapsed: bool = False
 
     def completed_by(self, fresh: "Scores") -> "Scores":
         """These scores, with what an earlier release did not compute. Stored values stay as they are."""
-        return self.model_copy(update={"metrics": fresh.metrics | self.metrics})
+        added = {"metrics": fresh.metrics | self.metrics, "visit_accuracy": fresh.visit_accuracy}
+        return self.model_copy(update=added)
+
+    def of_visit(self, visit: Visit) -> float | None:
+        """The accuracy in one visit of a stream over several parts. None if a limit ended the stream before it."""
+        accuracies = (self.visit_accuracy or {}).get(visit.part) or [self.corruption_accuracy.get(visit.part)]
+        return dict(enumerate(accuracies, 1)).get(visit.number)
 
 
 def score(predictions: pa.Table, classes: int, groups: Sequence[str], adapts: bool = True) -> Scores:
@@ -43,10 +51,22 @@ def score(predictions: pa.Table, classes: int, groups: Sequence[str], adapts: bo
         metrics={name: metric(rows) for name, metric in METRICS.items()},
         group_accuracy={groups[index]: value for index, value in rows.accuracy_by("group").items()} if groups else {},
         corruption_accuracy=rows.accuracy_by("corruption") if "corruption" in columns else {},
+        visit_accuracy=_visits(rows) if "corruption" in columns else {},
         curve=_curve(rows.correct, selected),
         selected=None if selected is None else int(selected.sum()),
         collapsed=bool((prediction < 0).any()) or (adapts and _one_class_took_over(rows["label"], prediction)),
     )
+
+
+def _visits(rows: Predictions) -> dict[str, list[float]]:
+    """A visit shows each image of its part once, so the next one starts when all the part's keys have been seen."""
+    visits, parts = {}, rows.table["corruption"].combine_chunks().dictionary_encode()
+    for index, part in enumerate(parts.dictionary):
+        own = parts.indices.to_numpy() == index
+        correct, images = rows.correct[own], len(rows.table["key"].filter(own).unique())
+        if len(correct) > images:
+            visits[part.as_py()] = [percent(correct[i : i + images]) for i in range(0, len(correct), images)]
+    return visits
 
 
 def _curve(correct: Array, selected: Array | None) -> list[tuple[int, float, float | None]]:

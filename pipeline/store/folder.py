@@ -83,7 +83,8 @@ class RunFolder:
             touched = thorough and predictions.stat().st_mtime_ns > (directory / "result.json").stat().st_mtime_ns
             if touched and sha256(predictions.read_bytes()) != result.predictions_digest:
                 raise Damaged(predictions)
-            if result.scores.metrics.keys() >= METRICS.keys() & metrics:
+            lacks_visits = result.scores.visit_accuracy is None and stream.revisited
+            if result.scores.metrics.keys() >= METRICS.keys() & metrics and not lacks_visits:
                 return result
             fresh = score(self.predictions(stream), self.plan.data.classes, self.plan.data.groups)
             return result.model_copy(update={"scores": result.scores.completed_by(fresh)})

@@ -52,7 +52,8 @@ class Row:
 
     @property
     def caveats(self) -> list[str]:
-        return caveats(self.traits, any(entry.stream.partial_data for entry in self.entries))
+        notes = dict.fromkeys(note for entry in self.entries for note in entry.stream.model.notes)
+        return [*notes, *caveats(self.traits, any(entry.stream.partial_data for entry in self.entries))]
 
 
 @dataclass
@@ -146,7 +147,7 @@ def _block(entries: list[Entry], outcomes: dict[str, dict[str | None, Entry]]) -
         stream = entry.stream
         names = [part.name for part in stream.parts] if len(stream.parts) > 1 else None
         limit = stream.limit or (limits.get(entry.folder) if stream.samples <= limits.get(entry.folder, 0) else None)
-        found = {**stream.setup, "limit": limit, "data": editions[entry.folder], "parts": names}
+        found = {**stream.shown_setup, "limit": limit, "data": editions[entry.folder], "parts": names}
         return {key: value for key, value in found.items() if value is not None}
 
     rows = []

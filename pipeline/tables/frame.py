@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from pipeline.plan.resolved import Plan
-from pipeline.plan.stream import Stream
+from pipeline.plan.stream import Stream, Visit
 from pipeline.scoring.metrics import METRICS
 from pipeline.store.folder import RunFolder
 from pipeline.store.outcomes import Result
@@ -40,6 +40,11 @@ def measures(result: Result) -> dict[str, float | None]:
         **{name: scores.metrics.get(name) for name in METRICS},
         **{f"group_accuracy_{name}": value for name, value in scores.group_accuracy.items()},
         **{f"corruption_accuracy_{name}": value for name, value in scores.corruption_accuracy.items()},
+        **{
+            _visit_column(Visit(part, number)): value
+            for part, values in (scores.visit_accuracy or {}).items()
+            for number, value in enumerate(values, 1)
+        },
         "samples": result.samples,
         "selected_percent": result.selected_percent,
         "seconds": usage.seconds,
@@ -66,6 +71,10 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, sort_keys=True, ensure_ascii=False)
 
 
+def _visit_column(visit: Visit) -> str:
+    return f"visit_accuracy_{visit.part}_{visit.number}"
+
+
 def _columns(plan: Plan) -> dict[str, pa.DataType]:
     """Names and types come from the whole plan, so that they do not change as streams finish."""
     values: dict[str, list[Any]] = {"limit": [], "subset": [], "precision": []}
@@ -74,6 +83,7 @@ def _columns(plan: Plan) -> dict[str, pa.DataType]:
             values.setdefault(name, []).append(value)
     setup = {name: _type_of(found) for name, found in values.items()}
     corruptions = [part.name for stream in plan.streams if len(stream.parts) > 1 for part in stream.parts]
+    visits = [visit for s in plan.streams if (again := s.revisited) for visit in s.visits if visit.part in again]
     text, whole, real = pa.string(), pa.int64(), pa.float64()
     return {
         **dict.fromkeys(["stream_id", "dataset", "model", "method", "scenario", "corruption"], text),
@@ -81,6 +91,7 @@ def _columns(plan: Plan) -> dict[str, pa.DataType]:
         **dict.fromkeys(["accuracy", "seconds", *METRICS], real),
         **{f"group_accuracy_{name}": real for name in plan.data.groups},
         **{f"corruption_accuracy_{name}": real for name in corruptions},
+        **{_visit_column(visit): real for visit in visits},
         "selected_percent": real,
         **dict.fromkeys(FLAGS, pa.bool_()),
         "limit": whole,

@@ -5,9 +5,11 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from pipeline.data.corruptions import CORRUPTIONS, EXTRA, FAMILIES
-from pipeline.plan.stream import Stream
+from pipeline.plan.stream import Stream, Visit
 from pipeline.scoring.seeds import BySeed, over_seeds
+from pipeline.store.outcomes import Result
 from pipeline.tables.blocks import Block, Row, grouped
+from pipeline.tables.headings import AVERAGE, WHOLE, told_apart
 from pipeline.tables.marks import Mark, explain_marks, explain_partial_data, marks_of
 from pipeline.tables.measures import Measure
 
@@ -18,12 +20,15 @@ _SHORT = dict(zip(CORRUPTIONS + EXTRA, f"{_TITLES} Speckle G.blur Spatter Satur.
 
 @dataclass(frozen=True)
 class Column:
-    part: str  # What CSV calls it.
+    name: str  # What CSV calls it.
     title: str
     measure: Measure
     family: str = ""
-    average: bool = False  # Over the columns before it.
-    whole: bool = False  # Of a stream over several parts.
+    visit: Visit | None = None  # None for the average of the columns before it, and for a whole stream.
+
+    @property
+    def average(self) -> bool:
+        return self.name == AVERAGE
 
 
 @dataclass
@@ -100,7 +105,7 @@ def families(columns: list[Column]) -> list[tuple[str, int]]:
 
 
 def lay_out(block: Block, measures: list[Measure]) -> list[Table]:
-    """One table for each measure, or one for them all where each takes a single column."""
+    """One table for each measure. Measures of groups share one table if each takes a single column."""
     columns = [_columns(block, measure) for measure in measures]
     if len(measures) > 1 and all(len(own) == 1 for own in columns):
         side_by_side = [replace(own, title=own.measure.short_title, family="") for (own,) in columns]
@@ -108,52 +113,60 @@ def lay_out(block: Block, measures: list[Measure]) -> list[Table]:
     return [_table(block, measure.title, own) for measure, own in zip(measures, columns, strict=True)]
 
 
-def part_names(block: Block, streams: list[Stream]) -> list[str]:
-    """Corruptions in the paper's order. Other parts keep the grid's, as do those that a stream meets in turn."""
-    names = list(dict.fromkeys(part.name for stream in streams for part in stream.parts))
-    if all(name in _FAMILY for name in names) and not block.stream.scenario.parts_in_turn:
-        names.sort(key=list(_FAMILY).index)
-    return names
+def visits_of(streams: list[Stream]) -> list[Visit]:
+    """Corruptions come in the paper's order. Other parts keep the grid's, as do parts that a stream meets in turn."""
+    visits = list(dict.fromkeys(visit for stream in streams for visit in stream.visits))
+    if all(visit.part in _FAMILY for visit in visits) and not any(s.scenario.parts_in_turn for s in streams):
+        visits.sort(key=lambda visit: list(_FAMILY).index(visit.part))
+    return visits
+
+
+def numbered(name: str, visit: Visit, among: list[Visit]) -> str:
+    """The name, with the visit's number if its part is visited more than once."""
+    return f"{name} (visit {visit.number})" if Visit(visit.part, 2) in among else name
 
 
 def _columns(block: Block, measure: Measure) -> list[Column]:
     streams = [entry.stream for entry in block.entries]
     joined = [stream for stream in streams if len(stream.parts) > 1]
-    apart = [stream for stream in streams if len(stream.parts) == 1 or measure.by_part]
-    names = part_names(block, apart)
-    standard = all(name in _FAMILY for name in names)
-    columns = [Column(n, _SHORT[n], measure, _FAMILY[n]) if standard else Column(n, n, measure) for n in names]
-    if len(names) > 1:
-        columns.append(Column("average", "Avg.", measure, average=True))
+    visits = visits_of([stream for stream in streams if len(stream.parts) == 1 or measure.by_part])
+    standard = all(visit.part in _FAMILY for visit in visits)
+    columns = []
+    for visit in visits:
+        name = told_apart(visit.part)
+        title, family = (_SHORT[name], _FAMILY[name]) if standard else (name, "")
+        columns.append(Column(numbered(name, visit, visits), numbered(title, visit, visits), measure, family, visit))
+    if len(visits) > 1:
+        columns.append(Column(AVERAGE, "Avg.", measure))
     uneven = any(stream.limit or len({part.size for part in stream.parts}) > 1 for stream in joined)
     if joined and (uneven or not measure.by_part):  # Otherwise it is the average again.
-        columns.append(Column("all", "All images", measure, whole=True))
+        columns.append(Column(WHOLE, "All images", measure))
     return columns
 
 
 def _cells(row: Row, columns: list[Column]) -> list[Cell]:
     cells: list[Cell] = []
+    visits = {entry.stream.id: entry.stream.visits for entry in row.entries}
     for column in columns:
-        measure = column.measure
         if column.average:
             entries, parts = row.entries, [cell.seeds for cell in cells]
         else:
-            entries = [e for e in row.entries if _belongs(column, [part.name for part in e.stream.parts])]
-            within = len(row.stream.parts) > 1 and not column.whole
-            seeds = {
-                e.stream.seed: measure.of_part(e.result, column.part) if within else measure.read(e.result)
-                for e in entries
-                if e.result
-            }
-            parts = [seeds]
-        cells.append(Cell.over(parts, len(row.seeds), measure.decimals, marks_of(entries, measure)))
+            entries = [entry for entry in row.entries if _belongs(column, visits[entry.stream.id])]
+            parts = [{e.stream.seed: _figure(column, e.stream, e.result) for e in entries if e.result}]
+        cells.append(Cell.over(parts, len(row.seeds), column.measure.decimals, marks_of(entries, column.measure)))
     return cells
 
 
-def _belongs(column: Column, parts: list[str]) -> bool:
-    if column.whole:
-        return len(parts) > 1
-    return column.part in parts and (len(parts) == 1 or column.measure.by_part)
+def _belongs(column: Column, visits: list[Visit]) -> bool:
+    if column.visit is None:
+        return len(visits) > 1
+    return column.visit in visits and (len(visits) == 1 or column.measure.by_part)
+
+
+def _figure(column: Column, stream: Stream, result: Result) -> float | None:
+    if column.visit and len(stream.parts) > 1:
+        return column.measure.of_visit(result, column.visit)
+    return column.measure.read(result)
 
 
 def mark_best(lines: list[Line], columns: list[Column]) -> None:

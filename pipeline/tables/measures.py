@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from pipeline.errors import InputError, unknown
+from pipeline.plan.stream import Visit
 from pipeline.scoring.metrics import METRICS
 from pipeline.store.outcomes import Result
+from pipeline.tables.headings import told_apart
 
 _GROUP = "group_accuracy_"  # Followed by the group's name, as in results.parquet.
 _BIASED = {"group_mean_accuracy": "Group mean", "worst_group_accuracy": "Worst group"}
@@ -21,9 +23,9 @@ class Measure:
     short_title: str = ""  # Above a column, beside other measures of groups.
     needs_calibration: bool = False
 
-    def of_part(self, result: Result, part: str) -> float | None:
-        """One corruption's share of a stream over several, for the measures that are `by_part`."""
-        accuracy = result.scores.corruption_accuracy.get(part)
+    def of_visit(self, result: Result, visit: Visit) -> float | None:
+        """The figure for one visit of a stream over several parts. Only measures that are `by_part` have one."""
+        accuracy = result.scores.of_visit(visit)
         return 100 - accuracy if accuracy is not None and self.name == "error" else accuracy
 
     @property
@@ -52,19 +54,25 @@ def measure_named(name: str) -> Measure:
         return _COSTS[name]
     group = name.removeprefix(_GROUP)
     title = f"Accuracy in group {group} (%)"
-    return Measure(name, title, lambda result: result.scores.group_accuracy.get(group), True, short_title=group)
+    return Measure(
+        name,
+        title,
+        lambda result: result.scores.group_accuracy.get(group),
+        True,
+        short_title=told_apart(group, "group"),
+    )
 
 
-def check_metric(name: str | None, groups: Sequence[str]) -> None:
+def check_metric(name: str, groups: Sequence[str]) -> None:
     """Refuse a name that means nothing for datasets with these groups between them."""
     valid = [*METRICS, *_COSTS, *(["groups"] if groups else []), *(f"{_GROUP}{group}" for group in groups)]
-    if name is not None and "group" in name and not groups:
+    if (name in ("groups", *_BIASED) or name.startswith(_GROUP)) and not groups:
         raise InputError(f"--metric {name} needs a dataset with groups, such as ColoredMNIST or Waterbirds.")
-    if name is not None and name not in valid:
+    if name not in valid:
         raise InputError(f"--metric: {unknown('metric', name, valid)}")
 
 
-def choose_measures(name: str | None, groups: Sequence[str]) -> list[Measure]:
+def choose_measures(name: str, groups: Sequence[str]) -> list[Measure]:
     default = list(_BIASED) if groups else ["accuracy"]
     names = [_GROUP + group for group in groups] if name == "groups" else [name] if name else default
     return [measure_named(each) for each in names]

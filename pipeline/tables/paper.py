@@ -64,13 +64,13 @@ def beside_paper(table: Table) -> Table:
 
 def _published_cell(records: list[Record], column: Column, columns: list[Column]) -> Cell:
     name = column.measure.name
-    parts = [other.part for other in columns if not (other.average or other.whole)]
-    if column.average and set(parts) != set(CORRUPTIONS):  # The published average is over all 15.
-        means = [_published_cell(records, replace(column, part=part, average=False), columns).mean for part in parts]
+    parts = [other for other in columns if other.visit]
+    if column.average and {part.name for part in parts} != set(CORRUPTIONS):  # The published average is over all 15.
+        means = [_published_cell(records, part, columns).mean for part in parts]
         return Cell(mean_of(means))
     for record in records:
         # The biased datasets' records name no part. They are of the test split.
-        if record["metric"] == name.replace("error", "accuracy") and (record["corruption"] or "test") == column.part:
+        if record["metric"] == name.replace("error", "accuracy") and (record["corruption"] or "test") == column.name:
             mean = float(record["mean"])
             return Cell(100 - mean if name == "error" else mean, float(record["std"]) if record["std"] else None)
     return Cell()

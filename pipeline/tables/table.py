@@ -16,7 +16,7 @@ from pipeline.tables.paper import beside_paper
 def render_table(
     folders: Sequence[RunFolder],
     format: str = "text",
-    metric: str | None = None,
+    metrics: Sequence[str] = (),
     only: Sequence[str] = (),
     paper: bool = False,
     **options: Any,
@@ -24,14 +24,17 @@ def render_table(
     """`options` are those of `Options`. The result ends with a newline."""
     if format not in FORMATS:
         raise InputError(f"--format: {unknown('format', format, FORMATS)}")
-    check_metric(metric, [group for folder in folders for group in folder.plan.data.groups])
+    for metric in metrics:
+        check_metric(metric, [group for folder in folders for group in folder.plan.data.groups])
+    blocks = load_blocks(folders, only, metrics)
     tables = [
-        table for block in load_blocks(folders, only, [metric] if metric else []) for table in tables_of(block, metric)
+        table for metric in dict.fromkeys(metrics or [""]) for block in blocks for table in tables_of(block, metric)
     ]
     if paper:
         tables = [beside_paper(table) for table in tables]
     return str(import_module(f"pipeline.tables.formats.{format}").render(tables, Options(**options)))
 
 
-def tables_of(block: Block, metric: str | None = None) -> list[Table]:
+def tables_of(block: Block, metric: str = "") -> list[Table]:
+    """Without a metric: accuracy, or the group mean and the worst group."""
     return lay_out(block, choose_measures(metric, block.data.groups))

@@ -114,7 +114,7 @@ def make_predictions(stream, accuracy=50.0, classes=10, groups=(), *, nan=0, col
     values = {"confidence": confidence, "entropy": entropy, "nll": -np.log(np.where(correct, confidence, other))}
     columns = {
         "position": position,
-        "key": pa.array(position).cast(pa.string()),
+        "key": pa.array(position - np.searchsorted(part, part)).cast(pa.string()),
         "label": label,
         "prediction": np.where(finite, np.where(correct, label, wrong), -1),
         **{name: np.where(finite, value, np.nan).astype(np.float32) for name, value in values.items()},

@@ -2,6 +2,7 @@
 
 import pkgutil
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 FORMATS = [module.name for module in pkgutil.iter_modules(__path__)]
@@ -12,6 +13,7 @@ LEGEND = "Mean ± standard deviation over n seeds, with the best in bold."
 class Options:
     width: int | None = None  # Of the terminal.
     styled: bool = False  # The terminal shows bold text.
+    notify: Callable[[str], None] = lambda note: None  # Tells the user something that is not part of the table.
 
 
 def printable(text: str) -> str:

@@ -22,7 +22,7 @@ def render(tables: list[Table], options: Options) -> str:
                     "scenario": stream.scenario.label,
                     "severity": stream.severity,
                     "method": row.label,
-                    "corruption": column.part,
+                    "corruption": column.name,
                     "metric": column.measure.name,
                     "mean": cell.mean,
                     "std": cell.std,

@@ -7,8 +7,10 @@ from itertools import groupby
 
 from pipeline.tables.formats import LEGEND, Options, printable
 from pipeline.tables.layout import Cell, Table, families
+from pipeline.tables.marks import listed
 
 _LINES_ON_A_PAGE = 44  # A float cannot break, and what is too long for its page is cut off.
+BEYOND_PDFLATEX = re.compile(r"[^\n -~\xa0-žȘ-ț‐-—‘’“”•…™€←-↓]|[«»ÐÞðþĄąĐđĘęĦħĮįĸĿŀŉŊŋŦŧŲų]")
 
 # These are set as math. Their text forms can come from a bitmap font, which conferences refuse.
 _MATH = {
@@ -53,8 +55,15 @@ def render(tables: list[Table], options: Options) -> str:
             if pages[-1] and sum(len(each.lines) + 2 for each in [*pages[-1], table]) > _LINES_ON_A_PAGE:
                 pages.append([])
             pages[-1].append(table)
-    floats = ("\n".join(_float(page)) for page in pages)
-    return "% Needs \\usepackage{booktabs,graphicx}.\n" + "\n\n".join(floats) + "\n"
+    text = "\n\n".join("\n".join(_float(page)) for page in pages)
+    if foreign := BEYOND_PDFLATEX.findall(text):
+        note = (
+            f"pdflatex cannot set {listed(foreign, 10, ' ')} without further packages. Use XeLaTeX or LuaLaTeX with "
+            "a font that has them, or change the labels and names that hold them."
+        )
+        options.notify(note)
+        text = f"% {note}\n{text}"
+    return f"% Needs \\usepackage{{booktabs,graphicx}}.\n{text}\n"
 
 
 def _float(tables: list[Table]) -> Iterable[str]:
@@ -108,5 +117,6 @@ def _cell(cell: Cell) -> str:
 
 
 def escape(text: str) -> str:
-    escaped = "".join(_LATEX.get(character, character) for character in printable(text))
+    text = unicodedata.normalize("NFC", printable(text))  # pdflatex knows é, but not e with a combining accent.
+    escaped = "".join(_LATEX.get(character, character) for character in text)
     return re.sub(r"-(?=-)", "-{}", escaped)  # Two hyphens in a row would fuse into a dash.

@@ -100,6 +100,8 @@ def test_every_seed_has_a_curve_and_only_selecting_methods_a_share(tmp_path):
 def test_a_continual_stream_shows_where_its_corruptions_end(tmp_path):
     folder = make_run(tmp_path, [make_stream("tent", ("fog", "snow"), scenario="continual")])
     assert charts(folder)["accuracy"].stages == {"fog": 100, "snow": 200}
+    folder = make_run(tmp_path, [make_stream("tent", ("fog", "snow", "fog"), scenario="continual", samples=300)])
+    assert charts(folder)["accuracy"].stages == {"fog (visit 1)": 100, "snow": 200, "fog (visit 2)": 300}
 
 
 @pytest.mark.parametrize("planned", [True, False])

@@ -11,8 +11,20 @@ from ruamel.yaml import YAML
 
 from pipeline.data.corruptions import CORRUPTIONS
 from pipeline.errors import InputError
+from pipeline.report.charts import charts_of
 from pipeline.report.page import write_report
-from tests.pipeline.synthetic import fail, finish, make_folder, make_grid, make_method, make_run, make_stream
+from tests.pipeline.lab import deyo
+from tests.pipeline.store.test_format_1 import FROZEN
+from tests.pipeline.synthetic import (
+    fail,
+    finish,
+    make_folder,
+    make_grid,
+    make_method,
+    make_model,
+    make_run,
+    make_stream,
+)
 from tests.pipeline.tables.reading import AWKWARD
 from tests.shared import missing
 
@@ -40,6 +52,12 @@ def awkward(tmp_path_factory):
 @pytest.fixture(scope="module")
 def page(awkward):
     return (awkward.path / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.fixture
+def without_figures(monkeypatch):
+    """Drawing takes most of a report's time."""
+    monkeypatch.setattr("pipeline.report.page.charts_of", lambda block: [])
 
 
 def test_the_page_has_every_part(page):
@@ -110,8 +128,40 @@ def test_damaged_predictions_are_named_and_left_out(tmp_path):
 def test_a_place_that_cannot_be_written_is_named(tmp_path):
     folder = make_folder(tmp_path, make_grid())
     (folder.path / "report.html").mkdir()
-    with pytest.raises(InputError, match=r"Cannot write .*report\.html"):
+    with pytest.raises(InputError, match=r"Cannot write .*report\.html: .* --out"):
         write_report([folder])
+
+
+def test_out_leaves_the_run_folder_alone_and_a_checkpoint_has_no_hub_tag(tmp_path, without_figures):
+    def files():
+        return {path: path.stat().st_mtime_ns for path in (FROZEN / "run").rglob("*")}
+
+    before, out = files(), tmp_path / "new/page.html"
+    ended = deyo("report", FROZEN / "run", "--out", out)
+    assert (ended.code, ended.out, ended.err, files()) == (0, f"{out}\n", "", before)
+    text = text_of(out.read_text(encoding="utf-8"))
+    assert "Gain over source" in text
+    assert re.findall(r"architecture: ([\w.]+)", text) == ["resnet18"]
+    assert re.findall(r"<dd>(\S+) from \S+toy.safetensors", out.read_text(encoding="utf-8")) == ["resnet18"]
+
+
+def test_the_heading_has_the_models_notes_and_hub_weights_keep_their_tag(tmp_path):
+    model = make_model("resnet18.a1_in1k", label="net", notes=["64 px images fed at 224 px"])
+    page = write_report([make_folder(tmp_path, [make_stream(model=model)])]).read_text(encoding="utf-8")
+    assert "<h2>digits · net · mild · severity 5 · 64 px images fed at 224 px</h2>" in page
+    assert "architecture: resnet18.a1_in1k" in page
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("figures", [False, True])
+def test_letters_that_the_pdfs_lack_get_one_note(tmp_path, monkeypatch, figures):
+    monkeypatch.setattr("pipeline.report.page.charts_of", lambda block: charts_of(block)[:1])
+    folder = make_run(tmp_path, [make_stream(make_method("tent", "名前 ✓ क"))])
+    ended = deyo("report", folder.path, *(["--figures", tmp_path / "figures"] if figures else []))
+    assert [note.partition(",")[0] for note in ended.err.splitlines()] == (
+        ["The PDF figures show boxes for 名 前 क"] if figures else []
+    )
+    assert "名前 ✓ क</text>" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 @pytest.fixture(scope="module")

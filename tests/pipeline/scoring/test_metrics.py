@@ -118,8 +118,8 @@ def test_groups_are_named_apart_from_the_accuracy_and_empty_ones_are_left_out():
 
 @pytest.mark.parametrize("encode", [pa.array, lambda names: pa.array(names).dictionary_encode()])
 def test_each_corruption_has_its_accuracy_however_the_rows_are_chunked(encode):
-    first = answering([0, 0, 1], [0, 0, 0], corruption=encode(["snow", "fog", "snow"]))
-    second = answering([0, 1, 1], [0, 0, 0], corruption=encode(["fog", "snow", "snow"]))
+    first = answering([0, 0, 1], [0, 0, 0], corruption=encode(["snow", "fog", "snow"]), key=list("abc"))
+    second = answering([0, 1, 1], [0, 0, 0], corruption=encode(["fog", "snow", "snow"]), key=list("def"))
     assert score(pa.concat_tables([first, second]), 10, ()).corruption_accuracy == {"snow": 25, "fog": 100}
 
 

@@ -32,7 +32,7 @@ def doubts(folder):
 def test_load_results_and_the_table_gain_it(old):
     frame = pipeline.load_results(old.path)
     assert dict(frame[["stream_id", "doubt"]].values) == pytest.approx(doubts(old))
-    shown = {cell["method"]: float(cell["mean"]) for cell in records(old, metric="doubt") if cell["mean"]}
+    shown = {cell["method"]: float(cell["mean"]) for cell in records(old, metrics=["doubt"]) if cell["mean"]}
     assert shown == pytest.approx(frame.groupby("method").doubt.mean().to_dict())
     assert "Doubt (%)" in deyo("table", old.path, "--metric", "doubt").out
 

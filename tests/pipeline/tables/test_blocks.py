@@ -46,6 +46,13 @@ def test_runs_that_differ_get_their_own_labelled_rows(tmp_path, change, first, s
     assert means(one, other) == {("tent" + first, "noise"): 20, ("tent" + second, "noise"): 80}
 
 
+def test_a_checkpoint_is_not_labelled_with_a_hub_tag(tmp_path):
+    models = [make_model("resnet18.a1_in1k", **own) for own in ({}, {"checkpoint": "mine.pt", "weights": "mine"})]
+    folder = make_run(tmp_path, [make_stream(model=model) for model in models])
+    labels = [cell["method"] for cell in records(folder)]
+    assert labels == ["deyo (architecture=resnet18.a1_in1k)", "deyo (architecture=resnet18)"]
+
+
 def test_other_images_under_the_same_name_get_their_own_row(tmp_path):
     one = make_run(tmp_path / "one", [make_stream(seed=1)], 20)
     other = make_run(tmp_path / "other", [with_other_images(make_stream(seed=2))], 80)

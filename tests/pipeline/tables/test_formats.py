@@ -11,9 +11,12 @@ from markdown_it import MarkdownIt
 from rich.cells import cell_len
 
 from pipeline.data.corruptions import CORRUPTIONS
+from pipeline.tables.formats import FORMATS
+from pipeline.tables.formats.latex import BEYOND_PDFLATEX, escape
 from pipeline.tables.table import render_table
-from tests.pipeline.synthetic import finish, make_grid, make_method, make_run
-from tests.pipeline.tables.reading import AWKWARD, records
+from tests.pipeline.lab import deyo
+from tests.pipeline.synthetic import finish, make_grid, make_method, make_model, make_run, make_stream
+from tests.pipeline.tables.reading import AWKWARD, line_of, means, records
 from tests.shared import missing
 
 
@@ -101,6 +104,61 @@ def test_labels_stay_text_in_markdown(awkward):
 
 def test_labels_stay_text_in_csv_and_none_is_a_formula(awkward):
     assert list(dict.fromkeys(cell["method"] for cell in records(awkward))) == ["'=1+1", *AWKWARD[1:]]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_every_metric_that_is_asked_for_is_shown_once(small, format):
+    metrics = ["--metric", "accuracy", "--metric", "ece", "--metric", "accuracy"]
+    out = deyo("table", small.path, "--format", format, *metrics).out
+    copies = 6 if format == "csv" else 1  # CSV names the metric in each cell.
+    assert re.findall("accuracy|ece", out.lower()) == ["accuracy"] * copies + ["ece"] * copies
+
+
+def test_domains_that_look_like_our_headings_are_told_from_them(tmp_path):
+    scores = {"average": 10, "average (domain)": 20, "All": 30, "Avg.": 40, "n": 50, "sketch": 90}
+    folder = make_run(tmp_path, make_grid(["tent"], scores, [1]), lambda stream: scores[stream.corruption])
+    names = [f"{name} (domain)" for name in list(scores)[:-1]]
+    assert means(folder) == {
+        ("tent", name): mean for name, mean in zip([*names, "sketch", "average"], [*scores.values(), 40], strict=True)
+    }
+    for format in FORMATS:
+        assert all(name in render_table([folder], format) for name in names)
+
+
+def test_a_group_that_looks_like_our_heading_is_told_from_it(tmp_path):
+    folder = make_run(tmp_path, [make_stream()], [20, 40], groups=["Worst group", "b"])
+    assert line_of(render_table([folder], metrics=["groups"]), "Method") == "Method n Worst group (group) b"
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_what_departs_from_the_benchmark_stands_in_the_heading(tmp_path, format):
+    model = make_model("cnn", notes=["64 px images fed at 224 px"])
+    table = render_table([make_run(tmp_path, [make_stream(model=model)])], format)
+    assert table.count("64 px images fed at 224 px") == 1
+    assert format != "text" or table.startswith("digits · cnn · mild · severity 5 · 64 px images fed at 224 px: ")
+
+
+def test_one_note_names_what_pdflatex_cannot_set(tmp_path, awkward):
+    methods = [make_method("tent", label, lr=index) for index, label in enumerate(["a ✓", "b ✓", "名 e\u0301"])]
+    folder = make_run(tmp_path, make_grid(methods, ["fog"], [1]))
+    ended = deyo("table", folder.path, "--format", "latex")
+    (note,) = ended.err.splitlines()
+    assert note.startswith("pdflatex cannot set ✓ 名 without")
+    assert f"% {note}" in ended.out.splitlines()
+    assert deyo("table", awkward.path, "--format", "latex").err == deyo("table", folder.path).err == ""
+
+
+@pytest.mark.slow
+def test_every_character_that_gets_no_note_compiles(tmp_path):
+    if not shutil.which("pdflatex"):
+        missing("needs pdflatex")
+    escaped = [escape(chr(code)) for code in range(0x3000)]
+    body = " ".join(text for text in escaped if not BEYOND_PDFLATEX.search(text))
+    assert "é" in body
+    page = rf"\documentclass{{article}}\begin{{document}}{body}\end{{document}}"
+    (tmp_path / "page.tex").write_text(page, encoding="utf-8")
+    log = subprocess.run(["pdflatex", "-halt-on-error", "page.tex"], cwd=tmp_path, capture_output=True)
+    assert log.returncode == 0, log.stdout
 
 
 @pytest.mark.slow

@@ -76,7 +76,7 @@ def test_the_best_follows_the_metric_and_ties_share_it(tmp_path, metric, best):
     folder = make_run(
         tmp_path, make_grid(["source", "tent", "deyo"], ["fog"]), lambda s: 20 + 30 * bool(s.method.settings)
     )
-    assert [cell["method"] for cell in records(folder, metric=metric) if cell["best"] == "True"] == best
+    assert [cell["method"] for cell in records(folder, metrics=[metric]) if cell["best"] == "True"] == best
 
 
 def test_a_shorter_stream_does_not_compete_for_the_best(tmp_path):
@@ -110,9 +110,9 @@ def test_each_group_metric_has_its_own_name(tmp_path):
 
     text = render_table([folder])
     assert (line_of(text, "Method"), line_of(text, "deyo")) == ("Method n Group mean Worst group", "deyo 1 62.5 25.0")
-    assert line_of(render_table([folder], metric="accuracy"), "deyo") == "deyo 1 70.0"
-    assert line_of(render_table([folder], metric="groups"), "deyo") == "deyo 1 100.0 50.0 25.0 75.0"
-    assert line_of(render_table([folder], metric="group_accuracy_b"), "deyo") == "deyo 1 50.0"
+    assert line_of(render_table([folder], metrics=["accuracy"]), "deyo") == "deyo 1 70.0"
+    assert line_of(render_table([folder], metrics=["groups"]), "deyo") == "deyo 1 100.0 50.0 25.0 75.0"
+    assert line_of(render_table([folder], metrics=["group_accuracy_b"]), "deyo") == "deyo 1 50.0"
 
 
 def test_an_empty_group_is_noted(tmp_path):
@@ -129,8 +129,8 @@ def test_a_stream_over_several_corruptions_shows_each(tmp_path, scenario, order)
     folder = make_run(tmp_path, [make_stream("tent", ("fog", "snow"), scenario=scenario)], lambda _: [20, 60])
     assert [cell["corruption"] for cell in records(folder)] == [*order, "average"]
     assert means(folder) == {("tent", "fog"): 20, ("tent", "snow"): 60, ("tent", "average"): 40}
-    assert means(folder, metric="error")["tent", "fog"] == 80
-    assert list(means(folder, metric="ece")) == [("tent", "all")]
+    assert means(folder, metrics=["error"])["tent", "fog"] == 80
+    assert list(means(folder, metrics=["ece"])) == [("tent", "all")]
 
 
 def test_a_limit_that_ends_before_a_corruption_leaves_no_average(tmp_path):
@@ -144,7 +144,7 @@ def test_a_seed_without_a_figure_is_not_dropped_from_the_mean(tmp_path):
     grid = make_grid(["tent"], ["noise"])
     folder = make_run(tmp_path, grid)
     finish(folder, grid[0], nan=10)
-    assert line_of(render_table([folder], metric="nll"), "tent") == "tent 3 n/a†"
+    assert line_of(render_table([folder], metrics=["nll"]), "tent") == "tent 3 n/a†"
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -162,7 +162,8 @@ def test_marks_appear_beside_the_metrics_they_concern(tmp_path):
     finish(folder, streams[1], usage={"shared_device": True})
     finish(folder, source, derived=True)
     flags = {
-        name: [cell["flags"] for cell in records(folder, metric=name)] for name in ("accuracy", "nll", "ece", "seconds")
+        name: [cell["flags"] for cell in records(folder, metrics=[name])]
+        for name in ("accuracy", "nll", "ece", "seconds")
     }
     assert flags == {
         "accuracy": ["never_selected", "", ""],
@@ -170,7 +171,7 @@ def test_marks_appear_beside_the_metrics_they_concern(tmp_path):
         "ece": ["never_selected", "uncalibrated", ""],
         "seconds": ["never_selected", "shared_device", "derived"],
     }
-    assert records(folder, metric="peak_memory_mb")[1]["flags"] == "upper_bound"
+    assert records(folder, metrics=["peak_memory_mb"])[1]["flags"] == "upper_bound"
 
 
 def test_costs_are_metrics_too_and_a_derived_stream_is_not_free(tmp_path):
@@ -179,7 +180,7 @@ def test_costs_are_metrics_too_and_a_derived_stream_is_not_free(tmp_path):
     finish(folder, source, derived=True)
     selected = finish(folder, deyo).scores.selected
     costs = ("seconds", "passes_per_image", "peak_memory_mb", "selected_percent")
-    assert [list(means(folder, metric=name).values()) for name in costs] == [
+    assert [list(means(folder, metrics=[name]).values()) for name in costs] == [
         [0.2, 0.6],
         [1, 2],
         [300, 300],
@@ -190,8 +191,8 @@ def test_costs_are_metrics_too_and_a_derived_stream_is_not_free(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"metric": "acuracy"}, "Did you mean 'accuracy'"),
-        ({"metric": "worst_group_accuracy"}, "needs a dataset with groups"),
+        ({"metrics": ["acuracy"]}, "Did you mean 'accuracy'"),
+        ({"metrics": ["worst_group_accuracy"]}, "needs a dataset with groups"),
         ({"format": "tex"}, "Did you mean '(la)?text?'"),
     ],
 )

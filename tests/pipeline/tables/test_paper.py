@@ -53,8 +53,8 @@ def test_the_difference_and_an_average_over_the_same_corruptions(tmp_path):
     assert line_of(text, "paper") == "paper 35.6 ± 0.2 60.6 ± 0.0 48.1"
     assert line_of(text, "difference") == "difference +4.4 -20.6 -8.1"
     assert cells(folder, paper=True)["bn", "fog"]["paper_mean"] == ""
-    assert float(cells(folder, paper=True, metric="error")["deyo", "fog"]["paper_mean"]) == pytest.approx(39.4)
-    assert "no figures" in render_table([folder], paper=True, metric="nll")
+    assert float(cells(folder, paper=True, metrics=["error"])["deyo", "fog"]["paper_mean"]) == pytest.approx(39.4)
+    assert "no figures" in render_table([folder], paper=True, metrics=["nll"])
 
 
 def test_the_papers_setup_is_called_so(tmp_path):

@@ -12,6 +12,7 @@ from pipeline.grid.method_entries import MethodResolver
 from pipeline.grid.model_entries import resolve_model
 from pipeline.grid.schema import Grid, MethodEntry
 from pipeline.models.threads import using_threads
+from pipeline.packing.sources import normalised
 from pipeline.packing.text_files import decode_text
 from pipeline.plan.computations import Computations, cost_of
 from pipeline.plan.images import StreamImages
@@ -135,7 +136,7 @@ class Planner:
     def _subset(self) -> int | str | None:
         if not isinstance(subset := self.grid.subset, str):
             return subset
-        text = decode_text(read(subset), subset)
+        text = normalised(decode_text(read(subset), subset))
         if not (keys := sorted({line.strip() for line in text.splitlines()} - {""})):
             raise InputError(f"{subset} is empty. It should hold one key on each line.")
         return self.inputs.add("\n".join(keys).encode(), ".txt")

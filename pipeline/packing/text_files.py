@@ -1,30 +1,25 @@
 """Small text files as editors and spreadsheets save them."""
 
-import codecs
 import json
 import re
 import unicodedata
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
+
+import chardet
 
 from pipeline.errors import InputError, expanded
 
+ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")  # With more, chardet misreads é.
+
 
 def decode_text(data: bytes, name: str) -> str:
-    """UTF-8 or UTF-16 with or without a byte-order mark, else Windows-1252. Lines end in a line feed."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif b"\0" in data[:2]:
-        encodings = ["utf-16-be" if data[0] == 0 else "utf-16-le"]
-    else:
-        encodings = ["utf-8-sig", "cp1252"]
-    for encoding in encodings:
-        try:
-            text = data.decode(encoding).rstrip("\x1a")
-        except UnicodeError:
-            continue
-        if "\0" not in text:
-            return unicodedata.normalize("NFC", re.sub(r"\r*\n|\r", "\n", text))
+    """Lines end in a line feed. The Ctrl-Z that some Windows programs end a file with is dropped."""
+    encoding = chardet.detect(data.rstrip(b"\x1a"), include_encodings=ENCODINGS, max_bytes=len(data) + 1)["encoding"]
+    with suppress(UnicodeError):
+        if encoding and "\0" not in (text := data.decode(encoding)):
+            return re.sub(r"\r*\n|\r", "\n", text.rstrip("\x1a"))
     raise InputError(f"{name} is not a text file. Save it as UTF-8.")
 
 
@@ -35,7 +30,8 @@ def read_classes(path: Path) -> list[str]:
     except OSError as error:
         raise InputError(f"cannot read the classes from {path}: {error.strerror}.") from error
     text = re.sub(r"(?m)^(# |// |```|sep=).*", "", text)  # Taken for a class, a comment would shift every label.
-    names = _from_json(text, path) if text.lstrip().startswith(("[", "{")) else _from_lines(text)
+    listed = _from_json(text, path) if text.lstrip().startswith(("[", "{")) else _from_lines(text)
+    names = [unicodedata.normalize("NFC", name) for name in listed]
     if len(names) < 2:
         raise InputError(f"{path} must list at least two classes, one on each line, and it has {len(names)}.")
     name, count = Counter(names).most_common(1)[0]
@@ -60,4 +56,4 @@ def _from_json(text: str, path: Path) -> list[str]:
         stored = [by_number.get(str(number), stored.get(str(number))) for number in range(len(stored))]
     if not all(isinstance(name, str) for name in stored):
         raise InputError(f"{path} must be a list of class names, or map each to its output: 0, 1, 2 and so on.")
-    return [unicodedata.normalize("NFC", name) for name in stored]
+    return list(stored)

@@ -1,7 +1,7 @@
 """The kinds of dataset that `deyo pack` reads.
 
-A kind is a module here with one function, `read(sources, ...) -> Contents`, named like the kind. Its keyword arguments
-say which of `classes`, `name` and `severities` it understands. Nothing else needs to know of it.
+Each module here is a kind, and has a function `read(sources) -> Contents`. To take a flag of `deyo pack`, give that
+function the argument `classes`, `name` or `severities`.
 """
 
 import importlib
@@ -14,12 +14,9 @@ from typing import TYPE_CHECKING
 from pipeline.data.corruptions import SEVERITIES
 from pipeline.errors import InputError, expanded, unknown
 from pipeline.messages import say
-from pipeline.packing.text_files import read_classes
 
 if TYPE_CHECKING:
     from pipeline.data.dataset import Dataset
-
-__all__ = ["KINDS", "SHARD_MEGABYTES", "pack"]
 
 KINDS = tuple(module.name.replace("_", "-") for module in pkgutil.iter_modules(__path__))
 SHARD_MEGABYTES = 256
@@ -37,6 +34,7 @@ def pack(
 ) -> "Dataset":
     """Pack the sources into `out`: a new folder, or a dataset of the same kind that is to be extended or repaired."""
     from pipeline.packing.staging import write_dataset  # NumPy and Arrow would slow `deyo --help` down.
+    from pipeline.packing.text_files import read_classes
 
     if kind not in KINDS:
         raise InputError(unknown("kind of dataset", kind, KINDS))

@@ -12,7 +12,7 @@ from pipeline.data.preprocessing import PreprocessingRule
 from pipeline.errors import InputError, several
 from pipeline.messages import say
 from pipeline.packing.shards import Sample
-from pipeline.packing.sources import files, locate
+from pipeline.packing.sources import files, locate, normalised
 from pipeline.packing.staging import Contents
 from pipeline.packing.text_files import decode_text
 
@@ -85,7 +85,7 @@ def _parse(text: str, origin: str) -> Iterator[Row]:
     seen: dict[str | int, int] = {}
     for line, cells in _records(text, origin):
         where = f"{origin}, line {line}"
-        key = cells["img_filename"].replace("\\", "/").removeprefix("./")
+        key = normalised(cells["img_filename"]).replace("\\", "/").removeprefix("./")
         values = {column: _whole_number(cells[column], column, where) for column in CHOICES}
         for column, value in values.items():
             if value >= CHOICES[column]:

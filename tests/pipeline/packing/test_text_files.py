@@ -1,7 +1,7 @@
 import pytest
 
 from pipeline.errors import InputError
-from pipeline.packing.text_files import read_classes
+from pipeline.packing.text_files import decode_text, read_classes
 from tests.pipeline.data.builders import write
 
 PLAIN = "sea lion\ncafé\ntench, Tinca\n"
@@ -20,6 +20,22 @@ PLAIN = "sea lion\ncafé\ntench, Tinca\n"
 )
 def test_classes_as_people_save_them(tmp_path, data):
     assert read_classes(write(tmp_path / "classes", data)) == ["sea lion", "café", "tench, Tinca"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize(
+    "text",
+    ["éléphant\ngirafe\n", "Bär\nLöwe", "niño\naraña", "œuf\n€\n’a’\n", "BMW\nAudi\n", "n0123\n" * 40_000 + "café"],
+    ids=lambda text: text[:4],
+)
+def test_short_or_rare_accents_are_not_guessed_wrong(text, encoding):
+    assert decode_text(text.encode(encoding), "file") == text
+    assert decode_text(f"{text}\x1a".encode(encoding), "file") == text
+
+
+def test_text_keeps_its_own_spelling_and_may_be_empty():
+    assert decode_text("cafe\u0301 猫".encode(), "file") == "cafe\u0301 猫"
+    assert decode_text(b"", "file") == ""
 
 
 def test_a_class_to_idx_of_numbered_folders(tmp_path):

@@ -1,7 +1,7 @@
 """Copies of remote parts on this node's disk, since a shuffled stream reads from all its shards at once.
 
-Processes share the cache through file locks, which the system releases however their holder ends. An entry is one
-part. Its folder's name carries its full size, which counts against the bound from the moment the folder exists.
+Processes share the cache through file locks, which the system releases even if a process is killed. Each entry is a
+folder with one part. Its name ends in the part's size, so its space is reserved before anything is copied.
 """
 
 import fcntl
@@ -10,16 +10,16 @@ import math
 import os
 import re
 import shutil
-import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from pipeline.data.dataset import Dataset, Part, PartIndex
-from pipeline.data.index import Shard
-from pipeline.data.manifest import shard_name
+from pipeline.data.dataset import Dataset
+from pipeline.data.index import PartIndex, Shard
+from pipeline.data.manifest import Part, shard_name
 from pipeline.errors import InputError, expanded
+from pipeline.messages import say
 
 DEFAULT_GIGABYTES = 50.0
 COPY_BYTES = 8 << 20
@@ -83,10 +83,10 @@ def _all_entries(root: Path) -> set[Path]:
 
 
 def _last_turn(entry: Path) -> int:
-    """Uses are numbered, since a file's time may be too coarse to tell two apart."""
+    """When the entry was last used, as a count. File times can be too coarse to tell two uses apart."""
     try:
         return int((entry / "turn").read_bytes())
-    except (FileNotFoundError, ValueError):  # Its user was killed before writing it.
+    except (FileNotFoundError, ValueError):  # The process was killed before it wrote the file.
         return 0
 
 
@@ -103,17 +103,17 @@ def _wait_for_room(root: Path, entries: Sequence[Path], bound: float, on_progres
                     fcntl.flock(pins.enter_context((entry / "used.lock").open("a+")), fcntl.LOCK_SH)
                 return pins.pop_all()
         full = f"the cache in {root} ({bound / 1e9:.3g} GB) is full of parts in use"
-        if _held:  # It might be waiting for itself.
+        if _held:  # This process holds some of those parts, so waiting might never end.
             raise InputError(f"{full}. Raise DEYO_CACHE_GB on the workers.")
         if not told:
-            print(f"Waiting for another stream to end: {full}. DEYO_CACHE_GB raises its size.", file=sys.stderr)
+            say(f"Waiting for another stream to end: {full}. DEYO_CACHE_GB raises its size.")
             told = True
         on_progress()
         time.sleep(POLL_SECONDS)
 
 
 def _make_room(root: Path, wanted: set[Path], bound: float) -> bool:
-    """Evict idle entries, least recently used first, but only if that is enough."""
+    """Delete unused entries, least recently used first. If that would not free enough, delete none."""
     others = _all_entries(root) - wanted
     excess = sum(map(_size, others | wanted)) - bound
     evicted = []
@@ -153,7 +153,7 @@ def _exclusive(path: Path, on_progress: Callable[[], None]) -> Iterator[None]:
 def _copy(
     dataset: Dataset, part: Part, number: int, shard: Shard, target: Path, on_progress: Callable[[], None]
 ) -> None:
-    """A shard gets its name only once it is whole, checked and on the disk."""
+    """Copy under a temporary name, so that a shard with its real name is always whole and checked."""
     partial = target.with_suffix(".partial")
     digest = hashlib.sha256()
     with dataset.open_shard(part, number) as source, partial.open("wb") as copy:

@@ -14,15 +14,11 @@ from pipeline.data.manifest import INDEX, MANIFEST, STAGING, Manifest, Part, sha
 from pipeline.data.preprocessing import Preprocessing
 from pipeline.errors import InputError, expanded, unknown
 
-__all__ = ["Dataset", "Part", "PartIndex"]
-
 REPAIR = "Restore it, or run the same `deyo pack` command again."
 
 
 class Dataset:
-    """Label i is `classes[i]`. A model must give `model_outputs` logits, which `kept_logits` may then cut."""
-
-    _root: str
+    """Label i is `classes[i]`. A model must give `model_outputs` logits. If `kept_logits` is set, only those count."""
 
     def __init__(self, location: str) -> None:
         try:
@@ -34,7 +30,7 @@ class Dataset:
                 stored = file.read()
         except (FileNotFoundError, NotADirectoryError):
             raise InputError(self._why_absent()) from None
-        except Exception as error:  # Every remote file system has errors of its own, and a package to install.
+        except Exception as error:  # Each remote file system raises its own errors, and its package may be missing.
             raise InputError(f"cannot read the dataset at {location}: {error}") from error
         self.manifest = manifest = Manifest.parse(stored, f"{self.location}/{MANIFEST}")
         self.kind, self.name, self.parts = manifest.kind, true_name(manifest), manifest.parts
@@ -109,7 +105,7 @@ class Dataset:
         return index
 
     def preprocessing(self, base: Preprocessing, given: Mapping[str, Any]) -> Preprocessing:
-        """The benchmark's rule applied to a model's own configuration `base`, with the user's `given` on top."""
+        """Start from the model's own settings, `base`. The benchmark's override them, and the user's override both."""
         return self.manifest.preprocessing.resolve(base, given)
 
     def open_file(self, name: str) -> IO[bytes]:

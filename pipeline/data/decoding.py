@@ -25,7 +25,7 @@ def check(data: bytes, name: str) -> tuple[str, tuple[int, int]]:
     try:
         image = _open(data)
         size = image.size
-        image.draft(None, (1, 1))  # A JPEG is still read whole, at an eighth of the size.
+        image.draft(None, (1, 1))  # Decodes a JPEG at an eighth of its size, which is faster and reads every byte.
         image.load()
     except UnidentifiedImageError:
         raise InputError(f"{name} is not an image, whatever its name says.") from None
@@ -35,7 +35,7 @@ def check(data: bytes, name: str) -> tuple[str, tuple[int, int]]:
 
 
 def encode(pixels: NDArray[np.uint8]) -> bytes:
-    """[H, W] or [H, W, 3] as PPM. Without compression, the bytes and so the digest depend on no library's version."""
+    """[H, W] or [H, W, 3] as PPM. It is uncompressed, so every version of Pillow gives the same digest."""
     height, width = pixels.shape[:2]
     return f"P{6 if pixels.ndim == 3 else 5}\n{width} {height}\n255\n".encode() + pixels.tobytes()
 

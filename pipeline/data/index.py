@@ -23,7 +23,7 @@ class Shard(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class PartIndex:
-    """Every array has one entry for each image, in the order that scenarios count in."""
+    """Every array has one entry for each image. A scenario's indices refer to this order."""
 
     keys: NDArray[np.str_]
     labels: NDArray[np.int64]
@@ -38,7 +38,7 @@ class PartIndex:
         return len(self.labels)
 
     def digest(self) -> str:
-        """Covers all that decides a result, the order included, and nothing of where the bytes lie."""
+        """Hash the keys, labels, images and groups, in order. How they are split into shards does not matter."""
         digest = hashlib.sha256("\0".join(self.keys.tolist()).encode())
         for column in (self.labels, self.checksums, self.groups):
             if column is not None:

@@ -14,10 +14,10 @@ import torch
 from numpy.typing import NDArray
 
 from pipeline.data.cache import cached_parts
-from pipeline.data.dataset import Dataset, Part, PartIndex
+from pipeline.data.dataset import Dataset
 from pipeline.data.decoding import decode
-from pipeline.data.index import checksum
-from pipeline.data.manifest import shard_name
+from pipeline.data.index import PartIndex, checksum
+from pipeline.data.manifest import Part, shard_name
 from pipeline.data.preprocessing import Preprocessing
 
 MAX_OPEN_SHARDS = 128  # Any further shard is opened for each read. macOS allows a process 256 files.
@@ -48,7 +48,7 @@ def open_images(
                     stack.enter_context(shard.kept_open())
                 shards.append(shard)
         images = Images(shards, indices)
-        del indices  # The keys of 15 parts take more memory than the rest of a small stream.
+        del indices  # Free the keys: those of 15 parts can take more memory than the rest of the stream.
         yield images
 
 
@@ -103,7 +103,7 @@ class Images:
         self._offsets = np.concatenate([index.offsets for index in indices])
         self._lengths = np.concatenate([index.lengths for index in indices])
         self._checksums = np.concatenate([index.checksums for index in indices])
-        # Shards that were swapped can have equal sizes. One image of each finds that before any work is done.
+        # Two swapped shards can have the same size. Reading one image from each finds that before the stream starts.
         for position in np.unique(self._shard_numbers, return_index=True)[1]:
             self.read(position)
 

@@ -63,7 +63,7 @@ def shard_name(number: int) -> str:
 
 
 class Manifest(BaseModel):
-    """All that a reader needs to know, so that reading never depends on the kind of dataset."""
+    """Everything needed to read a dataset. Readers need no code for each kind."""
 
     format: int = FORMAT
     kind: str

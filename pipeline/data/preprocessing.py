@@ -17,7 +17,7 @@ INTERPOLATIONS = {
 class Preprocessing:
     """Resize to `input_size / crop_pct`, crop the centre, and later, on the device, normalise by `mean` and `std`.
 
-    `resize` says what gets that length: the shorter side, both sides, or none (the image is only cropped).
+    `resize` says which sides are resized to that length. With "none", the image is only cropped.
     """
 
     input_size: int
@@ -59,7 +59,7 @@ class PreprocessingRule:
     """What a benchmark prescribes, whatever the model. It is stored with the dataset."""
 
     settings: dict[str, Any] = field(default_factory=dict)
-    image_size: int | None = None  # The benchmark's images have this size, and a model that takes it gets them as is.
+    image_size: int | None = None  # The size of the benchmark's images. For a model of this size, none is resized.
 
     def __post_init__(self) -> None:
         if strange := set(self.settings) - {setting.name for setting in fields(Preprocessing)}:

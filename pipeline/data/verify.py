@@ -1,12 +1,12 @@
-"""Read every byte of a dataset and hold it against the index."""
+"""Read every byte of a dataset and compare it with the index."""
 
 import hashlib
 
 import numpy as np
 
-from pipeline.data.dataset import Dataset, Part, PartIndex
-from pipeline.data.index import checksum
-from pipeline.data.manifest import STAGING
+from pipeline.data.dataset import Dataset
+from pipeline.data.index import PartIndex, checksum
+from pipeline.data.manifest import STAGING, Part
 from pipeline.errors import InputError
 from pipeline.messages import counting
 

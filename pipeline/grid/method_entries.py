@@ -9,7 +9,8 @@ from torch import nn
 from deyo.catalogue import BUILT_IN
 from deyo.defaults import paper_settings
 from deyo.workloads import workload_of
-from pipeline.data.dataset import Dataset, Part
+from pipeline.data.dataset import Dataset
+from pipeline.data.manifest import Part
 from pipeline.digests import fingerprint
 from pipeline.errors import InputError, unknown
 from pipeline.grid.inputs import Inputs

@@ -4,7 +4,8 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from pipeline.data.dataset import Dataset, Part
+from pipeline.data.dataset import Dataset
+from pipeline.data.manifest import Part
 from pipeline.digests import fingerprint
 from pipeline.errors import InputError, unknown
 from pipeline.grid.inputs import Inputs, blaming, read

@@ -1,19 +1,14 @@
-"""ImageNet's classes, from the lists that ship with timm."""
+"""ImageNet's classes, from timm. Importing it takes seconds, so that waits until they are needed."""
 
 from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
-
-
-def package_file(package: str, name: str) -> Path:
-    """A data file of an installed package, found without the seconds that importing it takes."""
-    spec = find_spec(package)
-    if spec is None or spec.origin is None:
-        raise ModuleNotFoundError(f"{package} is not installed", name=package)
-    return Path(spec.origin).parent / name
+from importlib.resources import files
 
 
 @cache
 def wnids(dataset: str = "imagenet") -> list[str]:
     """The sorted WordNet ids of "imagenet", "imagenet-r" or "imagenet-a"."""
-    return sorted(package_file("timm", f"data/_info/{dataset.replace('-', '_')}_synsets.txt").read_text().split())
+    from timm.data.imagenet_info import ImageNetInfo
+
+    if dataset == "imagenet":
+        return sorted(ImageNetInfo().label_names())
+    return sorted((files("timm.data") / f"_info/imagenet_{dataset[-1]}_synsets.txt").read_text().split())

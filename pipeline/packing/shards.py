@@ -32,7 +32,7 @@ class Sample:
 
 
 class PartWriter:
-    """Keeps some tens of bytes for each image, and never the image."""
+    """Keeps only the index in memory. Images go straight to the disk."""
 
     def __init__(self, folder: Path, shard_bytes: float) -> None:
         folder.mkdir()
@@ -46,7 +46,7 @@ class PartWriter:
 
     def add(self, sample: Sample, extension: str) -> None:
         if self._file is None:
-            from webdataset import TarWriter  # It imports torch, which `deyo --help` must not.
+            from webdataset import TarWriter  # It imports torch, which takes seconds.
 
             self._file = (self._folder / shard_name(len(self._shards))).open("wb")
             self._tar = TarWriter(self._file, encoder=False, mtime=0, user="", group="", format="PAX_FORMAT")

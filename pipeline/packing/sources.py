@@ -1,6 +1,6 @@
-"""The files of a source, be it a folder, a tar or zip archive under any name, or a single file.
+"""List and read the files of a source: a folder, a tar or zip archive, or a single file.
 
-Archives are read where they lie. No member's name ever becomes a path on the disk.
+Archives are never unpacked, so a name inside one cannot become a path on the disk.
 """
 
 import bz2
@@ -66,7 +66,7 @@ Entry = File | PurePosixPath  # A file, or the path of a folder.
 
 
 def locate(sources: Sequence[str]) -> list[Path]:
-    """Find all sources before reading any: the last one's typo should not cost the hours that the first one takes."""
+    """Check that all sources exist before reading any. Reading the first can take hours."""
     if not sources:
         raise InputError("nothing to pack: name at least one folder or archive.")
     paths = [Path(os.path.abspath(expanded(source))) for source in sources]  # noqa: PTH100 (keeps links' names)
@@ -90,7 +90,7 @@ def is_junk(name: str) -> bool:
 
 
 def files(source: Path, *, single: bool = False) -> Iterator[File]:
-    """Every file but the litter of operating systems. With `single`, a source that is no archive stands for itself."""
+    """Every file except hidden and system files. With `single`, the source may itself be the only file."""
     return (entry for entry in _entries(source, single) if isinstance(entry, File))
 
 
@@ -122,7 +122,7 @@ def _entries(source: Path, single: bool) -> Iterator[Entry]:
 
 
 def images(source: Path) -> Iterator[File]:
-    """The image files, with a word on the rest, which might be images in a format that is not read."""
+    """The image files. Other files get a note, since they may be images in a format that is not read."""
     found, skipped, example = 0, 0, None
     for file in files(source):
         if file.is_image:
@@ -139,7 +139,7 @@ def images(source: Path) -> Iterator[File]:
 
 
 def decompressed(stream: IO[bytes]) -> IO[bytes]:
-    """Judges by the content, since the names of downloads are not to be trusted."""
+    """Tell the compression from the first bytes. Some downloads called .tar are gzipped."""
     start = stream.read(8)
     stream.seek(0)
     return next((opener(stream) for magic, opener in _COMPRESSIONS.items() if start.startswith(magic)), stream)
@@ -176,7 +176,7 @@ def _folder(folder: Path, inside: PurePosixPath, parents: tuple[Path, ...]) -> I
 
 
 def _member(archive: Path, name: str, opener: Callable[[], Any] | None) -> Entry:
-    """A folder has no `opener`. Litter stands for the folder around it, which may have no entry of its own."""
+    """A folder has no `opener`. For a hidden file, return its folder: the archive may not list that separately."""
     path = PurePosixPath(name.lstrip("/"))
     if ".." in path.parts:
         raise InputError(f"{archive} has a member that points outside it, {name}. Make the archive again without it.")

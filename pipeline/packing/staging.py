@@ -1,4 +1,4 @@
-"""Turn a source's images into a dataset folder: all of them or none, and never at the cost of what it held."""
+"""Write images into a dataset folder. If anything fails, the folder keeps what it held."""
 
 import errno
 import fcntl
@@ -33,7 +33,7 @@ class Contents:
 
 
 def write_dataset(contents: Contents, out: Path, shard_megabytes: float) -> Dataset:
-    """Parts that `out` lacks are added and those that it has are written afresh, if they are the same images."""
+    """Add new parts to `out`. A part that it already has is written again, but only with the same images."""
     try:
         with _staging(out) as staging:
             existing = _existing_parts(out, contents.manifest)
@@ -172,7 +172,7 @@ def _move_in(parts: list[Part], staging: Path, out: Path) -> None:
 
 
 def _table_order(part: Part) -> tuple[int, str, int]:
-    """Corruptions stand as in the tables. Domains and splits all tie, and so stay in the order they were given."""
+    """Sort corruptions as the tables do. Domains and splits keep the order in which they were given."""
     if part.severity is None:
         return 0, "", 0
     known = (*CORRUPTIONS, *EXTRA)

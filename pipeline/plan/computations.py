@@ -8,7 +8,7 @@ import io
 
 import numpy as np
 
-from pipeline.data.dataset import Part
+from pipeline.data.manifest import Part
 from pipeline.digests import file_name
 from pipeline.plan.images import StreamImages
 from pipeline.plan.scenarios import Indices, Replay

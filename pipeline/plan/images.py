@@ -8,7 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from pipeline.data.dataset import Dataset, Part, PartIndex
+from pipeline.data.dataset import Dataset
+from pipeline.data.index import PartIndex
+from pipeline.data.manifest import Part
 from pipeline.errors import InputError
 from pipeline.plan.scenarios import Indices, Scenario
 from pipeline.plan.stream import Clean, Fetch, Stream

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SerializeAsAny
 
-from pipeline.data.dataset import Part
+from pipeline.data.manifest import Part
 from pipeline.data.preprocessing import Preprocessing
 from pipeline.digests import fingerprint
 from pipeline.plan.scenarios import SCENARIOS, Scenario

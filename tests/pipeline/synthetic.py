@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.data.dataset import Part
+from pipeline.data.manifest import Part
 from pipeline.data.preprocessing import Preprocessing
 from pipeline.digests import fingerprint, sha256
 from pipeline.plan.resolved import Data, Plan

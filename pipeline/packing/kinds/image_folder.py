@@ -100,11 +100,11 @@ def _benchmark(folders: list[str], keys: list[PurePosixPath], hints: list[str]) 
 
     if all(folder.isdecimal() for folder in folders):
         return "imagenet-v2" if called("v2") or set(folders) == set(map(str, range(1000))) else None
-    if set(folders).isdisjoint(wnids()):
+    if not any(re.fullmatch(r"n\d{8}", folder) and folder in wnids() for folder in folders):
         return None
     if all(key.name.startswith("ILSVRC2012_val_") for key in keys):
         return "imagenet-val"
-    for letter in "ra":  # Only a name can tell a few classes of these from a few of ImageNet's.
+    for letter in "ra":  # With only some of their classes, only the name tells these from ImageNet.
         if folders == wnids(f"imagenet-{letter}") or called(letter):
             return f"imagenet-{letter}"
     if called("sketch") or all(re.fullmatch(r"sketch_\d+\.JPEG", key.name) for key in keys):

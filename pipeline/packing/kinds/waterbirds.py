@@ -81,7 +81,7 @@ def _rows_by_path(source: Path) -> dict[PurePosixPath, Row]:
 
 
 def _parse(text: str, origin: str) -> Iterator[Row]:
-    """The order is that of `img_id`, which is the published file's and survives sorting in a spreadsheet."""
+    """Images are ordered by `img_id`, as in the published file, even if a spreadsheet has sorted the rows."""
     seen: dict[str | int, int] = {}
     for line, cells in _records(text, origin):
         where = f"{origin}, line {line}"

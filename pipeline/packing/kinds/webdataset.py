@@ -99,7 +99,7 @@ def _labels(shard: Path) -> Labels:
 
 
 def _label(file: File) -> Iterator[int]:
-    """The label that this file states, if it states one."""
+    """Yield the label in this file, if it has one."""
     suffix = file.path.suffix.lower()
     if suffix not in (".cls", ".json"):
         return

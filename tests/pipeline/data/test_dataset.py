@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.data.dataset import Dataset, Part
+from pipeline.data.dataset import Dataset
+from pipeline.data.manifest import Part
 from pipeline.data.verify import verify
 from pipeline.errors import InputError
 from tests.pipeline.data import builders

@@ -1,7 +1,9 @@
+from importlib.resources import files
+
 import pytest
 
 from pipeline.errors import InputError
-from pipeline.packing.imagenet import package_file, wnids
+from pipeline.packing.imagenet import wnids
 from pipeline.packing.kinds import pack
 from tests.pipeline.data.builders import WNIDS, archive, class_folders, encoded, picture, write
 from tests.pipeline.data.reading import labelled
@@ -46,7 +48,7 @@ def test_an_unknown_class_among_imagenets_is_refused(tmp_path, stranger):
 @pytest.mark.parametrize("letter", "ra")
 def test_logits_are_cut_for_r_and_a(tmp_path, letter):
     dataset = packed(tmp_path, wnids(f"imagenet-{letter}"))
-    indices = package_file("timm", f"data/_info/imagenet_{letter}_indices.txt").read_text().split()
+    indices = (files("timm.data") / f"_info/imagenet_{letter}_indices.txt").read_text().split()
     assert (dataset.name, dataset.model_outputs) == (f"imagenet-{letter}", 1000)
     assert dataset.kept_logits == list(map(int, indices))
     assert list(labelled(dataset).values()) == list(range(200))

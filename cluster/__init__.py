@@ -14,7 +14,7 @@ from importlib.util import find_spec
 
 from cluster.events import Event, Failed, Finished, Message, Notice, Progress, Retrying, Started
 from cluster.in_process import InProcessPool
-from cluster.jobs import ClusterError, Job, Options, Permanent, Unfit
+from cluster.jobs import ClusterError, Job, NeedsWholeGpu, Options, Permanent, Spoiled, Unfit
 from cluster.link import Link
 from cluster.pool import Pool
 
@@ -26,12 +26,14 @@ __all__ = [
     "Job",
     "Link",
     "Message",
+    "NeedsWholeGpu",
     "Notice",
     "Options",
     "Permanent",
     "Pool",
     "Progress",
     "Retrying",
+    "Spoiled",
     "Started",
     "Unfit",
     "open_pool",

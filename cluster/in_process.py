@@ -4,14 +4,20 @@ import math
 import socket
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from dataclasses import replace
 from typing import Any
 
-from cluster.events import Started
+from cluster.events import Notice, Started
 from cluster.jobs import Options
 from cluster.machine import usable_cores
 from cluster.pool import Pool, Ticket, no_usable_worker
 from cluster.runner import POLL_SECONDS, Fault, Runner
 from cluster.sizing import Shape
+
+SPOILED = (
+    "That error has spoiled this process, so the run stops here. The work so far is saved, and the rest is pending. "
+    "Resume in a new process. Without --in-process, a run goes on after such an error."
+)
 
 
 class InProcessPool(Pool):
@@ -59,10 +65,17 @@ class InProcessPool(Pool):
         if self._stopping:
             runner.stop()  # The signal may have come just as the job was starting.
         report = runner.poll()
-        if isinstance(report.outcome, Fault) and report.outcome.kind == "unfit":
-            raise no_usable_worker(report.outcome.reason)
-        self._receive(ticket, report)
+        match report.outcome:
+            case Fault("unfit", reason):
+                raise no_usable_worker(reason)
+            case Fault("spoiled") as fault:
+                self._receive(ticket, replace(report, outcome=replace(fault, kind="permanent")))
+                self._outbox.append(Notice(SPOILED))
+                self.stop()
+            case Fault(kind) if kind != "permanent":
+                self._receive(ticket, report)
+                self.close()  # There is no new process to be had, so a new worker must do.
+            case _:
+                self._receive(ticket, report)
         if report.outcome is not None:
             self._ticket = None
-        if isinstance(report.outcome, Fault) and report.outcome.kind != "permanent":
-            self.close()  # A new worker is as near to a new process as one can get here.

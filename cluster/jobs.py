@@ -18,6 +18,14 @@ class Unfit(Exception):
     """Raised by a job that this node cannot run, though another may. The node is not used again."""
 
 
+class NeedsWholeGpu(Exception):
+    """Raised by a job that ran out of memory on a shared GPU. It starts again on a whole one, and uses no attempt."""
+
+
+class Spoiled(Exception):
+    """Raised by a job after which its process can run no other. Ray starts a new one. In process, the pool stops."""
+
+
 @dataclass(frozen=True)
 class Job:
     id: str

@@ -28,6 +28,7 @@ class Ticket:
     errors: int = 0
     losses: int = 0
     losses_in_silence: int = 0
+    whole_gpu: bool = False
 
 
 class Pool(ABC):
@@ -38,6 +39,7 @@ class Pool(ABC):
         self._numbers = itertools.count()
         self._outbox: deque[Event] = deque()
         self._shared: dict[str, Any] = {}
+        self._warned: set[str] = set()
         self._stopping = False
 
     def submit(self, job: Job) -> None:
@@ -104,6 +106,10 @@ class Pool(ABC):
     def _receive(self, ticket: Ticket, report: Report) -> None:
         job_id = ticket.job.id
         self._outbox.extend(Notice(line) for line in report.printed)
+        for text, place in report.warned:
+            if text not in self._warned:
+                self._warned.add(text)
+                self._outbox.append(Notice(f"{place}: {text}"))
         if report.progress is not None:
             self._outbox.append(Progress(job_id, report.progress[0]))
         if report.message is not None:
@@ -117,12 +123,15 @@ class Pool(ABC):
 
     def _settle(self, ticket: Ticket, fault: Fault) -> None:
         """Queue the job again, or fail it."""
-        attempts, error = self._options.attempts, None
+        attempts, reason, error = self._options.attempts, fault.reason, None
         if fault.kind == "permanent":
             error = fault.reason
         elif self._stopping or fault.kind == "unfit":
             pass  # Not the job's fault. Whatever ends the driver may have hit the worker too.
-        elif fault.kind == "error":
+        elif fault.kind == "cramped" and not ticket.whole_gpu:
+            ticket.whole_gpu = True
+            reason = f"it ran out of memory on a shared GPU, and now gets a whole one. {reason}"
+        elif fault.kind != "lost":
             ticket.errors += 1
             if ticket.errors >= attempts:
                 error = fault.reason
@@ -138,7 +147,7 @@ class Pool(ABC):
             return
         self._enqueue(ticket)
         if not self._stopping:
-            self._outbox.append(Retrying(ticket.job.id, fault.reason))
+            self._outbox.append(Retrying(ticket.job.id, reason))
 
     def _objection(self, loaded: str | Fault, node: str) -> str | None:
         """Why a worker that answered `Runner.load` in this way must not run jobs."""

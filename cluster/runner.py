@@ -9,13 +9,16 @@ import sys
 import threading
 import time
 import traceback
+import warnings
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
-from cluster.jobs import Permanent, Unfit
+from cluster.jobs import NeedsWholeGpu, Permanent, Spoiled, Unfit
 from cluster.link import Abandoned, Link, Mailbox
 from cluster.silence import Silence
 from cluster.sizing import Shape
@@ -23,22 +26,24 @@ from cluster.sizing import Shape
 POLL_SECONDS = 0.5
 UNWIND_SECONDS = 5.0
 
+Kind = Literal["error", "permanent", "lost", "unfit", "cramped", "spoiled"]
+KINDS: dict[type, Kind] = {Permanent: "permanent", Unfit: "unfit", NeedsWholeGpu: "cramped", Spoiled: "spoiled"}
+
 
 @dataclass(frozen=True)
 class Fault:
     """Why a job ended without a result. "lost" is the worker's fault, as far as anyone can tell."""
 
-    kind: Literal["error", "permanent", "lost", "unfit"]
+    kind: Kind
     reason: str
     traceback: str = ""
 
     @classmethod
     def of(cls, error: BaseException) -> "Fault":
         trace = "".join(traceback.format_exception(error))
-        if isinstance(error, Permanent):
-            return cls("permanent", str(error), trace)
-        if isinstance(error, Unfit):
-            return cls("unfit", str(error), trace)
+        for exception, kind in KINDS.items():
+            if isinstance(error, exception):
+                return cls(kind, str(error), trace)
         if isinstance(error, bdb.BdbQuit):
             return cls("permanent", "quit from the debugger", trace)
         return cls("error", f"{type(error).__name__}: {error}".removesuffix(": "), trace)
@@ -51,6 +56,8 @@ class Report:
     progress: tuple[Any] | None = None
     message: bytes | None = None
     outcome: bytes | Fault | None = None
+    warned: tuple[tuple[str, str], ...] = ()
+    """The text of each warning, and the place that gave it."""
     printed: tuple[str, ...] = ()
 
 
@@ -63,6 +70,9 @@ class Runner:
         self._busy = False
         self._mailbox = Mailbox()
         self._calls: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._warned: deque[tuple[str, str]] = deque(maxlen=100)
+        self._show_warning, warnings.showwarning = warnings.showwarning, self._keep_warning
+        self._polling_thread = threading.current_thread()
         self._thread = threading.Thread(target=self._serve, name="job", daemon=True)
         self._thread.start()
 
@@ -114,7 +124,8 @@ class Runner:
         if hang and outcome is None:
             outcome = Fault("lost", hang, self._stack())
         is_new, self._reported = progress is not self._reported, progress
-        return Report(progress if is_new else None, message, outcome)
+        warned = tuple(self._warned.popleft() for _ in range(len(self._warned)))
+        return Report(progress if is_new else None, message, outcome, warned)
 
     def stop(self) -> None:
         self._mailbox.stopping = True
@@ -130,6 +141,15 @@ class Runner:
         self._calls.put(None)
         self._thread.join(UNWIND_SECONDS)
         self._worker = None
+        warnings.showwarning = self._show_warning
+
+    def _keep_warning(
+        self, message: Warning | str, category: type[Warning], filename: str, lineno: int, *rest: Any, **named: Any
+    ) -> None:
+        if threading.current_thread() is self._polling_thread:  # In process, that is the driver's own warning.
+            self._show_warning(message, category, filename, lineno, *rest, **named)
+        else:
+            self._warned.append((f"{category.__name__}: {message}", f"{Path(filename).name}:{lineno}"))
 
     def _serve(self) -> None:
         with suppress(Abandoned):

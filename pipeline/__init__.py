@@ -1,11 +1,13 @@
 """The benchmark: datasets, grids, streams, results and the `deyo` command. Only `__all__` is public."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipeline.errors import InputError, StreamsFailed
 from pipeline.worker.allocator import use_one_heap
+from pipeline.worker.openmp import wait_policy
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,6 +36,7 @@ def run(
     """
     if in_process:
         use_one_heap()  # Before the imports below start threads.
+        os.environ.update(wait_policy())
 
     import cluster
     from pipeline.driver import launch

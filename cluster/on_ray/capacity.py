@@ -1,6 +1,8 @@
 """How many workers the cluster holds, as nodes come, go and are refused."""
 
+import math
 import time
+from dataclasses import replace
 
 from cluster.jobs import ClusterError, Options
 from cluster.on_ray.survey import Autoscaler, find_autoscaler, list_nodes
@@ -19,6 +21,7 @@ class Capacity:
         self._failed_starts: dict[str, list[float]] = {}  # When, in a row, on each node.
         largest = max(self._machines(), list(self._autoscaler.machines), key=_power)
         self.ordinary, self.light = choose_shapes(options, largest)
+        self.whole = replace(self.ordinary, gpus=math.ceil(self.ordinary.gpus))
         self.refresh()
         if not self.at_most[self.ordinary]:
             raise _too_large(self.ordinary, [*self._machines(), *self._autoscaler.machines], embedded)
@@ -27,7 +30,7 @@ class Capacity:
         self._nodes = list_nodes()
         machines, autoscaler = self._machines(), self._autoscaler
         blind = BLIND_DEMAND if autoscaler.unknown else 0
-        self.now = {shape: shape.count(machines) for shape in (self.ordinary, self.light)}
+        self.now = {shape: shape.count(machines) for shape in (self.ordinary, self.light, self.whole)}
         self.at_most = {shape: max(now + blind, shape.count(autoscaler.machines)) for shape, now in self.now.items()}
 
     def name(self, node: str) -> str:

@@ -45,6 +45,8 @@ class RayPool(Pool):
         return ray.put(read())
 
     def _shape_for(self, ticket: Ticket) -> Shape:
+        if ticket.whole_gpu:
+            return self._capacity.whole
         return self._capacity.light if ticket.job.light else self._capacity.ordinary
 
     def _advance(self) -> None:

@@ -1,6 +1,7 @@
 """The `deyo` command. Each subcommand imports what it needs, so that the light ones start at once."""
 
 import io
+import os
 import sys
 
 import typer
@@ -11,6 +12,7 @@ from pipeline.errors import InputError, StreamsFailed
 from pipeline.messages import say
 from pipeline.store.files import Damaged
 from pipeline.worker.allocator import use_one_heap
+from pipeline.worker.openmp import wait_policy
 
 app = typer.Typer(
     help="A benchmark for test-time adaptation. Start with: deyo run quickstart",
@@ -36,6 +38,7 @@ for command in (
 def main() -> None:
     """Exit with 0 when all is done, 1 when streams failed or a write did, 2 for bad input and 130 when interrupted."""
     use_one_heap()  # For --in-process. It must come before any library starts a thread.
+    os.environ.update(wait_policy())
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Tables need ±, whatever locale a batch job has.
     try:

@@ -23,6 +23,7 @@ from pipeline.store.folder import RunFolder
 from pipeline.store.lease import Lease
 from pipeline.tracking.mirror import Mirror
 from pipeline.worker.allocator import ONE_HEAP
+from pipeline.worker.openmp import wait_policy
 
 WORKER = "pipeline.worker.actor:Worker"
 
@@ -135,7 +136,7 @@ def _pool_options(options: cluster.Options, execution: Execution, work: list[Str
         memory_per_worker=max(map(_memory, work)),
         expected_jobs=len(work),
         version=version(),
-        environment=ONE_HEAP,
+        environment=ONE_HEAP | wait_policy(),
     )
 
 

@@ -19,6 +19,7 @@ from pipeline.models.state_dicts import from_bytes
 from pipeline.plugins.loading import loaded
 from pipeline.store.checkpoints import Checkpoint
 from pipeline.worker import machine
+from pipeline.worker.gpu_errors import told_to_the_pool
 from pipeline.worker.loop import Preparations, StreamRun
 from pipeline.worker.tasks import StreamTask, TrainingTask
 from pipeline.worker.training import train
@@ -39,7 +40,8 @@ class Worker:
             if "://" not in data.location and not Path(data.location).exists():
                 raise Unfit(f"there is no {data.location}. Mount it there, or put the dataset in a store such as S3.")
         try:
-            return train(task, link) if isinstance(task, TrainingTask) else self._stream(task, link)
+            with told_to_the_pool(link.shared_device):
+                return train(task, link) if isinstance(task, TrainingTask) else self._stream(task, link)
         except InputError as error:
             if error.__cause__:  # A remote store's error, which may pass.
                 raise

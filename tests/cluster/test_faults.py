@@ -8,8 +8,8 @@ import time
 import psutil
 import pytest
 
-from cluster import Failed, Finished, Job, Message, Notice, Retrying, Started
-from tests.cluster.toys import gone, job, only, run, toy_pool
+from cluster import Failed, Finished, Job, Message, Notice, Retrying, Spoiled, Started
+from tests.cluster.toys import assert_each_warning_is_told_once, gone, job, only, run, toy_pool
 from tests.waiting import wait_until
 
 HANG_SECONDS = 2
@@ -154,3 +154,15 @@ def test_what_a_job_prints_reaches_the_driver(pool):
 def test_progress_that_cannot_travel_is_the_jobs_error(pool):
     [failed] = only(Failed, run(pool, job("a", lambda link: link.progress(threading.Lock()))))
     assert "lock" in failed.error
+
+
+def test_a_spoiled_actor_is_replaced_and_the_rest_go_on(pool):
+    def spoil(link):
+        raise Spoiled(str(os.getpid()))
+
+    events = run(pool, job("a", spoil), job("b", lambda link: os.getpid()))
+    assert only(Finished, events)[0].result != int(only(Failed, events)[0].error)
+
+
+def test_each_warning_reaches_the_driver_once(pool):
+    assert_each_warning_is_told_once(pool)

@@ -6,10 +6,10 @@ import pkgutil
 import psutil
 import pytest
 
-from cluster import ClusterError, Finished, Job, Started
+from cluster import ClusterError, Finished, Job, NeedsWholeGpu, Retrying, Started
 from cluster.on_ray.internals import EMBEDDED_DRIVER
 from tests.cluster.local_cluster import LocalCluster
-from tests.cluster.toys import devices, job, meet, results, run, toy_pool
+from tests.cluster.toys import devices, job, meet, only, results, run, toy_pool
 from tests.waiting import wait_until
 
 
@@ -115,3 +115,17 @@ def test_joining_replaces_nothing_in_ray_and_keeps_its_messages_out_of_the_resul
         printed = []
         wait_until(lambda: printed.append(capsys.readouterr()) or any("died" in out + err for out, err in printed))
     assert not any(out for out, _ in printed)
+
+
+@pytest.mark.parametrize("share", [None, pytest.param(0.5, marks=pytest.mark.slow)])
+def test_a_job_that_lacks_memory_on_a_share_gets_a_whole_gpu_and_uses_no_attempt(address, share):
+    def greedy(link):
+        if link.shared_device:
+            raise NeedsWholeGpu("no room")
+        return link.gpus
+
+    with toy_pool(address=address, gpus_per_worker=share, attempts=1) as pool:
+        options = {"light": not share}
+        events = run(pool, job("greedy", greedy, **options), job("modest", lambda link: link.gpus, **options))
+    assert results(events) == {"greedy": 1, "modest": 0.5}
+    assert "now gets a whole one. no room" in only(Retrying, events)[0].reason

@@ -4,13 +4,27 @@ import subprocess
 import sys
 import threading
 import time
+import warnings
 import weakref
 
 import pytest
 
-from cluster import ClusterError, Failed, Finished, Job, Message, Options, Retrying, Started, open_pool
+from cluster import (
+    ClusterError,
+    Failed,
+    Finished,
+    Job,
+    Message,
+    NeedsWholeGpu,
+    Notice,
+    Options,
+    Retrying,
+    Spoiled,
+    Started,
+    open_pool,
+)
 from cluster.machine import usable_cores
-from tests.cluster.toys import job, only, run, toy_pool
+from tests.cluster.toys import assert_each_warning_is_told_once, job, only, run, toy_pool
 from tests.shared import ROOT
 from tests.waiting import wait_until
 
@@ -145,3 +159,40 @@ def test_a_shared_value_is_not_kept_in_memory():
     with toy_pool(in_process=True) as pool:
         pool.share("weights", lambda: {"large"})
         assert run(pool, job("a", lambda link: weakref.ref(link.fetch("weights"))() is None))[-1].result
+
+
+def test_a_spoiled_process_fails_its_job_and_starts_no_other():
+    def spoil(link):
+        link.send("saved")
+        raise Spoiled("illegal access")
+
+    with toy_pool(in_process=True) as pool:
+        events = run(pool, job("a", spoil), job("b", lambda link: 1))
+    assert [type(event) for event in events] == [Started, Message, Failed, Notice]
+    assert events[2].error == "illegal access" and "in spoil" in events[2].traceback
+    assert "the run stops here" in events[3].text
+
+
+def test_a_job_that_lacks_memory_on_a_whole_gpu_too_uses_up_its_attempts():
+    def greedy(link):
+        raise NeedsWholeGpu("no room")
+
+    with toy_pool(in_process=True, attempts=2) as pool:
+        events = run(pool, job("a", greedy))
+    assert len(only(Started, events)) == 3 and only(Failed, events)[0].error == "no room"
+
+
+def test_the_drivers_own_warnings_are_left_alone():
+    with pytest.warns(UserWarning) as shown:
+        with toy_pool(in_process=True) as pool:
+            run(pool, job("a", lambda link: 1))
+            warnings.warn("meanwhile", stacklevel=1)
+        after = threading.Thread(target=warnings.warn, args=["afterwards"])
+        after.start()
+        after.join()
+    assert [str(warning.message) for warning in shown] == ["meanwhile", "afterwards"]
+
+
+def test_each_warning_reaches_the_driver_once():
+    with toy_pool(in_process=True) as pool:
+        assert_each_warning_is_told_once(pool)

@@ -1,11 +1,12 @@
 """A worker without torch. Its payload is a function, which it calls with the link."""
 
 import os
+import warnings
 from pathlib import Path
 
 import psutil
 
-from cluster import Failed, Finished, Job, Options, open_pool
+from cluster import Failed, Finished, Job, Notice, Options, open_pool
 from tests.waiting import wait_until
 
 WORKER = "tests.cluster.toys:Toy"
@@ -74,3 +75,21 @@ def devices(tmp_path, names, **settings):
 def results(events):
     assert not only(Failed, events)
     return {event.job_id: event.result for event in only(Finished, events)}
+
+
+def assert_each_warning_is_told_once(pool):
+    """Two jobs give one warning, from different lines and on different workers."""
+
+    def warn_and_fail(link):
+        warnings.warn_explicit("not repeatable", UserWarning, "/somewhere/kernels.py", 1)
+        raise ValueError
+
+    def warn_again(link):
+        warnings.warn_explicit("not repeatable", UserWarning, "/somewhere/kernels.py", 2)
+        warnings.warn_explicit("overflow", RuntimeWarning, "/somewhere/loss.py", 7)
+
+    events = run(pool, job("a", warn_and_fail), job("b", warn_again))
+    assert [event.text for event in only(Notice, events)] == [
+        "kernels.py:1: UserWarning: not repeatable",
+        "loss.py:7: RuntimeWarning: overflow",
+    ]

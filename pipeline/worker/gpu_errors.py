@@ -1,0 +1,36 @@
+"""Telling the pool which of a GPU's errors call for more than another attempt."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from cluster import NeedsWholeGpu, Spoiled
+
+# Only torch's own allocator raises OutOfMemoryError. CUDA, cuBLAS and cuDNN say it in words.
+OUT_OF_MEMORY = re.compile("out of memory|ALLOC(ATION)?_FAILED")
+
+
+@contextmanager
+def told_to_the_pool(shared_device: bool) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        reason = f"{type(error).__name__}: {error}"
+        out_of_memory = isinstance(error, torch.OutOfMemoryError) or OUT_OF_MEMORY.search(reason)
+        if out_of_memory and shared_device:
+            raise NeedsWholeGpu(reason) from error
+        if ("CUDA error" in reason and not out_of_memory) or not _gpu_answers():
+            raise Spoiled(reason) from error
+        raise
+
+
+def _gpu_answers() -> bool:
+    """After an illegal access or a failed assertion in a kernel, every CUDA call in the process fails."""
+    try:
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+    except RuntimeError:
+        return False
+    return True

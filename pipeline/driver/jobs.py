@@ -12,6 +12,7 @@ from pipeline.messages import log, say
 from pipeline.plan.stream import Model, Stream
 from pipeline.store.checkpoints import Checkpoint, Checkpoints
 from pipeline.store.files import Damaged
+from pipeline.store.outcomes import Failure
 from pipeline.store.weights import StoredWeights
 from pipeline.worker.tasks import Epoch, StreamTask, TrainingTask
 
@@ -127,13 +128,20 @@ class TrainingJob(Job):
             job.fail(f"its model could not be trained: {error}", traceback)
 
 
-def first_jobs(ledger: Ledger) -> list[Job]:
-    """The jobs that can start now. Those whose model is not trained yet follow its training."""
+def first_jobs(ledger: Ledger, go_last: dict[str, Failure]) -> list[Job]:
+    """The jobs that can start now. Those whose model is not trained yet follow its training.
+
+    The jobs for the streams in `go_last` run after all others, the oldest failure first.
+    """
     first: dict[str, Job] = {}
     for stream in ledger.work():
-        job = (SharedJob if stream.id in ledger.computations else StreamJob)(ledger, stream)
+        job: Job = (SharedJob if stream.id in ledger.computations else StreamJob)(ledger, stream)
         if job.weights.exists():
-            first[job.name] = job
+            leader = first[job.name] = job
         else:
-            first.setdefault(stream.model.weights, TrainingJob(ledger, stream.model)).followers.append(job)
+            leader = first.setdefault(stream.model.weights, TrainingJob(ledger, stream.model))
+            leader.followers.append(job)
+        for served in ledger.readers.get(stream.id, [stream]):
+            if served.id in go_last:
+                job.priority = leader.priority = -go_last[served.id].finished
     return list(first.values())

@@ -85,9 +85,11 @@ def _drive(
             folder.clear(stream)
         if rerun:
             history.mark_rerun(folder, streams)
+        # In process, a CUDA error ends the run. Streams that failed before go last, or one could block the rest.
+        failed_before = {s.id: failure for s in streams if where.pool.in_process and (failure := folder.failure(s))}
         for stream in streams:
             folder.clear_failure(stream)
-        schedule = Schedule(first_jobs(ledger), lease)
+        schedule = Schedule(first_jobs(ledger, failed_before), lease)
         say(f"{folder.plan.name}: {ledger.total} of {len(streams)} streams to run, in {folder.path}")
         with _wrapping_up(ledger, schedule, mirror, lease):
             ledger.derive_ready(streams)
@@ -96,6 +98,9 @@ def _drive(
                 schedule.run(pool)
             if interruption.happened:
                 raise KeyboardInterrupt
+            for stream in streams:
+                if stream.id in ledger.pending and stream.id in failed_before:  # The run ended before its turn.
+                    folder.save_failure(stream, failed_before[stream.id])
     interruption.stop = None
     mirror.close(lambda: artifacts_of(folder), wait=not interruption.happened)
     return Ending(folder, ledger.failed, mirror.ui_command)

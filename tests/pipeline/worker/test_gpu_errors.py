@@ -14,7 +14,7 @@ import deyo
 
 class Spoils(deyo.Tent):
     def step(self, images):
-        if self.seed == 1 and self.position == 8:
+        if self.seed < 3 and self.position == 8:
             raise RuntimeError("{ILLEGAL}")
         return super().step(images)
 
@@ -55,11 +55,12 @@ def test_any_error_after_which_the_gpu_does_not_answer_has_spoiled_the_process(m
 
 def test_in_process_a_cuda_error_stops_the_run_and_a_resume_does_the_rest_first(lab):
     lab.write("ours.py", PLUG_IN)
-    ended = lab.run(code=1, methods=["ours.py:Spoils"], seeds=[1, 2, 3], limit=16)
+    ended = lab.run(code=1, methods=["ours.py:Spoils"], seeds=[1, 2, 3, 4], limit=16)
     assert ILLEGAL in ended.err and "the run stops here" in ended.err and "deyo resume" in ended.err
-    assert lab.counts() == {"failed": 1, "pending": 2}
-    assert deyo("resume", lab.out, "--in-process").code == 1
-    assert lab.counts() == {"failed": 1, "done": 2}
+    assert lab.counts() == {"failed": 1, "pending": 3}
+    for counts in ({"failed": 2, "pending": 2}, {"failed": 2, "done": 2}):
+        assert deyo("resume", lab.out, "--in-process").code == 1
+        assert lab.counts() == counts
 
 
 def test_a_methods_warning_is_shown_once_for_the_run(lab):

@@ -1,4 +1,4 @@
-"""A pool of workers that outlives its members: Ray actors, or one thread of the calling process.
+"""Runs jobs on Ray actors, or on one thread of this process, and tries them again when a worker fails.
 
 A worker is a class with a `version` and a method `run(payload, link)`. The driver submits jobs and reads events:
 
@@ -42,7 +42,7 @@ __all__ = [
 
 @contextmanager
 def open_pool(worker: str, options: Options) -> Iterator[Pool]:
-    """A pool of the class that `worker` names as "module:Class". It is imported only where jobs run."""
+    """`worker` names the workers' class as "module:Class". Only the processes that run jobs import it."""
     if options.in_process:
         with closing(InProcessPool(worker, options)) as local:
             yield local
@@ -53,7 +53,7 @@ def open_pool(worker: str, options: Options) -> Iterator[Pool]:
     from cluster.on_ray.connection import connect
 
     with connect(options) as embedded:
-        from cluster.on_ray.pool import RayPool  # Only now: Ray's import overlaps with the embedded node's start.
+        from cluster.on_ray.pool import RayPool  # Imported late, so that Ray loads while the node starts.
 
         with closing(RayPool(worker, options, embedded=embedded)) as pool:
             yield pool

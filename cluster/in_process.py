@@ -40,11 +40,11 @@ class InProcessPool(Pool):
             self._runner = None
 
     def _store(self, read: Callable[[], Any]) -> Any:
-        return read  # Read again at each fetch: kept, the value would lie in memory beside the worker's use of it.
+        return read  # Each fetch reads the value again, so that no second copy stays in memory.
 
     def _advance(self) -> None:
         if self._runner is None:
-            # No hang is looked for: a blocked thread cannot be killed, and a job at a breakpoint is silent.
+            # Hangs are not detected: a thread cannot be killed, and a job at a breakpoint would look hung.
             self._runner = Runner(self._shape, lambda key: self._shared[key](), hang_seconds=math.inf)
             self._loading = self._runner.load(self._worker)
         elif self._ticket:
@@ -74,7 +74,7 @@ class InProcessPool(Pool):
                 self.stop()
             case Fault(kind) if kind != "permanent":
                 self._receive(ticket, report)
-                self.close()  # There is no new process to be had, so a new worker must do.
+                self.close()  # The next attempt gets a new worker object, though in the same process.
             case _:
                 self._receive(ticket, report)
         if report.outcome is not None:

@@ -30,34 +30,34 @@ class Spoiled(Exception):
 class Job:
     id: str
     payload: Callable[[], Any]
-    """Called in the driver at every start, after the job's earlier events, so it can hold the newest checkpoint."""
+    """The driver calls it each time the job starts, so it can return the newest checkpoint."""
     cost: float = 0.0
     """The costliest jobs start first."""
     light: bool = False
-    """Leaves most of a GPU idle, so several such jobs may share one."""
+    """Set this if the job leaves most of a GPU idle. Several such jobs may then share one."""
 
 
 @dataclass(frozen=True)
 class Options:
     address: str | None = None
-    """A running cluster. Without it, the one in RAY_ADDRESS, or else an embedded Ray."""
+    """The cluster to join. The default is RAY_ADDRESS. Without either, the pool starts a Ray of its own."""
     in_process: bool = False
     workers: int | None = None
     """At most this many."""
     gpus_per_worker: float | None = None
-    """None: one each where the cluster has or can get GPUs. 0: the CPU."""
+    """0 means the CPU. The default is 1 if the cluster has GPUs or can get them."""
     threads_per_worker: int | None = None
-    """None: chosen to suit the cores, the memory and `expected_jobs`."""
+    """The default depends on the cores, the memory and `expected_jobs`."""
     memory_per_worker: int = 0
-    """An estimate in bytes, which bounds the CPU workers of a machine."""
+    """An estimate in bytes. It limits how many CPU workers a machine gets."""
     expected_jobs: int | None = None
     """How many jobs can run side by side at most, counting those submitted later."""
     hang_seconds: float = 600
     attempts: int = 3
     version: str = ""
-    """A worker whose `version` differs is refused. Empty: any will do."""
+    """A worker with another `version` is refused. If this is empty, none is."""
     environment: Mapping[str, str] = field(default_factory=dict)
-    """Set in actors before their process starts."""
+    """Environment variables that each actor's process starts with."""
 
     def __post_init__(self) -> None:
         if self.in_process and self.address:

@@ -1,4 +1,4 @@
-"""A running job's line to the driver."""
+"""How a running job talks to the driver."""
 
 import pickle
 import threading
@@ -10,7 +10,7 @@ from cluster.sizing import Shape
 
 
 class Abandoned(BaseException):
-    """Unwinds a job whose pool has closed, as KeyboardInterrupt would on the main thread."""
+    """Raised inside a job to end it, when its pool has closed."""
 
 
 class Mailbox:
@@ -19,8 +19,8 @@ class Mailbox:
     def __init__(self) -> None:
         self.changed = threading.Condition()
         self.signs_of_life = 0
-        self.excuses = 0  # Open `patient` blocks.
-        self.progress: tuple[Any] | None = None  # Boxed, so that None is a value and each call is a new object.
+        self.excuses = 0  # How many `patient` blocks are open.
+        self.progress: tuple[Any] | None = None  # In a tuple, so that None and a repeated value count as news.
         self.message: bytes | None = None  # Waiting to be picked up.
         self.unhandled = False  # From `send` until the driver has dealt with the message.
         self.stopping = False
@@ -44,7 +44,7 @@ class Link:
         return self._mailbox.stopping
 
     def progress(self, value: Any) -> None:
-        """A sign of life, cheap enough for every step. The driver gets the newest value about twice a second."""
+        """Show that the job is alive. Call it at every step: the driver reads the newest value twice a second."""
         self._mailbox.progress = (value,)
         self._mailbox.signs_of_life += 1
 
@@ -67,7 +67,7 @@ class Link:
 
     @contextmanager
     def patient(self) -> Iterator[None]:
-        """Around a download or a compilation: silence is no hang, as long as the process answers."""
+        """Use this around a download or a compilation. A long silence inside does not count as a hang."""
         mailbox = self._mailbox
         with mailbox.changed:
             mailbox.excuses += 1

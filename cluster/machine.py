@@ -1,4 +1,4 @@
-"""The cores and memory that this process may use, which under Slurm or in a container are not the machine's."""
+"""The cores and memory that this process may use. Slurm or a container may allow less than the machine has."""
 
 import os
 from collections.abc import Iterator

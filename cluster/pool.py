@@ -50,7 +50,7 @@ class Pool(ABC):
         self._enqueue(Ticket(job, next(self._numbers)))
 
     def share(self, key: str, read: Callable[[], Any]) -> None:
-        """Offer the large value that `read` gives to `link.fetch`, in jobs that start from now on. The first stays."""
+        """Let jobs that start from now on get a large value with `link.fetch(key)`. A key keeps its first value."""
         if key not in self._shared:
             self._shared[key] = self._store(read)
 
@@ -127,7 +127,7 @@ class Pool(ABC):
         if fault.kind == "permanent":
             error = fault.reason
         elif self._stopping or fault.kind == "unfit":
-            pass  # Not the job's fault. Whatever ends the driver may have hit the worker too.
+            pass  # Not the job's fault. The signal that stops the driver may have hit the worker too.
         elif fault.kind == "cramped" and not ticket.whole_gpu:
             ticket.whole_gpu = True
             reason = f"it ran out of memory on a shared GPU, and now gets a whole one. {reason}"
@@ -138,7 +138,7 @@ class Pool(ABC):
         else:
             ticket.losses += 1
             ticket.losses_in_silence += 1
-            # Twice the attempts, since bad luck with machines should not fail a sound job.
+            # Allow twice as many losses as attempts, so that unreliable machines do not fail a sound job.
             if ticket.losses_in_silence >= 2 * attempts or ticket.losses >= MAX_LOSSES:
                 error = f"lost its worker {ticket.losses} times, the last time because {fault.reason}"
         if error is not None:
@@ -150,7 +150,7 @@ class Pool(ABC):
             self._outbox.append(Retrying(ticket.job.id, reason))
 
     def _objection(self, loaded: str | Fault, node: str) -> str | None:
-        """Why a worker that answered `Runner.load` in this way must not run jobs."""
+        """Why this worker must not run jobs, or None if it may. `loaded` is its answer to `Runner.load`."""
         if isinstance(loaded, Fault):
             return f"The worker cannot start on {node}: {loaded.reason}. Check what is installed there."
         if self._options.version and loaded != self._options.version:

@@ -32,7 +32,7 @@ KINDS: dict[type, Kind] = {Permanent: "permanent", Unfit: "unfit", NeedsWholeGpu
 
 @dataclass(frozen=True)
 class Fault:
-    """Why a job ended without a result. "lost" is the worker's fault, as far as anyone can tell."""
+    """Why a job ended without a result. "lost" means that its worker died or hung."""
 
     kind: Kind
     reason: str
@@ -131,7 +131,7 @@ class Runner:
         self._mailbox.stopping = True
 
     def close(self) -> None:
-        """Interrupt what still runs. A thread left inside native code can abort the process when Python exits."""
+        """Interrupt the job. A thread that is still in native code when Python exits can abort the process."""
         if self._busy:
             thread = ctypes.c_ulong(self._thread.ident or 0)
             ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(Abandoned))
@@ -165,7 +165,7 @@ class Runner:
 
 
 def _cpu_clock(thread: threading.Thread) -> Callable[[], float]:
-    """The thread's own CPU time where the system tells it, so that Ray's background threads do not count."""
+    """Measures this thread alone where the system can, so that Ray's background threads do not count."""
     if thread.ident is None or not hasattr(time, "pthread_getcpuclockid"):
         return time.process_time
     clock = time.pthread_getcpuclockid(thread.ident)

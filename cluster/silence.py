@@ -3,12 +3,12 @@
 import time
 from collections.abc import Callable
 
-BUSY_SHARE = 0.03  # Of one core. A deadlock or a loop of sleeps stays far below; a starved computation stays above.
-BUSY_PATIENCE = 10  # An endless loop, or a wait for a stuck GPU, computes too, so there has to be a limit.
+BUSY_SHARE = 0.03  # Of one core. A deadlock uses far less. A computation on a crowded machine uses more.
+BUSY_PATIENCE = 10  # An endless loop or a stuck GPU also keeps the CPU busy, so busy jobs need a limit too.
 
 
 class Silence:
-    """A silent job hangs after `seconds` without computing, or after `BUSY_PATIENCE` times as long in any case."""
+    """A silent job counts as hung after `seconds` if it is idle. If it computes, it gets `BUSY_PATIENCE` times that."""
 
     def __init__(self, seconds: float, cpu: Callable[[], float], clock: Callable[[], float] = time.monotonic) -> None:
         self._seconds, self._cpu, self._clock = seconds, cpu, clock

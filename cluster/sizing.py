@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from cluster.jobs import Options
 
-MAX_THREADS = 16  # Unless asked for: beyond this, threads mostly wait for each other.
+MAX_THREADS = 16  # More threads mostly wait for each other. The user may still ask for more.
 MAX_LIGHT_PER_GPU = 4
 
 
@@ -19,7 +19,7 @@ class Machine:
 
 @dataclass(frozen=True)
 class Shape:
-    """A worker's size. One on a GPU reserves only that, so that few cores never leave a GPU unused."""
+    """A worker's size. A GPU worker reserves no cores, so that a lack of cores never leaves a GPU unused."""
 
     threads: int
     gpus: float
@@ -67,7 +67,7 @@ def choose_shapes(options: Options, machines: Sequence[Machine]) -> tuple[Shape,
 
 def _cpu_shape(options: Options, machines: Sequence[Machine], side_by_side: float) -> Shape:
     """As many workers as the jobs and the memory allow, since that scales best. Threads take the cores left over."""
-    # An estimate is no reason to refuse: where it exceeds the memory, one worker gets all there is.
+    # The estimate may be too high. If no machine has that much, one worker gets all the memory.
     memory = int(min(options.memory_per_worker, max((machine.memory for machine in machines), default=0)))
     if options.threads_per_worker:
         return Shape(options.threads_per_worker, 0, memory)

@@ -30,7 +30,7 @@ fi
 "$deyo" run "$1" --out "$2/shard-$SLURM_ARRAY_TASK_ID" --in-process --shard "$SLURM_ARRAY_TASK_ID/$SHARDS" "${@:3}" &
 driver=$!
 
-# USR1 warns of the time limit. TERM is scancel, which must stay cancelled, or a pre-emption, which Slurm requeues.
+# USR1 warns of the time limit, so requeue. TERM comes from scancel or a pre-emption, so leave requeueing to Slurm.
 out_of_time=false
 trap 'out_of_time=true; kill -TERM $driver' USR1
 trap 'kill -TERM $driver' TERM

@@ -23,7 +23,7 @@ refuse() { echo "$1" >&2; exit 2; }
 bin=${DEYO_VENV:-$SLURM_SUBMIT_DIR/.venv}/bin
 [[ -x $bin/deyo ]] || refuse "$bin/deyo is missing. Run 'make install' in the checkout, or set DEYO_VENV."
 
-# The token keeps other users of these nodes out. The report address is no URL, so Ray's one report goes nowhere.
+# The token keeps other users of these nodes out. The report address is invalid on purpose, so Ray sends no report.
 RAY_AUTH_TOKEN=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')
 export RAY_AUTH_TOKEN RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=none
 ip=${HEAD_IP:-$(hostname --ip-address | awk '{print $1}')}
@@ -60,7 +60,7 @@ PYTHON
 "$bin/deyo" run "$1" --out "$2" --address "$ip:$port" "${@:3}" &
 driver=$!
 
-# USR1 warns of the time limit. TERM is scancel, which must stay cancelled, or a pre-emption, which Slurm requeues.
+# USR1 warns of the time limit, so requeue. TERM comes from scancel or a pre-emption, so leave requeueing to Slurm.
 out_of_time=false
 trap 'out_of_time=true; kill -TERM $driver' USR1
 trap 'kill -TERM $driver' TERM

@@ -23,7 +23,7 @@ class Actor:
     state: Literal["unplaced", "loading", "idle", "busy"] = "unplaced"
     since: float = 0  # When it was last asked something, or fell idle.
     answer: Any = None  # The one call in flight.
-    node: str = ""  # Its id, once placed.
+    node: str = ""  # The node's id, once the actor has one.
     launched: float = field(default_factory=time.monotonic)
     ticket: Ticket | None = None
     shared_sent: int = 0
@@ -40,7 +40,7 @@ class Launcher:
         self._users_folders = [str(Path.cwd()), str(Path(sys.argv[0]).resolve().parent)]
 
     def launch(self, shape: Shape, avoid: Collection[str]) -> Actor:
-        """Until it is placed, the actor is demand that an autoscaler sees."""
+        """Ask for an actor. While it waits for a node, an autoscaler sees it and can add one."""
         handle = self._class.options(
             enable_task_events=False,  # Or Ray keeps a record of every poll.
             num_cpus=shape.cpus,
@@ -53,9 +53,9 @@ class Launcher:
 
 
 def _actor_class() -> Any:
-    """Defined in a function, the class travels by value, and so runs before anything of ours is imported.
+    """Ray puts the driver's folders first on an actor's path, so a user's `cluster.py` would replace this package.
 
-    Ray puts the driver's folders first on the actor's path, where a user's `cluster.py` would replace this package.
+    This class moves them to the end. It is defined in a function so that Ray sends its code and need not import it.
     """
 
     class Worker:

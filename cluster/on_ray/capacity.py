@@ -9,7 +9,7 @@ from cluster.on_ray.survey import Autoscaler, find_autoscaler, list_nodes
 from cluster.pool import no_usable_worker
 from cluster.sizing import Machine, Shape, choose_shapes
 
-BLIND_DEMAND = 8  # Workers asked for beyond those that fit, from an autoscaler whose machines are not known.
+BLIND_DEMAND = 8  # How many extra workers to ask of an autoscaler whose machines we do not know.
 MAX_FAILED_STARTS = 10
 
 
@@ -17,8 +17,8 @@ class Capacity:
     def __init__(self, options: Options, embedded: bool) -> None:
         self._autoscaler = Autoscaler() if embedded else find_autoscaler()
         self._nodes = list_nodes()
-        self.refused: dict[str, str] = {}  # The objection to each node.
-        self._failed_starts: dict[str, list[float]] = {}  # When, in a row, on each node.
+        self.refused: dict[str, str] = {}  # Why each of these nodes is not used.
+        self._failed_starts: dict[str, list[float]] = {}  # The times of each node's latest failures in a row.
         largest = max(self._machines(), list(self._autoscaler.machines), key=_power)
         self.ordinary, self.light = choose_shapes(options, largest)
         self.whole = replace(self.ordinary, gpus=math.ceil(self.ordinary.gpus))
@@ -42,14 +42,14 @@ class Capacity:
         self._failed_starts.pop(node, None)
 
     def keeps_failing(self, node: str, launched: float) -> bool:
-        """Count a failed start. Actors that started together count once: a lost node takes them all."""
+        """Count a failed start. Actors that started together count once, since one fault kills them all."""
         failures = self._failed_starts.setdefault(node, [])
         if not failures or launched > failures[-1]:
             failures.append(time.monotonic())
         return len(failures) >= MAX_FAILED_STARTS
 
     def refuse(self, node: str, objection: str) -> None:
-        """Use the node no more. With no other left there is no point in waiting: new ones would be set up alike."""
+        """Stop using the node. If it was the last, give up, since new nodes would have the same fault."""
         self.refused[node] = objection
         self.refresh()
         if not self.now[self.ordinary] or not node:

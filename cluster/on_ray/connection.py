@@ -17,17 +17,17 @@ from cluster.on_ray.internals import EMBEDDED_DRIVER, forget_token, replaced
 from cluster.on_ray.node import NO_UPLOAD, PRIVATE, LoopbackNode
 
 MAX_OBJECT_STORE = 2 << 30  # Holds weights and checkpoints in transit. What does not fit goes to disk.
-MAX_PRESTARTED = 8  # Ray starts a process for each core in advance, which pays only on a small machine.
+MAX_PRESTARTED = 8  # Cores. Ray starts a process for each in advance, which only pays on a small machine.
 
 
 @contextmanager
 def connect(options: Options) -> Iterator[bool]:
-    """Gives whether Ray is embedded."""
+    """Yields True if the pool started this Ray itself."""
     address = options.address or os.environ.get("RAY_ADDRESS") or "local"
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         if options.address not in (None, "auto", sys.modules["ray"].get_runtime_context().gcs_address):
             raise ClusterError(f"Cannot join {address}: this process already uses another Ray. Call ray.shutdown().")
-        yield False  # The caller's own connection, which is not ours to close.
+        yield False  # The caller opened this connection, so we leave it open.
     elif address == "local":
         with _embedded(options):
             yield True
@@ -38,7 +38,7 @@ def connect(options: Options) -> Iterator[bool]:
 
 @contextmanager
 def _embedded(options: Options) -> Iterator[None]:
-    token = {"RAY_AUTH_TOKEN": secrets.token_hex(32)}  # Given none, Ray would write one into HOME.
+    token = {"RAY_AUTH_TOKEN": secrets.token_hex(32)}  # Without one, Ray would write a token into HOME.
     cores, memory = usable_cores(), usable_memory()
     object_store = max(100 << 20, min(memory // 8, MAX_OBJECT_STORE))
     with ExitStack() as stack:
@@ -83,7 +83,7 @@ def _joined(address: str) -> Iterator[None]:
 
 
 def _probe(address: str) -> bool:
-    """Refuse a wrong address now, where Ray would try for minutes. Gives whether it is a loopback address."""
+    """Refuse a wrong address at once, since Ray would retry for minutes. Returns True for a loopback address."""
     host, _, port = address.rpartition(":")
     if "://" in address or not host or not port.isdigit() or int(port) > 65535:
         raise ClusterError(
@@ -118,7 +118,7 @@ def _driver(address: str) -> Iterator[None]:
 
 @contextmanager
 def _same_signal_handlers() -> Iterator[None]:
-    """Ray's C++ core sets its own, behind Python's back, when it starts and again when it ends."""
+    """Restore our handlers. Ray's C++ core replaces them when it starts, and again when it ends."""
     handlers: dict[int, Any] = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield

@@ -18,7 +18,7 @@ class Host:
     def __init__(self, threads: int, gpus: float, hang_seconds: float) -> None:
         os.environ["OMP_NUM_THREADS"] = str(threads)
         if not gpus:
-            os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray leaves them all in sight of an actor that asked for none.
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Otherwise an actor that asked for no GPU sees them all.
         self._shared: dict[str, Any] = {}
         self._runner = Runner(Shape(threads, gpus), lambda key: ray.get(self._shared[key]), hang_seconds)
         self._output = sys.stdout = _Lines()
@@ -38,7 +38,7 @@ class Host:
 
 
 class _Lines(io.TextIOWrapper):
-    """Standard output, which also keeps its last lines for the driver: people debug with `print`."""
+    """Standard output that keeps its last lines for the driver, so that users can debug with `print`."""
 
     def __init__(self) -> None:
         super().__init__(io.FileIO(1, "w", closefd=False), "utf-8", "backslashreplace", write_through=True)

@@ -1,7 +1,7 @@
 """A private Ray node that listens on loopback only, contacts nobody and ends with the process that started it.
 
-This file also runs as a script, the node's keeper. The keeper leads a session of its own, so a signal to the driver's
-process group does not reach the actors. When the driver goes, however it goes, the keeper kills that session.
+This file also runs as a script, the keeper, which starts the node in a new session. So Ctrl-C reaches the driver and
+not the actors. When the driver ends, even by `kill -9`, the keeper kills every process in that session.
 """
 
 import json
@@ -23,7 +23,7 @@ import psutil
 NO_UPLOAD = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}  # Under `uv run`, Ray would copy the user's whole folder.
 # Despite its name, the first of these is what keeps Ray on loopback.
 PRIVATE = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0", **NO_UPLOAD}
-MAX_FOLDER_LENGTH = 50  # Ray's sockets lie below, and a socket's path has about 100 bytes.
+MAX_FOLDER_LENGTH = 50  # Ray puts sockets in the folder, and a socket's path is limited to about 100 bytes.
 
 
 class LoopbackNode:
@@ -55,7 +55,7 @@ class LoopbackNode:
 
     def kill(self) -> None:
         if self._keeper.returncode is None:
-            with self._keeper:  # Reaps the keeper last: until then its id cannot be given to a stranger.
+            with self._keeper:  # Wait for the keeper last. Until then, no other process can get its id.
                 _kill_session(self.pid)
         shutil.rmtree(self.folder, ignore_errors=True)
 
@@ -77,7 +77,7 @@ def _kill_session(leader: int) -> None:
 def _keep(settings: dict[str, Any]) -> None:
     parent = os.getppid()
     answer = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # Whatever Ray prints must not pass for the answer.
+    os.dup2(2, 1)  # What Ray prints must not be read as the answer.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
         if settings.get("include_dashboard"):  # With this file in its HOME, its server asks no cloud metadata address.
@@ -86,7 +86,7 @@ def _keep(settings: dict[str, Any]) -> None:
         # By its path, because a user's own cluster.py may hide this package.
         node = runpy.run_path(str(Path(__file__).with_name("internals.py")))["start_node"](settings)
         print(json.dumps({"address": node.address, "dashboard": node.webui_url}), file=answer, flush=True)
-        # The pipe closes with the parent, unless a fork of the parent still holds it.
+        # The pipe closes when the parent ends. A fork of the parent may keep it open, so check the parent too.
         while os.getppid() == parent and not select.select([sys.stdin], [], [], 1)[0]:
             pass
     except Exception as error:

@@ -19,8 +19,8 @@ from cluster.pool import Pool, Ticket
 from cluster.runner import POLL_SECONDS, Fault, Report
 from cluster.sizing import Shape
 
-IDLE_SECONDS = 30.0  # Long enough to keep its weights for jobs that are about to be submitted.
-LOAD_SECONDS = 600.0  # At least. Imports from a shared disk can take minutes.
+IDLE_SECONDS = 30.0  # An idle actor stays this long, with its weights loaded, in case more jobs come.
+LOAD_SECONDS = 600.0  # The least time that an actor gets to load. Imports from a shared disk can take minutes.
 NOTICE_SECONDS = 30.0
 SURVEY_SECONDS = 1.0
 
@@ -33,7 +33,7 @@ class RayPool(Pool):
         # An embedded node has the environment already, and actors start much sooner without one of their own.
         self._launcher = Launcher(options.hang_seconds, {} if embedded else options.environment)
         self._actors: list[Actor] = []
-        self._now = 0.0  # Time spent listening. While the driver itself is held up, no actor is late.
+        self._now = 0.0  # Counts only time spent listening, so that a slow driver makes no actor look hung.
         self._surveyed = self._served = 0.0
         self._told = ""
 
@@ -66,7 +66,7 @@ class RayPool(Pool):
 
     def _employ(self, actor: Actor) -> None:
         own, light = self._queues[actor.shape], self._queues[self._capacity.light]
-        # A whole GPU goes to light jobs that are far costlier, or they would be left for last.
+        # Give the GPU up to light jobs that are far costlier. Otherwise they would run last.
         outranked = own and light and light is not own and light[-1].job.cost > 2 * own[-1].job.cost
         unneeded = not own and (any(self._queues.values()) or self._now - actor.since > IDLE_SECONDS)
         if unneeded or (outranked and self._uncovered()[self._capacity.light] > 0):
@@ -79,7 +79,7 @@ class RayPool(Pool):
             self._outbox.append(Started(ticket.job.id, self._capacity.name(actor.node)))
 
     def _uncovered(self) -> dict[Shape, int]:
-        """Queued jobs for which no actor is idle or on its way; below zero where there are actors to spare."""
+        """How many queued jobs have no idle or starting actor. Negative if there are spare actors."""
         coming = Counter(actor.shape for actor in self._actors if actor.state != "busy")
         return {shape: len(self._queues[shape]) - coming[shape] for shape in self._capacity.now}
 
@@ -91,7 +91,7 @@ class RayPool(Pool):
                 uncovered[actor.shape] += 1
                 self._dismiss(actor)
         part = {shape: 1 / count if count else math.inf for shape, count in capacity.at_most.items()}
-        room = 1 + 1e-9 - sum(min(1, part[actor.shape]) for actor in self._actors)  # Of the whole cluster.
+        room = 1 + 1e-9 - sum(min(1, part[actor.shape]) for actor in self._actors)  # The free part of the cluster.
         while len(self._actors) < (self._options.workers or math.inf):
             wanted = [shape for shape, count in uncovered.items() if count > 0 and part[shape] <= room]
             if not wanted:
@@ -161,7 +161,7 @@ class RayPool(Pool):
         assert actor.ticket
         self._receive(actor.ticket, report)
         if isinstance(report.outcome, Fault) and report.outcome.kind != "permanent":
-            self._dismiss(actor)  # After a CUDA error, say, the process is of no more use.
+            self._dismiss(actor)  # The error may have spoiled the process, as a CUDA error does.
             if report.outcome.kind == "unfit":
                 for other in [other for other in self._actors if other.node == actor.node and other.state != "busy"]:
                     self._dismiss(other)
@@ -185,6 +185,6 @@ class RayPool(Pool):
             self._outbox.append(Notice(f"{objection} The run goes on without that node."))
 
     def _dismiss(self, actor: Actor) -> None:
-        """Its call in flight goes with it, so nothing that it still sends is ever read."""
+        """Kill the actor. Its pending call is dropped too, so nothing that it still sends is read."""
         self._actors.remove(actor)
         ray.kill(actor.handle)

@@ -44,7 +44,7 @@ def find_autoscaler() -> Autoscaler:
     context = ray.get_runtime_context()
     port = context.gcs_address.rpartition(":")[2]
 
-    def read_config() -> dict[str, Any] | None:  # Nested, so that it travels by value.
+    def read_config() -> dict[str, Any] | None:  # Nested, so that Ray sends its code to the head.
         import yaml  # type: ignore[import-untyped, unused-ignore]
 
         for process in psutil.process_iter(["cmdline"]):
@@ -65,7 +65,7 @@ def find_autoscaler() -> Autoscaler:
 
 
 def autoscaler_of(config: dict[str, Any] | None) -> Autoscaler:
-    """From a cluster launcher's file."""
+    """Read the autoscaler's machines from a file such as ray_config.yaml."""
     if config is None:
         return Autoscaler()
     types = config.get("available_node_types", {})

@@ -43,11 +43,11 @@ def _images(streams: list[Stream]) -> int:
 
 
 def _weights(model: Model, folder: RunFolder) -> str:
-    from pipeline.models.network import is_cached, needs_hub
+    from pipeline.models.network import is_cached
 
     if StoredWeights(folder.path, model).exists():
         return "in the run folder"
-    if needs_hub(model):
+    if model.from_hub:
         origin = f"{model.architecture}, {'cached' if is_cached(model) else 'not cached: it will be downloaded'}"
     else:
         origin = model.checkpoint or (f"from {model.name}" if model.plugin else "random")

@@ -15,60 +15,69 @@ from pipeline.errors import InputError, unknown
 from pipeline.grid.inputs import Inputs
 from pipeline.grid.schema import ModelEntry, TrainEntry
 from pipeline.models.checkpoint_files import load_checkpoint
-from pipeline.models.network import built, file_digest, needs_hub
+from pipeline.models.network import built, file_digest
 from pipeline.models.presets import PAPER_EPOCHS, PAPER_PREPROCESSING, PRESETS
 from pipeline.models.speed import Forward
 from pipeline.models.state_dicts import to_bytes
-from pipeline.plan.stream import Model, Recipe
+from pipeline.plan.stream import Blueprint, Model, Recipe
 
 _TIMM_SOURCES = {"checkpoint_path", "pretrained", "pretrained_cfg", "pretrained_cfg_overlay"}
 
 
 def resolve_model(entry: ModelEntry, dataset: Dataset, inputs: Inputs) -> tuple[Model, nn.Module]:
     """The model, and a network of its shape to try methods on. Nothing is downloaded."""
+    blueprint = _blueprint(entry, dataset, inputs)
+    with built(blueprint, inputs.__getitem__) as network:
+        if entry.checkpoint:
+            load_checkpoint(network, Path(entry.checkpoint), new_head=entry.train is not None)
+        elif blueprint.from_hub:
+            _check_hub_weights(blueprint, network)
+        preprocessing = dataset.preprocessing(own_preprocessing(blueprint, network, dataset), entry.preprocessing)
+        preset = next((name for name, weights in PRESETS.items() if blueprint.name in (name, weights)), None)
+        model = Model(
+            **dict(blueprint),
+            preprocessing=preprocessing,
+            activations=_try_out(network, preprocessing.input_size, dataset),
+            weights=_weights_name(blueprint, network, preprocessing),
+            preset=preset,
+            departures=_departures(blueprint, preprocessing, dataset) if preset else (),
+        )
+    network.forward = Forward(network, dataset.kept_logits, "float32", compile=False)
+    return model, network
+
+
+def _blueprint(entry: ModelEntry, dataset: Dataset, inputs: Inputs) -> Blueprint:
     named = inputs.configured(entry.name, entry.label, entry.kwargs)
-    for key in entry.kwargs.keys() & _TIMM_SOURCES if not named.plugin else ():
-        raise InputError(f"`kwargs.{key}` chooses weights in a way that no stream's id records. Use `checkpoint`.")
-    recipe = _recipe(entry.train, dataset) if entry.train else None
-    model = Model(
+    if not named.plugin and (keys := entry.kwargs.keys() & _TIMM_SOURCES):
+        raise InputError(f"`kwargs.{min(keys)}` chooses weights in a way that no id records. Use `checkpoint`.")
+    if entry.checkpoint and entry.train and not entry.train.pretrained:
+        raise InputError("`train.pretrained: false` would ignore the checkpoint. Drop one of the two.")
+    new_head = {"num_classes": dataset.model_outputs} if entry.train and not named.plugin else {}
+    return Blueprint(
         **dict(named),
+        recipe=_recipe(entry.train, dataset) if entry.train else None,
         architecture=None if named.plugin else _architecture(entry.name),
-        kwargs={"num_classes": dataset.model_outputs} | entry.kwargs if recipe and not named.plugin else entry.kwargs,
-        preprocessing=PAPER_PREPROCESSING,
+        kwargs=new_head | entry.kwargs,
         checkpoint=entry.checkpoint,
         checkpoint_digest=file_digest(Path(entry.checkpoint)) if entry.checkpoint else None,
-        recipe=recipe,
-        weights="",
     )
-    with built(model, inputs.__getitem__) as network:
-        if entry.checkpoint:
-            if recipe and not recipe.pretrained:
-                raise InputError("`train.pretrained: false` would ignore the checkpoint. Drop one of the two.")
-            load_checkpoint(network, Path(entry.checkpoint), new_head=recipe is not None)
-        elif needs_hub(model):
-            _check_hub_weights(model, network)
-        preprocessing = dataset.preprocessing(own_preprocessing(model, network, dataset), entry.preprocessing)
-        activations = _try_out(network, preprocessing.input_size, dataset)
-        origin = {
-            "architecture": model.architecture,
-            "code": model.plugin and model.plugin.code,
-            "kwargs": model.with_files(model.kwargs),
-            "checkpoint": model.checkpoint_digest,
-            # A plug-in may load its weights from anywhere, so only they themselves can tell whether they changed.
-            "own": sha256(to_bytes(network.state_dict())) if model.plugin and not model.checkpoint else None,
-            "recipe": recipe and [recipe.model_dump(exclude={"part"}), recipe.part.digest, asdict(preprocessing)],
-        }
-    preset = next((name for name, weights in PRESETS.items() if model.name in (name, weights)), None)
-    model = model.model_copy(
-        update={"preprocessing": preprocessing, "weights": fingerprint(origin), "activations": activations}
-    )
-    network.forward = Forward(network, dataset.kept_logits, "float32", compile=False)
-    return model.model_copy(
-        update={"preset": preset, "departures": _departures(model, dataset) if preset else ()}
-    ), network
 
 
-def own_preprocessing(model: Model, network: nn.Module, dataset: Dataset) -> Preprocessing:
+def _weights_name(model: Blueprint, network: nn.Module, preprocessing: Preprocessing) -> str:
+    recipe = model.recipe
+    origin = {
+        "architecture": model.architecture,
+        "code": model.plugin and model.plugin.code,
+        "kwargs": model.with_files(model.kwargs),
+        "checkpoint": model.checkpoint_digest,
+        # A plug-in may load its weights from anywhere, so the weights themselves are hashed.
+        "own": sha256(to_bytes(network.state_dict())) if model.plugin and not model.checkpoint else None,
+        "recipe": recipe and [recipe.model_dump(exclude={"part"}), recipe.part.digest, asdict(preprocessing)],
+    }
+    return fingerprint(origin)
+
+
+def own_preprocessing(model: Blueprint, network: nn.Module, dataset: Dataset) -> Preprocessing:
     """The model's configuration before the dataset's rule and the grid's settings are applied."""
     config = getattr(network, "pretrained_cfg", None)
     if model.name in PRESETS:
@@ -104,7 +113,7 @@ def _recipe(entry: TrainEntry, dataset: Dataset) -> Recipe:
     return Recipe(**dict(entry), part=part)
 
 
-def _check_hub_weights(model: Model, network: Any) -> None:
+def _check_hub_weights(model: Blueprint, network: Any) -> None:
     config = network.pretrained_cfg
     if not (config.get("hf_hub_id") or config.get("url")):
         raise InputError(f"timm has no weights for {model.architecture}. Give a `checkpoint`.")
@@ -137,13 +146,13 @@ def _try_out(network: nn.Module, size: int, dataset: Dataset) -> int:
     return sum(torch.Size(shape).numel() for shape in sizes)
 
 
-def _departures(model: Model, dataset: Dataset) -> tuple[str, ...]:
+def _departures(model: Blueprint, preprocessing: Preprocessing, dataset: Dataset) -> tuple[str, ...]:
     epochs = PAPER_EPOCHS.get(dataset.kind)
     paper_recipe = _recipe(TrainEntry(epochs=epochs), dataset) if epochs and dataset.training_part() else None
     differs = {
         "weights from a local checkpoint": model.checkpoint is not None,
         "another training recipe": model.recipe != paper_recipe and (model.recipe or not model.checkpoint),
         "other network arguments": bool(model.kwargs.keys() - {"num_classes"}),
-        "other preprocessing": model.preprocessing != dataset.preprocessing(PAPER_PREPROCESSING, {}),
+        "other preprocessing": preprocessing != dataset.preprocessing(PAPER_PREPROCESSING, {}),
     }
     return tuple(words for words, found in differs.items() if found)

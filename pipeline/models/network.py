@@ -14,12 +14,12 @@ from pipeline.errors import InputError
 from pipeline.models.checkpoint_files import load_checkpoint
 from pipeline.models.state_dicts import to_bytes
 from pipeline.models.threads import using_threads
-from pipeline.plan.stream import Fetch, Model
+from pipeline.plan.stream import Blueprint, Fetch, Model
 from pipeline.plugins.loading import loaded, with_local_files
 
 
 @contextmanager
-def built(model: Model, fetch: Fetch, from_hub: bool = False) -> Iterator[nn.Module]:
+def built(model: Blueprint, fetch: Fetch, from_hub: bool = False) -> Iterator[nn.Module]:
     """Give the network, seeded and in evaluation mode. A plug-in's modules stay importable meanwhile."""
     with loaded(model.plugin, fetch) if model.plugin else nullcontext() as build:
         with torch.random.fork_rng(devices=[]):
@@ -33,10 +33,6 @@ def built(model: Model, fetch: Fetch, from_hub: bool = False) -> Iterator[nn.Mod
         if "forward" in vars(network):  # The pipeline puts its own there.
             raise InputError(f"{model.name} replaces its network's `forward`. Wrap the network in a Module instead.")
         yield network.eval()
-
-
-def needs_hub(model: Model) -> bool:
-    return not (model.plugin or model.checkpoint) and (model.recipe is None or model.recipe.pretrained)
 
 
 def is_cached(model: Model) -> bool:
@@ -59,14 +55,14 @@ def file_digest(path: Path) -> str:
 def starting_weights(model: Model, fetch: Fetch) -> bytes:
     """The model's weights as safetensors. For a model with a recipe, those that its training starts from."""
     try:
-        with built(model, fetch, from_hub=needs_hub(model)) as network:
+        with built(model, fetch, from_hub=model.from_hub) as network:
             if model.checkpoint:
                 if file_digest(Path(model.checkpoint)) != model.checkpoint_digest:
                     raise InputError(f"{model.checkpoint} has changed since this run was planned. Run the grid again.")
                 load_checkpoint(network, Path(model.checkpoint), new_head=model.recipe is not None)
             return to_bytes(network.state_dict())
     except Exception as error:
-        if not needs_hub(model):
+        if not model.from_hub:
             raise
         raise InputError(
             f"the weights {model.architecture} cannot be had ({type(error).__name__}: {str(error)[:200]}).\n"

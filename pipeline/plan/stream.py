@@ -64,19 +64,14 @@ class Recipe(Frozen):
     part: Part
 
 
-class Model(Configured):
+class Blueprint(Configured):
+    """What it takes to build a model's network and find its weights."""
+
     architecture: str | None  # timm's name with its tag; None for a plug-in.
     kwargs: dict[str, Any] = {}
-    preprocessing: Preprocessing
     checkpoint: str | None = None  # Where the user's file lay.
     checkpoint_digest: str | None = None
     recipe: Recipe | None = None
-    weights: str  # Names the weights by their origin. They are stored as weights/<this>.safetensors.
-    activations: int = 0  # Numbers computed for one image: a rough measure of time and memory, for scheduling alone.
-    preset: str | None = None  # The paper's model that this one stands for, if any.
-    departures: tuple[str, ...] = ()  # How it differs from that preset, in words.
-    notes: tuple[str, ...] = ()  # Where its images depart from the benchmark's, in phrases for a table's heading.
-    briefing: tuple[str, ...] = ()  # The lines that a run opens with: what the model is fed, and what learns.
 
     @property
     def from_hub(self) -> bool:
@@ -87,6 +82,15 @@ class Model(Configured):
     def shown_architecture(self) -> str | None:
         """`architecture` for people to read. Its tag names the hub's weights, so a model with others has none."""
         return self.architecture if self.from_hub or not self.architecture else self.architecture.partition(".")[0]
+
+
+class Model(Blueprint):
+    preprocessing: Preprocessing
+    weights: str  # Names the weights by their origin. They are stored as weights/<this>.safetensors.
+    activations: int = 0  # Numbers computed for one image: a rough measure of time and memory, for scheduling alone.
+    preset: str | None = None  # The paper's model that this one stands for, if any.
+    departures: tuple[str, ...] = ()  # How it differs from that preset, in words.
+    notes: tuple[str, ...] = ()  # What else a reader of its results must know, in phrases for a table's heading.
 
 
 class Clean(Frozen):

@@ -118,6 +118,12 @@ class Dataset:
         except FileNotFoundError:
             raise self.bad_shard(part, number, "is missing") from None
 
+    def read_image(self, part: Part, index: PartIndex, row: int) -> bytes:
+        """One image's file. Of a remote shard, only these bytes are fetched."""
+        path = f"{self._root.rstrip('/')}/{part.folder}/{shard_name(index.shard_numbers.item(row))}"
+        start = index.offsets.item(row)
+        return bytes(self._files.cat_file(path, start=start, end=start + index.lengths.item(row)))
+
     def bad_shard(self, part: Part, number: int, problem: str) -> InputError:
         return InputError(f"the shard {self.location}/{part.folder}/{shard_name(number)} {problem}. {REPAIR}")
 

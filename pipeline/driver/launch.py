@@ -10,7 +10,7 @@ from pipeline.driver import history
 from pipeline.driver.jobs import first_jobs
 from pipeline.driver.ledger import Ledger
 from pipeline.driver.mirroring import artifacts_of, open_mirror
-from pipeline.driver.planning import Planned, Request, make_plan, relocated
+from pipeline.driver.planning import Planned, Request, make_plan, relocated, try_out
 from pipeline.driver.provisioning import provide_weights
 from pipeline.driver.schedule import Schedule
 from pipeline.driver.signals import Interruption
@@ -47,6 +47,8 @@ class Ending:
 def run(request: Request, where: Where) -> Ending:
     with Interruption() as interruption:
         planned = make_plan(request)
+        say("\n".join(planned.plan.briefing))
+        try_out(planned, request)
         with Lease(planned.folder.path, say) as lease:
             mirror = open_mirror(planned.folder, planned.plan, where.tracking_uri, where.experiment, resuming=False)
             return _drive(planned, where, mirror, lease, interruption, request.rerun)
@@ -57,6 +59,8 @@ def resume(folder: RunFolder, where: Where) -> Ending:
     folder.check_format()
     with Interruption() as interruption, Lease(folder.path, say) as lease:
         plan = relocated(folder.plan, folder)
+        for line in plan.briefing:
+            say(line)
         mirror = open_mirror(folder, plan, where.tracking_uri, where.experiment, resuming=True)
         return _drive(Planned(folder, plan, {}, plan.own_streams), where, mirror, lease, interruption, rerun=False)
 

@@ -61,6 +61,17 @@ def make_plan(request: Request, scratch: Path | None = None) -> Planned:
     return Planned(folder, plan, planner.inputs, [stream for stream in plan.own_streams if stream.id in wanted])
 
 
+def try_out(planned: Planned, request: Request) -> None:
+    """Give a trial step to each method that has work left. It forks, so call it before taking the folder's lease."""
+    from pipeline.grid.trial import try_methods
+
+    left = [stream for stream in planned.selected if request.rerun or not planned.folder.has_result(stream)]
+    try:
+        try_methods(left, planned.plan.data.location, planned.files.__getitem__)
+    except InputError as error:
+        raise InputError(f"{request.grid}: {error}") from None
+
+
 def relocated(plan: Plan, folder: RunFolder) -> Plan:
     """The plan with each dataset where it lies now, if it has moved along with the run folder."""
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from pipeline.driver.ledger import Ledger
-from pipeline.driver.planning import Request, make_plan
+from pipeline.driver.planning import Request, make_plan, try_out
 from pipeline.plan.stream import Model, Stream
 from pipeline.store.folder import RunFolder
 from pipeline.store.weights import StoredWeights
@@ -15,11 +15,14 @@ from pipeline.store.weights import StoredWeights
 def preview(request: Request) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         planned = make_plan(request, Path(scratch))
+        try_out(planned, request)
     folder, streams = planned.folder, planned.selected
     folder.adopt(planned.plan)
     ledger = Ledger(folder, streams, request.rerun)
     done, work = len(streams) - ledger.total, ledger.work()
     lines = [
+        *planned.plan.briefing,
+        "",
         f"{planned.plan.name}: {len(streams):,} streams of {_images(streams):,} images, in {folder.path}",
         f"{done:,} done already, {len(streams) - done:,} to run, which sends {_images(work):,} images through a model",
         "",

@@ -68,9 +68,21 @@ def blaming(key: str, *refusals: type[Exception]) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{key}: {error}") from None
-    except Exception as error:
-        if own := users_traceback(error):
-            raise InputError(f"{key}: the plug-in raised an error.\n{own}") from None
+    except (Exception, SystemExit) as error:
+        if fault := plugin_fault(error):
+            raise InputError(f"{key}: {fault}") from None
         if isinstance(error, refusals):
             raise InputError(f"{key}: {error}") from None
         raise
+
+
+def plugin_fault(error: BaseException) -> str | None:
+    """The error in words, with its traceback, if it came through a plug-in."""
+    if not (own := users_traceback(error)):
+        return None
+    if isinstance(error, SystemExit):
+        return (
+            "the plug-in tried to end the program, as sys.exit() and parse_args() do. Take options from the grid, and "
+            f'keep a script\'s own code under `if __name__ == "__main__":`.\n{own}'
+        )
+    return f"the plug-in raised an error.\n{own}"

@@ -13,6 +13,7 @@ from pipeline.data.dataset import Dataset
 from pipeline.data.manifest import Part
 from pipeline.digests import fingerprint
 from pipeline.errors import InputError, unknown
+from pipeline.grid.briefing import learning
 from pipeline.grid.inputs import Inputs
 from pipeline.grid.model_entries import own_preprocessing
 from pipeline.grid.schema import MethodEntry, ModelEntry
@@ -31,6 +32,7 @@ class MethodResolver:
     clean_dataset: Dataset | None
     test_parts: list[Part]
     inputs: Inputs
+    learning: dict[str, dict[str, None]] = field(default_factory=dict)  # What learns, and under which methods.
     _tried: dict[str, tuple[dict[str, Any], int]] = field(default_factory=dict)
 
     def resolve(self, entry: MethodEntry, scenario: Scenario) -> Method:
@@ -58,6 +60,8 @@ class MethodResolver:
             )
             if (key := fingerprint([entry.name, settings, scenario.batch_size])) not in self._tried:
                 adapted = adapt(kind, self.network, self.model, method, scenario, 0, fetch)
+                # A sweep over `lr` is named once, and so is one over `layers` for each different outcome.
+                self.learning.setdefault(learning(adapted), {})[entry.label.partition(" (")[0]] = None
                 rows, learns = int(workload.rows(adapted)), bool(adapted.learning)
                 found = {"calibrated": adapted.calibrated, "rows": rows, "learns": learns}
                 self._tried[key] = found, adapted.clean_samples

@@ -8,12 +8,15 @@ import timm
 import torch
 from torch import nn
 
-from pipeline.data.dataset import Dataset
+from deyo.inspection import are_probabilities
+from pipeline.data.dataset import Dataset, Part
 from pipeline.data.preprocessing import Preprocessing
 from pipeline.digests import fingerprint, sha256
 from pipeline.errors import InputError, unknown
+from pipeline.grid.briefing import Feeding, Size
 from pipeline.grid.inputs import Inputs
 from pipeline.grid.schema import ModelEntry, TrainEntry
+from pipeline.grid.training_classes import untrained_classes
 from pipeline.models.checkpoint_files import load_checkpoint
 from pipeline.models.network import built, file_digest
 from pipeline.models.presets import PAPER_EPOCHS, PAPER_PREPROCESSING, PRESETS
@@ -24,26 +27,42 @@ from pipeline.plan.stream import Blueprint, Model, Recipe
 _TIMM_SOURCES = {"checkpoint_path", "pretrained", "pretrained_cfg", "pretrained_cfg_overlay"}
 
 
-def resolve_model(entry: ModelEntry, dataset: Dataset, inputs: Inputs) -> tuple[Model, nn.Module]:
-    """The model, and a network of its shape to try methods on. Nothing is downloaded."""
+def resolve_model(
+    entry: ModelEntry, dataset: Dataset, test_parts: list[Part], sizes: list[Size], inputs: Inputs
+) -> tuple[Model, nn.Module, list[str]]:
+    """The model, a network of its shape to try methods on, and its lines of the briefing. Nothing is downloaded."""
     blueprint = _blueprint(entry, dataset, inputs)
+    notes = list(untrained_classes(dataset, blueprint.recipe.part, test_parts)) if blueprint.recipe else []
     with built(blueprint, inputs.__getitem__) as network:
-        if entry.checkpoint:
-            load_checkpoint(network, Path(entry.checkpoint), new_head=entry.train is not None)
-        elif blueprint.from_hub:
-            _check_hub_weights(blueprint, network)
+        weights = _take_weights(blueprint, network)
         preprocessing = dataset.preprocessing(own_preprocessing(blueprint, network, dataset), entry.preprocessing)
-        preset = next((name for name, weights in PRESETS.items() if blueprint.name in (name, weights)), None)
+        feeding = Feeding(entry, blueprint, network, dataset, preprocessing, sizes)
+        logits, activations = _try_out(network, preprocessing.input_size, dataset)
+        if are_probabilities(logits):
+            notes.append("returns probabilities and not logits, so entropy, NLL, ECE and adaptation are distorted")
+        preset = next((name for name, hub_name in PRESETS.items() if blueprint.name in (name, hub_name)), None)
         model = Model(
             **dict(blueprint),
             preprocessing=preprocessing,
-            activations=_try_out(network, preprocessing.input_size, dataset),
+            activations=activations,
             weights=_weights_name(blueprint, network, preprocessing),
             preset=preset,
             departures=_departures(blueprint, preprocessing, dataset) if preset else (),
+            notes=(*feeding.notes(), *notes),
         )
     network.forward = Forward(network, dataset.kept_logits, "float32", compile=False)
-    return model, network
+    return model, network, [*feeding.lines(), f"weights: {weights}", *(f"WARNING: {note}" for note in model.notes)]
+
+
+def _take_weights(model: Blueprint, network: nn.Module) -> str:
+    """Load the checkpoint, if there is one. Say where the weights come from."""
+    if model.checkpoint:
+        origin = load_checkpoint(network, Path(model.checkpoint), new_head=model.recipe is not None)
+    elif model.from_hub:
+        origin = _hub_weights(model, network)
+    else:
+        origin = f"as {model.name} returns them, with no checkpoint" if model.plugin else "random"
+    return f"{origin}; then trained for {model.recipe.epochs} epochs" if model.recipe else origin
 
 
 def _blueprint(entry: ModelEntry, dataset: Dataset, inputs: Inputs) -> Blueprint:
@@ -113,19 +132,22 @@ def _recipe(entry: TrainEntry, dataset: Dataset) -> Recipe:
     return Recipe(**dict(entry), part=part)
 
 
-def _check_hub_weights(model: Blueprint, network: Any) -> None:
+def _hub_weights(model: Blueprint, network: Any) -> str:
     config = network.pretrained_cfg
     if not (config.get("hf_hub_id") or config.get("url")):
         raise InputError(f"timm has no weights for {model.architecture}. Give a `checkpoint`.")
-    if not model.recipe and model.kwargs.get("num_classes", config["num_classes"]) != config["num_classes"]:
-        raise InputError(
-            f"the weights {model.architecture} have {config['num_classes']} classes, so num_classes: "
-            f"{model.kwargs['num_classes']} would leave a random classifier. Give a `checkpoint` or a `train` recipe."
-        )
+    if model.kwargs.get("num_classes", config["num_classes"]) == config["num_classes"]:
+        return f"timm's {model.architecture}"
+    if model.recipe:
+        return f"timm's {model.architecture}; left fresh: the classifier"
+    raise InputError(
+        f"the weights {model.architecture} have {config['num_classes']} classes, so num_classes: "
+        f"{model.kwargs['num_classes']} would leave a random classifier. Give a `checkpoint` or a `train` recipe."
+    )
 
 
-def _try_out(network: nn.Module, size: int, dataset: Dataset) -> int:
-    """Check the network's output, and return how many numbers its layers compute for one image."""
+def _try_out(network: nn.Module, size: int, dataset: Dataset) -> tuple[torch.Tensor, int]:
+    """Check the network's output for one image. Return it, and how many numbers the layers computed."""
     sizes = []
     leaves = [module for module in network.modules() if not any(module.children())]
     hooks = [leaf.register_forward_hook(lambda _, __, out: sizes.append(getattr(out, "shape", ()))) for leaf in leaves]
@@ -143,7 +165,7 @@ def _try_out(network: nn.Module, size: int, dataset: Dataset) -> int:
             f"the model has {logits.shape[1]} classes, and {dataset.name} needs {dataset.model_outputs}. Give a "
             "`checkpoint` with `kwargs: {num_classes: ...}`, or pack the data with the model's --classes."
         )
-    return sum(torch.Size(shape).numel() for shape in sizes)
+    return logits, sum(torch.Size(shape).numel() for shape in sizes)
 
 
 def _departures(model: Blueprint, preprocessing: Preprocessing, dataset: Dataset) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from pipeline.errors import InputError, unknown
 from pipeline.grid.inputs import Inputs, blaming, read
 from pipeline.grid.method_entries import MethodResolver
 from pipeline.grid.model_entries import resolve_model
+from pipeline.grid.samples import sample_images
 from pipeline.grid.schema import Grid, MethodEntry
 from pipeline.models.threads import using_threads
 from pipeline.packing.sources import normalised
@@ -23,11 +24,13 @@ from pipeline.plan.selection import axis_named
 from pipeline.plan.stream import Stream
 
 MAX_STREAMS = 100_000
+MEASURED_IMAGES = 16
 
 
 class Planner:
     def __init__(self, grid: Grid, notify: Callable[[str], None]) -> None:
         self.grid, self.notify, self.inputs = grid, notify, Inputs()
+        self.briefing: list[str] = []
         for axis, entries in (("models", grid.models), ("methods", grid.methods)):
             for entry in entries:
                 with blaming(f"{axis}.{entry.label}"):
@@ -69,6 +72,7 @@ class Planner:
             data=_data(self.dataset),
             clean_data=_data(self.clean_dataset) if self.clean_dataset else None,
             execution=Execution(**{key: getattr(grid, key) for key in Execution.model_fields}),
+            briefing=tuple(self.briefing),
             streams=list(streams.values()),
             aliases=aliases,
             computations=list(computations.values()),
@@ -80,9 +84,10 @@ class Planner:
         runs = [self._runs(entry) for entry in grid.scenarios]
         filters = [self._filter(entry) for entry in grid.methods]
         kept_logits = None if dataset.kept_logits is None else fingerprint(dataset.kept_logits)
+        sizes = [image.size for image in sample_images(dataset, test_parts, MEASURED_IMAGES)]
         for model_entry in grid.models:
             with blaming(f"models.{model_entry.label}", Exception):  # timm refuses bad `kwargs` in many ways.
-                model, network = resolve_model(model_entry, dataset, self.inputs)
+                model, network, lines = resolve_model(model_entry, dataset, test_parts, sizes, self.inputs)
             resolver = MethodResolver(model_entry, model, network, dataset, self.clean_dataset, test_parts, self.inputs)
             for (scenario, lengths), (entry, applies) in itertools.product(
                 runs, zip(grid.methods, filters, strict=True)
@@ -114,6 +119,8 @@ class Planner:
                             cost=cost_of(model, method, samples),
                         )
                         yield stream.identified()
+            lines += [f"{', '.join(names)}: {words}" for words, names in resolver.learning.items()]
+            self.briefing += [f"Model {model.label}", *(f"  {line}" for line in lines)]
 
     def _parts(self) -> list[tuple[Part, ...]]:
         """The chosen parts, for each severity."""

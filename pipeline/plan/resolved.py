@@ -37,6 +37,7 @@ class Plan(Frozen):
     streams: list[Stream]  # The whole grid, in table order, each id once.
     aliases: list[Stream] = []  # Streams that the grid lists again under another label. Tables show these too.
     computations: list[Stream] = []  # Passes of order-free methods, which streams index into.
+    briefing: tuple[str, ...] = ()  # The lines that a run opens with: what each model is fed, and what learns.
     shard: list[str] | None = None  # With `--shard`, the ids that this folder is to compute.
     tracking_uri: str | None = None  # As last given, without any password.
     experiment: str | None = None

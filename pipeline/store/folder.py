@@ -94,6 +94,10 @@ class RunFolder:
             self.damage.append(str(damage))
             return None
 
+    def has_result(self, stream: Stream) -> bool:
+        """A quick look, which reads nothing."""
+        return (self.path / "streams" / stream.id / "result.json").exists()
+
     def failure(self, stream: Stream) -> Failure | None:
         try:
             return Failure.model_validate(read_record(self.directory(stream) / "failure.json"))

@@ -11,6 +11,8 @@ import deyo
 
 def obey(control, seed, position):
     """Log the step. Then do what the file "<seed>-<position>" says, once, or what "<seed>-<position>.always" says."""
+    if not control:  # The trial step before launch.
+        return
     control = Path(control)
     with (control / "steps").open("a") as log:
         log.write(f"{seed} {position} {os.getpid()} {os.environ.get('CUDA_VISIBLE_DEVICES') or '-'}\n")
@@ -31,6 +33,7 @@ def obey(control, seed, position):
         time.sleep(0.2)
 
 
+@deyo.workload(trial={"control": ""})
 class DeYO(deyo.DeYO):
     class Settings(deyo.DeYO.Settings):
         control: str = ""
@@ -40,6 +43,7 @@ class DeYO(deyo.DeYO):
         return super().step(images)
 
 
+@deyo.workload(trial={"control": "", "views": 2})
 class CoTTA(deyo.CoTTA):
     class Settings(deyo.CoTTA.Settings):
         control: str = ""

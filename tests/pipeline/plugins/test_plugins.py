@@ -232,4 +232,4 @@ def test_the_driver_builds_networks_on_one_thread_and_the_worker_on_its_own(lab)
         lab.run(models=[{"name": "net.py:build", "input_size": 32}], methods=["bn"], threads_per_worker=2)
     finally:
         torch.set_num_threads(before)
-    assert (lab.path / "threads").read_text().split() == ["1", "1", "2"]
+    assert (lab.path / "threads").read_text().split() == ["1", "1", "1", "2"]  # The plan, the trial, the weights.

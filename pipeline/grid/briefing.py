@@ -1,0 +1,123 @@
+"""What a run says of each model before it starts, and the notes that follow its results into tables.
+
+A wrong size, normalisation or class order gives a plausible table and no error. So each is stated with its origin.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from torch import nn
+
+import deyo
+from deyo.inspection import left_out_norms
+from deyo.layers import adaptable_norms
+from pipeline.data.dataset import Dataset
+from pipeline.data.preprocessing import Preprocessing
+from pipeline.grid.schema import ModelEntry
+from pipeline.models.presets import PRESETS
+from pipeline.plan.stream import Blueprint
+
+Size = tuple[int, int]
+ASSUMED = "ASSUMED"
+
+
+@dataclass(frozen=True)
+class Feeding:
+    """How a model gets the dataset's images. `sizes` are those of a sample, as (width, height)."""
+
+    entry: ModelEntry
+    model: Blueprint
+    network: nn.Module
+    dataset: Dataset
+    preprocessing: Preprocessing
+    sizes: Sequence[Size]
+
+    def lines(self) -> Iterator[str]:
+        fed, dataset = self.preprocessing, self.dataset
+        yield f"images: {_measured(self.sizes)}, {self._treatment()} ({self._origin('input_size')})"
+        mean, std = (f"{key} {', '.join(f'{value:g}' for value in getattr(fed, key))}" for key in ("mean", "std"))
+        if (origin := self._origin("mean")) == self._origin("std"):
+            yield f"normalisation: {mean}; {std} ({origin})"
+        else:
+            yield f"normalisation: {mean} ({origin}); {std} ({self._origin('std')})"
+        # A model that we train learns whatever order the labels have.
+        guessed = dataset.class_order.startswith(("sorted", "an earlier")) and not self.model.recipe
+        first, last = dataset.classes[0], dataset.classes[-1]
+        yield (
+            f"classes: 0 is {first!r}, {len(dataset.classes) - 1} is {last!r}, following {dataset.class_order}"
+            + (f" ({ASSUMED} to be the model's order)" if guessed else "")
+        )
+
+    def notes(self) -> Iterator[str]:
+        """Where the model sees other images than a reader of the table would think."""
+        side, benchmark = self.preprocessing.input_size, self.dataset.manifest.preprocessing.image_size
+        odd = [size for size in self.sizes if size not in ((side, side), (benchmark, benchmark))]
+        small = [size for size in self.sizes if min(size) < side]
+        if self.preprocessing.resize == "none" and (cropped := [size for size in odd if size not in small]):
+            yield f"only the centre {side} px of images of {_measured(cropped)}"
+        elif 2 * len(small) > len(self.sizes) and ((benchmark and odd) or not self._is_chosen("input_size")):
+            yield f"images of {_measured(small)} enlarged to {side} px"
+        elif benchmark and odd:
+            yield f"images of {_measured(odd)} resized to {side} px, where the benchmark's have {benchmark} px"
+
+    def _treatment(self) -> str:
+        fed, side = self.preprocessing, self.preprocessing.input_size
+        if fed.resize == "none" or fed.crop_pct == 1:
+            if set(self.sizes) == {(side, side)}:
+                return "fed as they are"
+            if fed.resize == "none" and all(min(size) >= side for size in self.sizes):
+                return f"cropped to the centre {side} px"
+        if fed.crop_pct == 1 and (fed.resize == "both" or all(width == height for width, height in self.sizes)):
+            return f"resized to {side} px"
+        return f"resized to {int(side / fed.crop_pct)} px and cropped to the centre {side} px"
+
+    def _is_chosen(self, key: str) -> bool:
+        """Whether the grid or the benchmark decides this setting, and not a default of the model."""
+        sized = key == "input_size" and "img_size" in self.model.kwargs and self._has_config()
+        return sized or key in self.entry.preprocessing or key in self.dataset.manifest.preprocessing.settings
+
+    def _has_config(self) -> bool:
+        return bool(getattr(self.network, "pretrained_cfg", None))
+
+    def _origin(self, key: str) -> str:
+        if self._is_chosen(key):
+            prescribed = key in self.dataset.manifest.preprocessing.settings and key not in self.entry.preprocessing
+            return f"prescribed by {self.dataset.name}" if prescribed else "given in the grid"
+        if self.model.name in PRESETS:
+            default = "the paper's"
+        elif self._has_config():
+            default = f"timm's for {self.model.shown_architecture or self.model.name}"
+        elif key == "input_size" and self.dataset.manifest.preprocessing.image_size:
+            default = "the benchmark's size"
+        else:
+            default = "ImageNet's"
+        keys = "`input_size`" if key == "input_size" else "`mean` and `std`"
+        return default if self.model.from_hub else f"{ASSUMED}: {default}. Set {keys} to change it"
+
+
+def learning(method: deyo.Method) -> str:
+    """How many tensors a method adapts, and which norm layers it does not."""
+    if not method.learning:
+        return "nothing learns"
+    tensors = set(method.model.parameters())
+    own = len(set(method.learning) - tensors)
+    share = f"{len(method.learning) - own} of {len(tensors)} tensors learn"
+    words = [f"{share}, and {own} of the method's own" if own else share]
+    norms = adaptable_norms(method.model).items()
+    if frozen := [name for name, norm in norms if not any(p.requires_grad for p in norm.parameters())]:
+        words.append(f"norm layers that do not: {_some(frozen)}")
+    if strange := left_out_norms(method):
+        kinds = ", ".join(dict.fromkeys(strange.values()))
+        words.append(f"LEFT OUT, since `layers` cannot adapt {kinds}: {_some(list(strange))}")
+    return "; ".join(words)
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names) if len(names) <= 3 else f"{names[0]} to {names[-1]} ({len(names)} layers)"
+
+
+def _measured(sizes: Sequence[Size]) -> str:
+    if not sizes:
+        return "unreadable"
+    ends = dict.fromkeys(pick(sizes, key=lambda size: size[0] * size[1]) for pick in (min, max))
+    return " to ".join(f"{width}" if width == height else f"{width}x{height}" for width, height in ends) + " px"

@@ -62,7 +62,7 @@ def _take_weights(model: Blueprint, network: nn.Module) -> str:
         origin = _hub_weights(model, network)
     else:
         origin = f"as {model.name} returns them, with no checkpoint" if model.plugin else "random"
-    return f"{origin}; then trained for {model.recipe.epochs} epochs" if model.recipe else origin
+    return f"{origin}; then trained on the training split" if model.recipe else origin
 
 
 def _blueprint(entry: ModelEntry, dataset: Dataset, inputs: Inputs) -> Blueprint:

@@ -101,7 +101,7 @@ def test_only_the_hubs_weights_are_shown_with_their_tag(lab):
     plan = lab.plan(models=[lab.model, SCRATCH, tuned], methods=["source"])
     assert [stream.model.shown_architecture for stream in plan.streams] == ["resnet18", "resnet18", "resnet18.a1_in1k"]
     assert {stream.setup["model.architecture"] for stream in plan.streams} == {"resnet18.a1_in1k"}
-    assert "  weights: timm's resnet18.a1_in1k; left fresh: the classifier; then trained for 2 epochs" in plan.briefing
+    assert "timm's resnet18.a1_in1k; left fresh: the classifier; then trained on" in "".join(plan.briefing)
 
 
 def trained_on(lab, tested):

@@ -20,7 +20,7 @@ from pipeline.worker import allocator
 def network(preset: str) -> torch.nn.Module:
     model = timm.create_model(PRESETS[preset], **{"zero_init_last": False} if "resnet" in preset else {}).eval()
     speed.speed_up(model, 224)
-    model.forward = speed.Forward(model, None, "float32", compile=False)
+    speed.run_as(model, None, "float32")
     return model
 
 

@@ -24,7 +24,8 @@ class InProcessPool(Pool):
     def __init__(self, worker: str, options: Options) -> None:
         super().__init__(options)
         self._worker = worker
-        self._shape = Shape(options.threads_per_worker or usable_cores(), 0 if options.gpus_per_worker == 0 else 1)
+        threads, gpus = options.threads_per_worker or usable_cores(), options.gpus_per_worker
+        self._shape = Shape(threads, 0 if gpus == 0 else 1, gpu_optional=gpus is None)
         self._runner: Runner | None = None
         self._loading: Future[str | Fault] = Future()
         self._ticket: Ticket | None = None

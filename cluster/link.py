@@ -34,6 +34,7 @@ class Link:
         self.threads = shape.threads
         self.gpus = shape.gpus
         """0 means the CPU."""
+        self.gpu_optional = shape.gpu_optional
         self.shared_device = 0 < shape.gpus < 1
         self._mailbox = mailbox
         self._fetch = fetch

@@ -24,6 +24,7 @@ class Shape:
     threads: int
     gpus: float
     memory: int = 0
+    gpu_optional: bool = False  # Nobody has asked for the GPU or seen one, so the CPU will do if there is none.
 
     @property
     def cpus(self) -> int:

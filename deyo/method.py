@@ -233,26 +233,26 @@ class Method(nn.Module):
         """Start afresh and study the first `clean_samples` images of (normalised images, labels) batches."""
         if self.clean_samples:
             with self._running("prepare"):
-                self._snapshot.restore()
+                self._snapshot.restore(self)
                 self.study(CleanBatches(batches, self.clean_samples, self._accept))
-                self._prepared = self._snapshot.changes()
+                self._prepared = self._snapshot.changes(self)
 
     @torch.inference_mode(False)
     def reset(self) -> None:
         """Go back to the start of the stream. What `prepare` computed is kept."""
         prepared = self._prepared
-        self._snapshot.restore(prepared)
+        self._snapshot.restore(self, prepared)
         self._prepared = prepared
 
     @torch.inference_mode(False)
     def state_dict(self) -> dict[str, Tensor]:  # type: ignore[override]
         """Return copies of all that has changed since the method was built, ready for safetensors."""
-        return self._snapshot.changes()
+        return self._snapshot.changes(self)
 
     @torch.inference_mode(False)
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:  # type: ignore[override]
         """Continue exactly from the `state_dict()` of a method that was built with the same arguments."""
-        self._snapshot.restore(state)
+        self._snapshot.restore(self, state)
 
     def train(self, mode: bool = True) -> Self:
         """Do nothing: a method decides the modes of its layers, whatever the loop around it calls."""

@@ -8,7 +8,9 @@ torch.compile notices a changed attribute but not a new hook.
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator
+import inspect
+import weakref
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -45,6 +47,7 @@ def watching() -> Iterator[Passes]:
     try:
         yield passes
     finally:
+        passes.features = passes.images = None  # The features' hook refers to `passes`, and a cycle would keep both.
         _CURRENT.reset(token)
 
 
@@ -59,7 +62,19 @@ def install_hooks(model: nn.Module) -> None:
     classifier = classifier_name(model)
     if classifier is not None:
         model.get_submodule(classifier).register_forward_pre_hook(_keep_features, with_kwargs=True)
+    vars(model)["deyo_inside"] = False
+    model.register_forward_pre_hook(_enter)
+    model.register_forward_hook(_leave, always_call=True)
     model.register_forward_hook(functools.partial(_after_model, classifier))
+    for name in ("forward_features", "forward_intermediates"):  # timm's passes that stop before the classifier.
+        if inspect.isfunction(inspect.getattr_static(type(model), name, None)):
+            # Inside a partial, which a snapshot does not take for state.
+            vars(model)[name] = functools.partial(_CountedPart(model, name, vars(model).get(name)))
+
+
+def is_library_hook(hook: object) -> bool:
+    """Whether `install_hooks` put this hook on one of the model's layers."""
+    return hook in (_before_batch_norm, _after_batch_norm, _keep_features)
 
 
 def use_batch_statistics(model: nn.Module, prior: float = 0.0) -> None:
@@ -113,14 +128,58 @@ def _keep_features(classifier: Any, inputs: tuple[Tensor, ...], keywords: dict[s
     classifier.deyo_features = [*inputs, *keywords.values()][0]
 
 
+def _enter(model: nn.Module, inputs: object) -> None:
+    vars(model)["deyo_inside"] = True
+
+
+def _leave(model: nn.Module, inputs: object, output: object) -> None:
+    vars(model)["deyo_inside"] = False
+
+
 def _after_model(classifier: str | None, model: nn.Module, inputs: object, logits: Tensor) -> None:
     checks.logits(logits, None, "The model")
-    passes, rows = current(), len(logits)
-    passes.forward_images += rows
-    passes.features = None if classifier is None else vars(model.get_submodule(classifier)).pop("deyo_features", None)
+    features = None if classifier is None else vars(model.get_submodule(classifier)).pop("deyo_features", None)
+    current().features = features
+    _count(len(logits), [logits, features])
 
-    def count_backward(gradient: Tensor) -> None:
+
+class _CountedPart:
+    """Stands in for one of a model's functions. It holds the model weakly, so a dropped model is freed at once."""
+
+    def __init__(self, model: nn.Module, name: str, replaced: Callable[..., Any] | None) -> None:
+        self.model, self.name, self.replaced = weakref.ref(model), name, replaced
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _CountedPart, (self.model(), self.name, self.replaced)  # A deep copy then runs the model's copy.
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        model: Any = self.model()
+        part = self.replaced or functools.partial(getattr(type(model), self.name), model)
+        if model.deyo_inside:  # The pass that called this part is already counted.
+            return part(*args, **kwargs)
+        _enter(model, args)
+        try:
+            output = part(*args, **kwargs)
+        finally:
+            _leave(model, args, None)
+        _count(len(_tensors_in([args, kwargs])[0]), output)
+        return output
+
+
+def _count(rows: int, outputs: Any) -> None:
+    """Count one forward pass now, and one backward pass whenever a gradient comes back through any of its outputs."""
+    passes = current()
+    passes.forward_images += rows
+
+    def count_backward(gradient: object) -> None:
         passes.backward_images += rows
 
-    if logits.requires_grad:
-        logits.register_hook(count_backward)
+    if computed := [tensor for tensor in _tensors_in(outputs) if tensor.grad_fn is not None]:
+        torch.autograd.graph.register_multi_grad_hook(computed, count_backward, mode="any")
+
+
+def _tensors_in(value: Any) -> list[Tensor]:
+    if isinstance(value, list | tuple | dict):
+        items = value.values() if isinstance(value, dict) else value
+        return [tensor for item in items for tensor in _tensors_in(item)]
+    return [value] if isinstance(value, Tensor) else []

@@ -12,6 +12,7 @@ import queue
 import random
 import sys
 import types
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -23,6 +24,7 @@ from deyo.outline import Reader, Writer
 
 OUTLINE = "outline"
 FORMAT = 1
+HOOK_TABLES = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
 _CONTAINERS = (dict, list, set, collections.deque)
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
@@ -33,7 +35,7 @@ _HIDDEN_STATE = (torch.Generator, random.Random, np.random.RandomState, np.rando
 
 
 class Snapshot:
-    """A method as it was when built."""
+    """A method as it was when built. It does not refer to the method, so a dropped method is freed at once."""
 
     def __init__(self, root: nn.Module, device: torch.device, signature: str) -> None:
         self.device, self.signature = device, signature
@@ -41,35 +43,44 @@ class Snapshot:
         self.tensors: dict[str, Tensor] = {}
         self.entries: dict[str, dict[Any, Any]] = {}
         self._visit("", root, set())
+        self.hooks = _hook_counts(self.objects)
+        del self.objects[""]
+        self.learns = {name: _as_tensor(self.objects[name]).requires_grad for name in self.tensors}
         self.initial = {value: self.tensors[name] for name, value in self.objects.items() if isinstance(value, Tensor)}
 
-    def changes(self) -> dict[str, Tensor]:
+    def changes(self, root: nn.Module) -> dict[str, Tensor]:
         """Return copies of what differs from the snapshot."""
-        writer = Writer(self.objects, self.device)
-        changed, gradients, entries = [], {}, {}
+        objects = {"": root, **self.objects}
+        writer = Writer(objects, self.device)
+        changed, toggled, gradients, entries = [], [], {}, {}
         for name, initial in self.tensors.items():
             tensor = _as_tensor(self.objects[name])
             if not _equal(tensor, initial):
                 changed.append(writer.keep(name, tensor))
+            if tensor.is_leaf and tensor.requires_grad != self.learns[name]:
+                toggled.append(name)
             if tensor.is_leaf and tensor.grad is not None:
                 gradients[name] = writer.write(f"{name}.grad", tensor.grad)
         for name, before in self.entries.items():
-            now = _entries(self.objects[name])
+            now = _entries(objects[name])
             if not _same_entries(now, before):
-                entries[name] = _write_entries(writer, name, before, now, isinstance(self.objects[name], _CONTAINERS))
+                entries[name] = _write_entries(writer, name, before, now, isinstance(objects[name], _CONTAINERS))
         outline = {
             "format": FORMAT,
             "signature": self.signature,
             "changed": changed,
+            "toggled": toggled,  # Their `requires_grad` has changed.
+            "hooks": {name: count for name, count in _hook_counts(objects).items() if count != self.hooks[name]},
             "gradients": gradients,
             "entries": entries,
         }
         return {**writer.tensors, OUTLINE: torch.frombuffer(bytearray(json.dumps(outline).encode()), dtype=torch.uint8)}
 
     @torch.no_grad()
-    def restore(self, state: Mapping[str, Tensor] | None = None) -> None:
+    def restore(self, root: nn.Module, state: Mapping[str, Tensor] | None = None) -> None:
         """Go back to the snapshot, and from there to `state`. A state that does not fit changes nothing."""
-        tensors, gradients, entries = ({}, {}, {}) if state is None else self._read(state)
+        objects = {"": root, **self.objects}
+        tensors, toggled, gradients, entries = ({}, set(), {}, {}) if state is None else self._read(objects, state)
         for name, initial in self.tensors.items():
             tensor, wanted = _as_tensor(self.objects[name]), tensors.get(name, initial)
             if tensor.shape != wanted.shape:
@@ -77,11 +88,14 @@ class Snapshot:
             elif name in tensors or not _equal(tensor, wanted):
                 tensor.copy_(wanted)
             if tensor.is_leaf:
+                tensor.requires_grad_(not self.learns[name] if name in toggled else self.learns[name])
                 tensor.grad = gradients.get(name)
         for name, before in self.entries.items():
-            _fill(self.objects[name], entries.get(name, before))
+            _fill(objects[name], entries.get(name, before))
 
-    def _read(self, state: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Tensor], dict[str, Any]]:
+    def _read(
+        self, objects: dict[str, Any], state: Mapping[str, Tensor]
+    ) -> tuple[dict[str, Tensor], set[str], dict[str, Tensor], dict[str, Any]]:
         if OUTLINE not in state:
             raise ValueError("This is not a method's state. Pass all that a method's state_dict() returned.")
         outline = json.loads(state[OUTLINE].cpu().numpy().tobytes())
@@ -92,16 +106,23 @@ class Snapshot:
                 f"This state was saved by {outline['signature']}, and this is {self.signature}. "
                 "Build the same method on the same model with the same layers."
             )
-        reader = Reader(self.objects, self.device, state)
+        hooks = _hook_counts(objects)
+        if differing := [name for name, count in outline.get("hooks", {}).items() if hooks.get(name) != count]:
+            warnings.warn(
+                f"The hooks on self.{differing[0]} changed after setup(). Hooks cannot be saved, so this method may "
+                "continue differently. Register them in setup(), or remove them within the step.",
+                stacklevel=2,
+            )
+        reader, toggled = Reader(objects, self.device, state), set(outline.get("toggled", ()))
         try:
             # In the order of writing, since a later value may refer to an earlier one.
             gradients = {name: reader.read(node) for name, node in outline["gradients"].items()}
             entries = {
                 name: _read_entries(reader, self.entries[name], node) for name, node in outline["entries"].items()
             }
-            if strangers := {*outline["changed"], *gradients} - self.tensors.keys():
+            if strangers := {*outline["changed"], *toggled, *gradients} - self.tensors.keys():
                 raise KeyError(min(strangers))
-            return {name: state[name] for name in outline["changed"]}, gradients, entries
+            return {name: state[name] for name in outline["changed"]}, toggled, gradients, entries
         except KeyError as error:
             raise ValueError(f"This state does not fit the method: one of them lacks {error}.") from None
 
@@ -127,6 +148,11 @@ class Snapshot:
     def _copy(self, name: str, tensor: Tensor) -> Tensor:
         twin = self.tensors.get("model." + name.partition(".")[2])  # A teacher starts as the model: keep one copy.
         return twin if twin is not None and _equal(twin, tensor) else tensor.detach().clone()
+
+
+def _hook_counts(objects: dict[str, Any]) -> dict[str, int]:
+    modules = {name: vars(value) for name, value in objects.items() if isinstance(value, nn.Module)}
+    return {name: sum(len(module.get(table, ())) for table in HOOK_TABLES) for name, module in modules.items()}
 
 
 def _can_change(name: str, value: Any) -> bool:

@@ -21,7 +21,7 @@ from pipeline.data.dataset import Dataset
 from pipeline.data.loader import open_images
 from pipeline.errors import InputError
 from pipeline.models.network import built
-from pipeline.models.speed import Forward
+from pipeline.models.speed import run_as
 from pipeline.models.state_dicts import from_bytes
 from pipeline.plan.images import StreamImages
 from pipeline.plan.selection import select
@@ -58,7 +58,7 @@ def examine(folder, stream, dataset, count):
     labels, found, preprocessing = source.describe(order)["label"].to_pylist(), [], stream.model.preprocessing
     with built(stream.model, folder.file) as network, open_images(dataset, stream.parts) as images:
         network.load_state_dict(from_bytes(StoredWeights(folder.path, stream.model).load()))
-        network.forward = Forward(network, dataset.kept_logits, "float32", compile=False)
+        run_as(network, dataset.kept_logits, "float32")
         batch_statistics = stream.method.name != "source" and any(
             isinstance(m, nn.BatchNorm2d) for m in network.modules()
         )

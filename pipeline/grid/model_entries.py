@@ -20,7 +20,7 @@ from pipeline.grid.training_classes import untrained_classes
 from pipeline.models.checkpoint_files import load_checkpoint
 from pipeline.models.network import built, file_digest
 from pipeline.models.presets import PAPER_EPOCHS, PAPER_PREPROCESSING, PRESETS
-from pipeline.models.speed import Forward
+from pipeline.models.speed import run_as
 from pipeline.models.state_dicts import to_bytes
 from pipeline.plan.stream import Blueprint, Model, Recipe
 
@@ -50,7 +50,7 @@ def resolve_model(
             departures=_departures(blueprint, preprocessing, dataset) if preset else (),
             notes=(*feeding.notes(), *notes),
         )
-    network.forward = Forward(network, dataset.kept_logits, "float32", compile=False)
+    run_as(network, dataset.kept_logits, "float32")
     return model, network, [*feeding.lines(), f"weights: {weights}", *(f"WARNING: {note}" for note in model.notes)]
 
 

@@ -35,7 +35,7 @@ from pipeline.messages import say
 from pipeline.models.adapting import adapt, method_class
 from pipeline.models.checkpoint_files import load_checkpoint
 from pipeline.models.network import built
-from pipeline.models.speed import Forward, Normaliser
+from pipeline.models.speed import Normaliser, run_as
 from pipeline.models.threads import using_threads
 from pipeline.plan.stream import Fetch, Stream
 
@@ -69,7 +69,7 @@ def try_methods(streams: Iterable[Stream], location: str, fetch: Fetch) -> None:
         with built(model, fetch) as network:
             if model.checkpoint:
                 load_checkpoint(network, Path(model.checkpoint), new_head=model.recipe is not None)
-            network.forward = Forward(network, dataset.kept_logits, "float32", compile=False)
+            run_as(network, dataset.kept_logits, "float32")
             for stream in by_method.values():
                 if finding := _in_a_child(_trial, stream, network, pictures, fetch):
                     words = f"methods.{stream.method.label} on {model.label}: {finding.words}"

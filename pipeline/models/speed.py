@@ -1,39 +1,80 @@
 """Memory format, precision and compilation, applied to a network from outside so that no method knows of them."""
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from deyo.passes import is_library_hook
+from deyo.state import HOOK_TABLES
 from pipeline.data.preprocessing import Preprocessing
 from pipeline.models.linear import linear_by_onednn
+
+
+def run_as(network: nn.Module, kept_logits: Sequence[int] | None, precision: str, compile: bool = False) -> None:
+    """Give a network its class subset and precision, whether a method calls it whole or calls one of timm's parts."""
+    network.forward = forward = Forward(network, kept_logits, precision, compile)
+    for name in ("forward_features", "forward_intermediates", "forward_head"):
+        replaced = name in vars(network) and getattr(vars(network)[name], "func", None) is not Forward.part
+        if inspect.isfunction(inspect.getattr_static(type(network), name, None)) and not replaced:
+            vars(network)[name] = functools.partial(Forward.part, forward, name)
 
 
 class Forward:
     """Stands in for a network's `forward`.
 
-    An object and not a closure, so that a method's deep copy of the network gets one that runs the copy.
+    It is an object and not a closure, so a deep copy of the network gets a `Forward` that runs the copy.
     """
 
     def __init__(self, network: nn.Module, kept_logits: Sequence[int] | None, precision: str, compile: bool) -> None:
         self.network, self.precision, self.compile = network, precision, compile
-        device = next(network.parameters()).device
-        self.kept_logits = None if kept_logits is None else torch.tensor(kept_logits, device=device)
+        self.device = next(network.parameters()).device
+        self.kept_logits = None if kept_logits is None else torch.tensor(kept_logits, device=self.device)
+        self.own_hooks, self.running = _hooks(network), False
 
-    def __call__(self, images: Tensor) -> Tensor:
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
         forward = type(self.network).forward
-        if self.compile:
+        # A compiled graph ignores hooks that were added later, so a pass with a method's own hooks is not compiled.
+        if self.compile and args and _hooks(self.network) == self.own_hooks:
             forward = _compiled(forward)
             # Filters leave subsets of every size, and one graph must serve them all. The view takes the mark.
-            torch._dynamo.maybe_mark_dynamic(images := images.view_as(images), 0)
-        if self.precision == "bf16":
-            with torch.autocast(images.device.type, torch.bfloat16):
-                logits: Tensor = forward(self.network, images).float()
-        else:
-            logits = forward(self.network, images)
-        return logits if self.kept_logits is None else logits[:, self.kept_logits]
+            args = (args[0].view_as(args[0]), *args[1:])
+            torch._dynamo.maybe_mark_dynamic(args[0], 0)
+        return self._run(forward, args, kwargs, gives_logits=True)
+
+    def part(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        gives_logits = name == "forward_head" and not kwargs.get("pre_logits", len(args) > 1 and args[1] is True)
+        return self._run(getattr(type(self.network), name), args, kwargs, gives_logits)
+
+    def _run(self, function: Callable[..., Any], args: Any, kwargs: Any, gives_logits: bool) -> Any:
+        if self.running:  # The network is calling one of its own parts.
+            return function(self.network, *args, **kwargs)
+        self.running = True
+        try:
+            if self.precision == "bf16":
+                with torch.autocast(self.device.type, torch.bfloat16):
+                    output = _in_float32(function(self.network, *args, **kwargs))
+            else:
+                output = function(self.network, *args, **kwargs)
+        finally:
+            self.running = False
+        return output[:, self.kept_logits] if gives_logits and self.kept_logits is not None else output
+
+
+def _in_float32(output: Any) -> Any:
+    if type(output) in (list, tuple):
+        return type(output)(map(_in_float32, output))
+    return output.float() if isinstance(output, Tensor) and output.is_floating_point() else output
+
+
+def _hooks(network: nn.Module) -> frozenset[int]:
+    """The ids of the hooks that run inside the network's `forward`, apart from those that every method installs."""
+    tables = [vars(nn.modules.module)[f"_global{name}"] for name in HOOK_TABLES]
+    tables += [vars(module)[name] for module in network.modules() if module is not network for name in HOOK_TABLES]
+    return frozenset(key for table in tables for key, hook in table.items() if not is_library_hook(hook))
 
 
 @functools.cache
@@ -63,7 +104,9 @@ def _prefer_channels_last(network: nn.Module, input_size: int) -> None:
 
 def _batch_to_channels_last(network: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     """A single image keeps its format: its convolutions would gain nothing, and GroupNorm would take twice as long."""
-    return tuple(x.contiguous(memory_format=torch.channels_last) if len(x) > 1 else x for x in inputs)
+    if not inputs or inputs[0].ndim != 4 or len(inputs[0]) == 1:
+        return inputs
+    return (inputs[0].contiguous(memory_format=torch.channels_last), *inputs[1:])
 
 
 class Normaliser:

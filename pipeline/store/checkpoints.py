@@ -67,5 +67,19 @@ class Checkpoints:
 
 
 def join(pieces: list[pa.Table]) -> pa.Table:
-    """Concatenate predictions. A value that a method records in some batches only is null in the others."""
-    return pa.concat_tables(pieces, promote_options="permissive")
+    """Concatenate predictions. A value that a method records in some batches only is null in the others.
+
+    A record whose type changes gets the widest one, as it does between two checkpoints: bool, then integer, then float.
+    """
+    fields = sorted((field for piece in pieces for field in piece.schema), key=_breadth)
+    widest = {field.name: field for field in fields}
+    schemas = [
+        pa.schema(widest[field.name] if _breadth(field) < _breadth(widest[field.name]) else field for field in schema)
+        for schema in (piece.schema for piece in pieces)
+    ]
+    widened = [piece.cast(schema, safe=False) for piece, schema in zip(pieces, schemas, strict=True)]
+    return pa.concat_tables(widened, promote_options="permissive")
+
+
+def _breadth(field: pa.Field) -> int:
+    return 2 if pa.types.is_floating(field.type) else 1 if pa.types.is_integer(field.type) else 0

@@ -1,7 +1,6 @@
 """The object that lives in each actor."""
 
-import os
-import platform
+import gc
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,8 @@ from pipeline.models.state_dicts import from_bytes
 from pipeline.plugins.loading import loaded
 from pipeline.store.checkpoints import Checkpoint
 from pipeline.worker import machine
+from pipeline.worker.allocator import collecting_garbage
+from pipeline.worker.gpu import require_gpu
 from pipeline.worker.gpu_errors import told_to_the_pool
 from pipeline.worker.loop import Preparations, StreamRun
 from pipeline.worker.tasks import StreamTask, TrainingTask
@@ -32,8 +33,6 @@ class Worker:
         self.version = version()
         self.networks: LRUCache[Any, nn.Module] = LRUCache(3)
         self.preparations: Preparations = LRUCache(32)
-        if os.environ.get("CUDA_VISIBLE_DEVICES", "") not in ("", "-1") and not torch.cuda.is_available():
-            print(f"{platform.node()} was given a GPU that torch {torch.__version__} cannot use, so it uses the CPU.")
 
     def run(self, task: StreamTask | TrainingTask, link: Link) -> Checkpoint | bytes | None:
         for data in filter(None, (task.data, task.clean_data if isinstance(task, StreamTask) else None)):
@@ -41,6 +40,7 @@ class Worker:
                 raise Unfit(f"there is no {data.location}. Mount it there, or put the dataset in a store such as S3.")
         try:
             with told_to_the_pool(link.shared_device):
+                require_gpu(link)
                 return train(task, link) if isinstance(task, TrainingTask) else self._stream(task, link)
         except InputError as error:
             if error.__cause__:  # A remote store's error, which may pass.
@@ -53,7 +53,7 @@ class Worker:
         plugin = task.stream.model.plugin
         with machine.prepared(link.gpus > 0, threads, task.stream.precision) as device:
             network = self._network(task, link, device)
-            with loaded(plugin, link.fetch) if plugin else nullcontext():
+            with collecting_garbage(), loaded(plugin, link.fetch) if plugin else nullcontext():
                 return StreamRun(task, link, device).run(network, self.preparations)
 
     def _network(self, task: StreamTask, link: Link, device: torch.device) -> nn.Module:
@@ -62,5 +62,8 @@ class Worker:
             with link.patient(), built(model, link.fetch) as network:
                 network.load_state_dict(from_bytes(link.fetch(task.weights_digest)))
                 speed_up(network.to(device), model.preprocessing.input_size)
+            evicts = len(self.networks) == self.networks.maxsize
             self.networks[key] = network
+            if evicts:
+                gc.collect()  # A network refers to itself, so dropping it does not free it.
         return self.networks[key]

@@ -1,7 +1,10 @@
 """Stopping glibc from handing every large tensor back to the kernel, only to fault its pages in again a step later."""
 
 import ctypes
+import gc
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 # Only glibc's first heap keeps large blocks, so all threads must share it. Actors get this before they start.
 ONE_HEAP = {"MALLOC_ARENA_MAX": "1"}
@@ -25,3 +28,14 @@ def keep_freed_memory() -> None:
 def release_freed_memory() -> None:
     if _GLIBC:
         _GLIBC.malloc_trim(0)
+
+
+@contextmanager
+def collecting_garbage() -> Iterator[None]:
+    """Free what the block leaves in reference cycles, such as a method's copy of the network."""
+    gc.freeze()  # The collector then skips all older objects, which would take it longer than a small stream takes.
+    try:
+        yield
+    finally:
+        gc.collect()
+        gc.unfreeze()

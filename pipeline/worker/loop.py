@@ -13,7 +13,7 @@ from cluster import Link
 from pipeline.data.loader import open_images
 from pipeline.environment import environment
 from pipeline.models.adapting import adapt, method_class
-from pipeline.models.speed import Forward, Normaliser
+from pipeline.models.speed import Normaliser, run_as
 from pipeline.models.state_dicts import from_bytes, to_bytes
 from pipeline.plan.images import StreamImages, clean_labels, draw_clean, open_dataset
 from pipeline.store.checkpoints import Checkpoint
@@ -36,7 +36,7 @@ class StreamRun:
 
     def run(self, network: nn.Module, preparations: Preparations) -> Checkpoint | None:
         task, stream, link = self.task, self.stream, self.link
-        network.forward = Forward(network, self.dataset.kept_logits, stream.precision, task.execution.compile)
+        run_as(network, self.dataset.kept_logits, stream.precision, task.execution.compile)
         with ExitStack() as stack:
             kind = stack.enter_context(method_class(stream.method, link.fetch))
             method = adapt(kind, network, stream.model, stream.method, stream.scenario, stream.seed, link.fetch)

@@ -10,7 +10,7 @@ from cluster import Link
 from pipeline.data.loader import open_images
 from pipeline.errors import InputError
 from pipeline.models.network import built
-from pipeline.models.speed import Forward, Normaliser, speed_up
+from pipeline.models.speed import Normaliser, run_as, speed_up
 from pipeline.models.state_dicts import from_bytes, to_bytes
 from pipeline.plan.images import index_of, open_dataset
 from pipeline.worker import machine
@@ -32,7 +32,7 @@ def train(task: TrainingTask, link: Link) -> bytes | None:
             network = stack.enter_context(built(model, link.fetch)).to(device)
         network.load_state_dict({name: value for name, value in state.items() if "/" not in name})
         speed_up(network, model.preprocessing.input_size)
-        network.forward = Forward(network, dataset.kept_logits, "float32", compile=False)
+        run_as(network, dataset.kept_logits, "float32")
         normalise = Normaliser(model.preprocessing, device)
         optimizer = torch.optim.SGD(network.parameters(), recipe.lr, recipe.momentum, weight_decay=recipe.weight_decay)
         for name, parameter in network.named_parameters():

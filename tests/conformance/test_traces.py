@@ -15,7 +15,7 @@ from torch._dynamo.utils import counters
 
 import deyo
 from deyo.catalogue import BUILT_IN
-from pipeline.models.speed import Forward, speed_up
+from pipeline.models.speed import run_as, speed_up
 from tests.conformance.inputs import conformance_inputs
 
 HERE = Path(__file__).parent
@@ -38,7 +38,7 @@ def network(name, dtype=torch.float32, fast=False, compile=False):
     model.load_state_dict(load_file(HERE / spec["checkpoint"]))
     if fast:
         speed_up(model.eval(), 64)
-        model.forward = Forward(model, None, "float32", compile)
+        run_as(model, None, "float32", compile)
     return model.to(dtype)
 
 

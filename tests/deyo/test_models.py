@@ -187,3 +187,16 @@ def test_a_gpu_agrees_with_the_cpu_and_resumes(name):
     logits = method(first)
     resumed.load_state_dict({key: value.cpu() for key, value in method.state_dict().items()})
     torch.testing.assert_close([logits.cpu(), resumed(second).cpu()], expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm.*deprecated")
+@pytest.mark.parametrize("cls", [deyo.Tent, deyo.CoTTA])
+@pytest.mark.parametrize("wrap", [nn.utils.weight_norm, nn.utils.parametrizations.weight_norm])
+def test_a_classifier_with_weight_norm_adapts_and_resumes(cls, wrap):
+    model, (first, second) = copy.deepcopy(network()), stream((4, 4))
+    wrap(model.fc)
+    method, resumed = build(cls, model), build(cls, model)
+    torch.testing.assert_close(method(first), build(cls)(first))
+    assert not torch.equal(method.learning[0], method.source_values[0])
+    resumed.load_state_dict(method.state_dict())
+    assert_identical(resumed(second), method(second))

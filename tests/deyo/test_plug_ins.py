@@ -2,9 +2,11 @@
 
 import collections
 import copy
+import gc
 import random
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -249,3 +251,67 @@ def test_study_gets_exactly_the_clean_images_it_asked_for_and_is_not_counted():
 def test_the_library_imports_nothing_of_the_pipeline():
     code = "import sys, deyo.catalogue; print(*{'pipeline', 'cluster', 'ray', 'mlflow'} & sys.modules.keys())"
     assert subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout == "\n"
+
+
+def test_a_change_of_requires_grad_is_saved_and_reset():
+    def step(self, images):
+        logits = deyo.Tent.step(self, images)
+        if self.batches == 0:
+            self.model.bn1.requires_grad_(False)
+            self.optimizer.add_param_group({"params": [self.model.fc.weight.requires_grad_()]})
+        return logits
+
+    method, resumed, (first, *rest) = build(tent_with(step=step)), build(tent_with(step=step)), stream((4, 4, 4))
+    expected = run(method, [first])
+    resumed.load_state_dict(through_safetensors(method.state_dict()))
+    expected += run(method, rest)
+    assert_identical(run(resumed, rest), expected[1:])
+    method.reset()
+    assert_identical(run(method, [first, *rest]), expected)
+
+
+def test_a_hook_that_outlives_its_step_is_named_when_the_state_is_loaded():
+    def step(self, images):
+        self.model.layer1.register_forward_hook(lambda *_: None)
+        return self.model(images)
+
+    method = build(tent_with(step=step))
+    method(images(2))
+    with pytest.warns(UserWarning, match=r"hooks on self.model.layer1 changed after setup"):
+        build(tent_with(step=step)).load_state_dict(method.state_dict())
+
+
+def by_features(self, images):
+    return self.logits_and_features(images)[1].square().mean()
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        by_features,
+        lambda self, images: sum(output.square().mean() for output in self.logits_and_features(images)),
+        lambda self, images: self.model.forward_features(images).square().mean(),
+        lambda self, images: self.model.forward_intermediates(images)[1][1].square().mean(),
+    ],
+    ids=["features", "features-and-logits", "forward_features", "forward_intermediates"],
+)
+def test_a_loss_on_features_counts_its_rows_once(loss):
+    def step(self, images):
+        self.update(loss(self, images))
+        return self.model(images)
+
+    method = build(tent_with(step=step))
+    run(method, stream((4, 3)))
+    assert (method.forward_images, method.backward_images) == (14, 7)
+
+
+def test_a_dropped_method_is_freed_without_the_garbage_collector():
+    method = build(deyo.Tent)
+    method(images(2))
+    gc.disable()
+    try:
+        references = weakref.ref(method), weakref.ref(method.model)
+        del method
+        assert [reference() for reference in references] == [None, None]
+    finally:
+        gc.enable()

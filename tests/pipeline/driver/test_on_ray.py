@@ -46,8 +46,11 @@ def test_one_worker_two_workers_and_in_process_agree_and_mlflow_mirrors_them(lab
 @pytest.mark.slow
 def test_two_actors_get_a_gpu_each_unless_their_streams_are_to_share(lab):
     watched = Watched(lab, seeds=[1, 2])
+    # These GPUs exist for Ray alone, so the node's workers are told not to try them.
+    unchecked = "sys.modules['pipeline.worker.gpu'] = types.SimpleNamespace(require_gpu=lambda link: None)"
+    site = lab.write("site/sitecustomize.py", f"import sys, types; {unchecked}")
     with LocalCluster() as cluster:
-        cluster.add_node("gpus", cpus=2, gpus=2)
+        cluster.add_node("gpus", cpus=2, gpus=2, environment={"PYTHONPATH": str(site.parent)})
         driver = watched.start("--address", cluster.address, environment=cluster.environment)
         wait_until(lambda: len({step.pid for step in watched.steps()}) == 2 or driver.poll() is not None)
         watched.hurry()

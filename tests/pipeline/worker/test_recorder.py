@@ -37,3 +37,16 @@ def test_no_record_can_take_the_name_of_one_of_the_benchmarks_columns():
 def test_logits_of_another_width_are_an_error():
     with pytest.raises(ValueError, match=r"\[1, 3\], not \[1, 2\]"):
         recorder(1, 2).add(torch.zeros(1, 3), {}, 1)
+
+
+@pytest.mark.parametrize("values", [(torch.nan, True), (True, 2), (3, 0.5), (False, 1.5, 7)])
+def test_a_record_that_changes_its_type_is_one_column_wherever_the_checkpoints_fall(values):
+    def record(checkpoints):
+        made, pieces = recorder(len(values), 2), []
+        for value in values:
+            made.add(torch.zeros(1, 2), {"mine": torch.tensor([value])}, 1)
+            pieces += [made.take()] if checkpoints else []
+        return (join(pieces) if checkpoints else made.take())["mine"]
+
+    assert record(True).type == record(False).type
+    np.testing.assert_array_equal(record(True), np.array(values, float))

@@ -1,5 +1,7 @@
 """The stream loop against the library, called by hand on the same images."""
 
+import threading
+import weakref
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -30,6 +32,23 @@ class Width(deyo.Source):
         logits = self.model(images)
         self.record(width=logits.shape[1])
         return logits
+"""
+
+OUTSIDE = """
+import deyo, torch
+
+class Shift(deyo.Method):
+    def setup(self):
+        self.model.requires_grad_(False)
+        self.shift = torch.nn.Parameter(torch.zeros(3))
+
+    def step(self, images):
+        self.update(deyo.entropy(logits := self.model(images) + self.shift))
+        return logits
+
+class Idle(deyo.Method):
+    def step(self, images):
+        return self.model(images)
 """
 
 
@@ -109,7 +128,7 @@ def test_shared_work_is_done_once_and_counted_once(lab):
 
 def test_a_stream_over_several_computations_reports_how_all_of_them_ran(lab, monkeypatch):
     lab.run(methods=["source"], domains=["day"], gpus_per_worker=0)
-    monkeypatch.setattr(in_process, "Shape", lambda threads, gpus: Shape(threads, 0.5))
+    monkeypatch.setattr(in_process, "Shape", lambda threads, gpus, **rest: Shape(threads, 0.5, **rest))
     monkeypatch.setattr(machine, "device_name", lambda device: "another")
     monkeypatch.setattr(machine, "peak_memory_mb", lambda device: 1e9)
     lab.run(methods=["source"], domains=["day", "night"], scenarios=["continual"])
@@ -241,3 +260,23 @@ def test_a_gpu_repeats_its_bits_and_agrees_with_the_cpu(lab):
     lab.run("--rerun", **grid)
     assert predictions(lab.out) == first
     assert set(lab.results()["environment_device"]) == {torch.cuda.get_device_name()}
+
+
+def test_a_finished_streams_network_is_freed_before_the_next_one_starts(lab, monkeypatch):
+    models, alive = [], []
+
+    def setup(self):
+        self.model.fc.register_forward_hook(lambda *_: setattr(self, "calls", 1))  # A cycle of a plug-in's own.
+        if threading.current_thread().name == "job":
+            alive.append(sum(model() is not None for model in models))
+            models.append(weakref.ref(self.model))
+
+    monkeypatch.setattr(deyo.Tent, "setup", setup)
+    lab.run(methods=["tent"], seeds=[1, 2, 3], limit=8)
+    assert alive == [0, 0, 0]
+
+
+def test_a_plug_in_that_learns_without_a_backward_pass_through_the_model_is_not_flagged(lab):
+    lab.write("outside.py", OUTSIDE)
+    lab.run(methods=["outside.py:Shift", "outside.py:Idle"], limit=8)
+    assert lab.results()["never_selected"].tolist() == [False, True]

@@ -1,0 +1,36 @@
+"""Refuse a GPU that torch cannot use. Otherwise a job would take the CPU in silence, and run for days."""
+
+import os
+
+import torch
+
+from cluster import Link, Unfit
+
+_WHAT_TO_INSTALL = (
+    "The default torch wheel is built for CUDA 13. It needs NVIDIA driver 580 or later, and has no kernels for cards "
+    "older than Turing, such as the V100 and P100. For an older driver or card, install torch and torchvision for "
+    "CUDA 12.6, which PyTorch publishes up to torch 2.14."
+)
+
+
+def require_gpu(link: Link) -> None:
+    """Raise `Unfit` if the job should have a GPU and torch cannot compute on it."""
+    granted = os.environ.get("CUDA_VISIBLE_DEVICES", "") not in ("", "-1")  # By Slurm, say.
+    if not link.gpus or (link.gpu_optional and not granted and not torch.cuda.is_available()):
+        return
+    if fault := gpu_fault():
+        raise Unfit(f"torch {torch.__version__} cannot use a GPU: {fault} To use the CPU, set `gpus_per_worker: 0`.")
+
+
+def gpu_fault() -> str | None:
+    """Why torch cannot compute on a GPU here, and what to install. None if it can."""
+    try:
+        # A kernel has to run, since torch calls a card available even when it has no kernels for it.
+        torch.ones(1, device="cuda").add(1).item()
+    except AssertionError:
+        return f"it was built without CUDA. Install a CUDA build. {_WHAT_TO_INSTALL}"
+    except RuntimeError as error:
+        if "out of memory" in str(error):  # Another job has filled the card, so a later attempt may work.
+            raise
+        return f"{str(error).splitlines()[0].rstrip('.')}. {_WHAT_TO_INSTALL}"
+    return None

@@ -168,8 +168,8 @@ def _cost(block: Block) -> Chart:
         if score.mean is None or passes.mean is None:
             waiting.append(row.label)
             continue
-        shared = [mark.sign for mark in time.marks if mark.name == "shared_device"]
-        series[label := " ".join(filter(None, [row.label, score.signs, *shared]))] = row
+        shared = "¶" if "shared_device" in time.marks else ""
+        series[label := " ".join(filter(None, [row.label, score.signs, shared]))] = row
         cost = {"passes_per_image": passes.mean, "milliseconds_per_image": time.mean}
         records.append({"method": label, "mean": score.mean, "std": score.std, "n": len(score.seeds), **cost})
     caption = "Mean and standard deviation over seeds. A pass is one image going forward or backward."

@@ -8,7 +8,7 @@ import numpy as np
 from pipeline.scoring.metrics import calibration_bins
 from pipeline.scoring.predictions import Array
 from pipeline.store.files import Damaged
-from pipeline.tables.blocks import Entry, Row
+from pipeline.tables.blocks import Row
 
 ENTROPY_BINS = 20  # From 0 to ln C.
 PLPD_BINS = 20  # From -1 to 1.
@@ -32,10 +32,14 @@ class Evidence:
         self.expected = parts * len(row.seeds)
         self.streams = 0
         self.counts: dict[str, Array] = defaultdict(lambda: np.zeros(()))
-        for entry in row.entries:
-            if entry.result and (columns := _read(entry)):
+        for entry in (entry for entry in row.entries if entry.result):
+            try:
+                table = entry.folder.predictions(entry.stream, _COLUMNS)
+            except Damaged as damage:
+                entry.folder.damage.append(str(damage))
+            else:
                 self.streams += 1
-                self._add(columns, entry.folder.plan.data.classes)
+                self._add({name: table[name].to_numpy() for name in table.column_names}, entry.folder.plan.data.classes)
 
     @property
     def label(self) -> str:
@@ -73,15 +77,6 @@ class Evidence:
                 found["areas"] = _tally(areas, correct, 6)
         for key, counts in found.items():
             self.counts[key] = self.counts[key] + counts
-
-
-def _read(entry: Entry) -> dict[str, Array]:
-    try:
-        table = entry.folder.predictions(entry.stream, _COLUMNS)
-    except Damaged as damage:
-        entry.folder.damage.append(str(damage))
-        return {}
-    return {name: table[name].to_numpy() for name in table.column_names}
 
 
 def _bin(fractions: Array, bins: int) -> Array:

@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
 from pipeline.errors import InputError, expanded
 from pipeline.messages import say
-from pipeline.report.charts import Chart, charts_of
+from pipeline.report.charts import charts_of
+from pipeline.report.drawing import draw, missing_glyphs
 from pipeline.report.palette import Palette, choose_palette
 from pipeline.report.provenance import provenance, settings
 from pipeline.report.summaries import at_a_glance, gains
@@ -18,26 +20,14 @@ from pipeline.store.files import write_atomically
 from pipeline.store.folder import RunFolder
 from pipeline.tables.blocks import Block, grouped, load_blocks
 from pipeline.tables.formats.csv import write_csv
-from pipeline.tables.layout import Table, families
+from pipeline.tables.layout import families
 from pipeline.tables.marks import listed
 from pipeline.tables.paper import beside_paper
 from pipeline.tables.table import tables_of
 
 
-@dataclass
-class Section:
-    name: str
-    block: Block
-    tables: list[Table]
-    paper: list[Table]
-    glance: Table
-    figures: list[tuple[Chart, str]]  # With its SVG.
-
-
 def write_report(folders: Sequence[RunFolder], figures: Path | None = None, out: Path | None = None) -> Path:
     """Write the page to `out`, or to report.html in the first folder. Each figure's PDF and CSV go into `figures`."""
-    from pipeline.report.drawing import missing_glyphs  # matplotlib takes a while to import.
-
     out, figures = expanded(out or folders[0].path / "report.html").absolute(), figures and expanded(figures)
     blocks = load_blocks(folders)
     palette = choose_palette(blocks)
@@ -68,7 +58,7 @@ def write_report(folders: Sequence[RunFolder], figures: Path | None = None, out:
         settings=settings,
     )
     _write(out, page.encode(), "Name another file with --out.")
-    if figures and (missing := missing_glyphs("".join(svg for section in sections for _, svg in section.figures))):
+    if figures and (missing := missing_glyphs("".join(svg for section in sections for _, svg in section["figures"]))):
         say(
             f"The PDF figures show boxes for {listed(missing, 10, ' ')}, which their font lacks. The page itself shows "
             "them. For the PDFs, use Latin or Greek letters in the labels and names."
@@ -76,10 +66,8 @@ def write_report(folders: Sequence[RunFolder], figures: Path | None = None, out:
     return out
 
 
-def _section(number: int, block: Block, palette: Palette, figures: Path | None) -> Section:
-    from pipeline.report.drawing import draw
-
-    # The number keeps headings apart that differ only in what a file name cannot hold.
+def _section(number: int, block: Block, palette: Palette, figures: Path | None) -> dict[str, Any]:
+    # Two headings may give the same file name, so each gets a number too.
     name = f"{number}-{re.sub(r'[^a-z0-9]+', '-', block.heading.lower())[:120].strip('-')}"
     tables = tables_of(block)
     compared = [beside_paper(replace(table, notes=[])) for table in tables]
@@ -95,14 +83,14 @@ def _section(number: int, block: Block, palette: Palette, figures: Path | None) 
     by_group = tables_of(block, "groups") if len(block.data.groups) > 1 else []
     if len(by_group) == 1:
         by_group[0].title = "Accuracy in each group (%)"
-    return Section(
-        name,
-        block,
-        tables=[each for table in tables for each in (table, gains(table)) if each] + by_group,
-        paper=[table for table in compared if any(line.aside for line in table.lines)],
-        glance=replace(glance, notes=[note for note in glance.notes if note not in tables[0].notes]),
-        figures=drawn,
-    )
+    return {
+        "name": name,
+        "block": block,
+        "tables": [each for table in tables for each in (table, gains(table)) if each] + by_group,
+        "paper": [table for table in compared if any(line.aside for line in table.lines)],
+        "glance": replace(glance, notes=[note for note in glance.notes if note not in tables[0].notes]),
+        "figures": drawn,  # Each chart with its SVG.
+    }
 
 
 def _write(path: Path, data: bytes, advice: str) -> None:

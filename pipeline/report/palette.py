@@ -1,7 +1,7 @@
 """One look for each method, the same in every table and figure of a page."""
 
-from dataclasses import dataclass
 from itertools import count
+from typing import NamedTuple
 
 from pipeline.tables.blocks import Block
 from pipeline.tables.paper import published
@@ -14,8 +14,7 @@ _DASHES = ("-", "--", ":", "-.")
 _MARKERS = "osD^vP"
 
 
-@dataclass(frozen=True)
-class Look:
+class Look(NamedTuple):
     number: int
     colour: str
     dashes: str

@@ -1,28 +1,17 @@
 """What somebody needs in order to get the same results again."""
 
 import io
-from dataclasses import dataclass
 from typing import Any
 
 from ruamel.yaml import YAML
 
-from pipeline.plan.resolved import Plan
 from pipeline.plan.stream import Model
 from pipeline.store.folder import RunFolder
 from pipeline.tables.blocks import Block, Entry, grouped
 from pipeline.tables.marks import listed
 
 
-@dataclass
-class Provenance:
-    plan: Plan
-    path: str
-    grid: str  # As YAML.
-    facts: list[tuple[str, str]]
-    parts: list[tuple[str, str]]
-
-
-def provenance(folder: RunFolder, entries: list[Entry]) -> Provenance:
+def provenance(folder: RunFolder, entries: list[Entry]) -> dict[str, Any]:
     plan = folder.plan
     done = [(entry.stream, entry.result.usage) for entry in entries if entry.result and entry.folder is folder]
     facts = [("Dataset", f"{plan.data.name} ({plan.data.kind}, {plan.data.classes} classes) at {plan.data.location}")]
@@ -43,7 +32,7 @@ def provenance(folder: RunFolder, entries: list[Entry]) -> Provenance:
         (name if severity is None else f"{name}, severity {severity}", f"{part.size:,} images, digest {part.digest}")
         for (name, severity), part in parts.items()
     ]
-    return Provenance(plan, str(folder.path), _yaml(plan.grid), facts, described)
+    return {"plan": plan, "path": folder.path, "grid": _yaml(plan.grid), "facts": facts, "parts": described}
 
 
 def settings(block: Block) -> list[tuple[str, str]]:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from pipeline.plan.stream import Method
+from pipeline.scoring.seeds import over_seeds
 from pipeline.tables.blocks import Block, grouped
 from pipeline.tables.layout import Cell, Column, Line, Table, lay_out, mark_best
 from pipeline.tables.marks import MARKS, explain_marks, listed
@@ -40,7 +41,7 @@ def _gain(cell: Cell, source: Cell) -> Cell:
     pairs = {seed: (value, source.seeds[seed]) for seed, value in cell.seeds.items() if seed in source.seeds}
     seeds = {seed: None if new is None or old is None else new - old for seed, (new, old) in pairs.items()}
     marks = [mark for mark in MARKS if mark in cell.marks + source.marks]
-    return replace(Cell.over([seeds], cell.expected, cell.decimals, marks), signed=True)
+    return replace(cell, **vars(over_seeds(seeds)), marks=marks, signed=True, best=False)
 
 
 def overall(block: Block, measure: Measure) -> list[Cell]:

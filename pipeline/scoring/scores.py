@@ -33,8 +33,9 @@ class Scores(Frozen):
 
     def of_visit(self, visit: Visit) -> float | None:
         """The accuracy in one visit of a stream over several parts. None if a limit ended the stream before it."""
-        accuracies = (self.visit_accuracy or {}).get(visit.part) or [self.corruption_accuracy.get(visit.part)]
-        return dict(enumerate(accuracies, 1)).get(visit.number)
+        if accuracies := (self.visit_accuracy or {}).get(visit.part):
+            return dict(enumerate(accuracies, 1)).get(visit.number)
+        return self.corruption_accuracy.get(visit.part) if visit.number == 1 else None
 
 
 def score(predictions: pa.Table, classes: int, groups: Sequence[str], adapts: bool = True) -> Scores:

@@ -2,16 +2,16 @@
 
 import statistics
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 BySeed = Mapping[int, float | None]  # The finished seeds. None where the metric is undefined.
 
 
-@dataclass(frozen=True)
+@dataclass
 class OverSeeds:
-    seeds: BySeed
-    mean: float | None
-    std: float | None  # The sample standard deviation. One seed has none.
+    seeds: BySeed = field(default_factory=dict)
+    mean: float | None = None
+    std: float | None = None  # The sample standard deviation. One seed has none.
 
 
 def over_seeds(first: BySeed, *others: BySeed) -> OverSeeds:

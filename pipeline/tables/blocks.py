@@ -91,17 +91,13 @@ def load_blocks(
     folders: Sequence[RunFolder], only: Sequence[str] = (), metrics: Collection[str] = METRICS
 ) -> list[Block]:
     """`metrics` are those that will be shown. Predictions are read only for a result that lacks one."""
-    planned = [Entry(stream, folder) for folder in folders for stream in _streams(folder)]
+    planned = [Entry(stream, folder) for folder in folders for stream in folder.plan.streams + folder.plan.aliases]
     chosen = {id(stream) for stream in select([entry.stream for entry in planned], only)}
     wanted = [entry for entry in planned if id(entry.stream) in chosen]
     copies = grouped(planned, lambda entry: entry.stream.id)
     outcomes = {name: _outcomes(copies[name], metrics) for name in dict.fromkeys(entry.stream.id for entry in wanted)}
     places = grouped(wanted, lambda entry: _place(entry.stream))
     return [_block(entries, outcomes) for entries in places.values()]
-
-
-def _streams(folder: RunFolder) -> list[Stream]:
-    return folder.plan.streams + folder.plan.aliases
 
 
 def _place(stream: Stream) -> Hashable:
@@ -155,15 +151,12 @@ def _block(entries: list[Entry], outcomes: dict[str, dict[str | None, Entry]]) -
         unique = list({entry.stream.id: entry for entry in alike}.values())
         digests = dict.fromkeys(digest for entry in unique for digest in outcomes[entry.stream.id] if digest)
         for digest in digests or (None,):
-            rows.append(Row(label, traits(unique[0]), [_settled(entry, outcomes, digest) for entry in unique]))
+            found = [(e, outcomes[e.stream.id]) for e in unique]
+            own = [replace(known.get(digest) or known.get(None) or e, stream=e.stream) for e, known in found]
+            rows.append(Row(label, traits(unique[0]), own))
     _note_weights(rows)
     rows = [row for peers in grouped(rows, lambda row: row.conditions).values() for row in peers]
     return Block(entries[0].folder.plan.data, rows, _label(rows))
-
-
-def _settled(entry: Entry, outcomes: dict[str, dict[str | None, Entry]], digest: str | None) -> Entry:
-    known = outcomes[entry.stream.id]
-    return replace(known.get(digest) or known.get(None) or entry, stream=entry.stream)
 
 
 def _note_weights(rows: list[Row]) -> None:

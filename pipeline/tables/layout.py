@@ -1,16 +1,15 @@
 """A block as a table in the paper's layout, before it takes any format."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from pipeline.data.corruptions import CORRUPTIONS, EXTRA, FAMILIES
 from pipeline.plan.stream import Stream, Visit
-from pipeline.scoring.seeds import BySeed, over_seeds
+from pipeline.scoring.seeds import OverSeeds, over_seeds
 from pipeline.store.outcomes import Result
 from pipeline.tables.blocks import Block, Row, grouped
 from pipeline.tables.headings import AVERAGE, WHOLE, told_apart
-from pipeline.tables.marks import Mark, explain_marks, explain_partial_data, marks_of
+from pipeline.tables.marks import MARKS, explain_marks, explain_partial_data, marks_of
 from pipeline.tables.measures import Measure
 
 _FAMILY = {name: family for family, names in {**FAMILIES, "Extra": EXTRA}.items() for name in names}
@@ -32,20 +31,12 @@ class Column:
 
 
 @dataclass
-class Cell:
-    mean: float | None = None
-    std: float | None = None
+class Cell(OverSeeds):
     decimals: int = 1
-    signed: bool = False
-    seeds: BySeed = field(default_factory=dict)
     expected: int = 0
-    marks: list[Mark] = field(default_factory=list)
+    marks: list[str] = field(default_factory=list)
+    signed: bool = False
     best: bool = False
-
-    @classmethod
-    def over(cls, parts: Sequence[BySeed], expected: int, decimals: int, marks: list[Mark]) -> "Cell":
-        found = over_seeds(*parts)
-        return cls(found.mean, found.std, decimals, seeds=found.seeds, expected=expected, marks=marks)
 
     @property
     def incomplete(self) -> bool:
@@ -64,7 +55,7 @@ class Cell:
     @property
     def signs(self) -> str:
         count = f"({len(self.seeds)})" if self.seeds and self.incomplete else ""
-        return "".join(mark.sign for mark in self.marks) + count
+        return "".join(MARKS[mark][0] for mark in self.marks) + count
 
 
 @dataclass
@@ -153,7 +144,8 @@ def _cells(row: Row, columns: list[Column]) -> list[Cell]:
         else:
             entries = [entry for entry in row.entries if _belongs(column, visits[entry.stream.id])]
             parts = [{e.stream.seed: _figure(column, e.stream, e.result) for e in entries if e.result}]
-        cells.append(Cell.over(parts, len(row.seeds), column.measure.decimals, marks_of(entries, column.measure)))
+        found, marks = over_seeds(*parts), marks_of(entries, column.measure)
+        cells.append(Cell(found.seeds, found.mean, found.std, column.measure.decimals, len(row.seeds), marks))
     return cells
 
 

@@ -1,79 +1,45 @@
 """The signs beside a figure that must not be taken at face value, and the notes that explain them."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable
 
 from pipeline.tables.blocks import Block, Entry, grouped
 from pipeline.tables.measures import Measure
 
+MARKS = {  # By their names in CSV: the sign, and the note.
+    "collapsed": ("†", "Collapsed, and counted like any other seed"),
+    "never_selected": ("‡", "Never selected a sample, so nothing was learnt"),
+    "failed": ("!", "Failed, and missing here (deyo status says why)"),
+    "uncalibrated": ("§", "The outputs are not calibrated logits, so NLL and ECE mean little"),
+    "shared_device": ("¶", "Timed on a device that other streams shared"),
+    "derived": ("≈", "Derived from a computation that several streams share, and timed at its rate"),
+    "upper_bound": ("≤", "On a CPU this is the whole worker, with what it keeps from earlier streams"),
+    "empty_groups": ("°", "A group without images is left out"),
+}
 
-@dataclass(frozen=True)
-class Mark:
-    sign: str
-    name: str  # In CSV.
-    note: str
-    applies: Callable[[Entry, Measure], object]
+
+def marks_of(entries: list[Entry], measure: Measure) -> list[str]:
+    found = {mark for entry in entries for mark, applies in _marks(entry, measure).items() if applies}
+    return [mark for mark in MARKS if mark in found]
+
+
+def _marks(entry: Entry, measure: Measure) -> dict[str, object]:
+    uncalibrated = measure.needs_calibration and not entry.stream.method.calibrated
+    marks: dict[str, object] = {"failed": entry.failure, "uncalibrated": uncalibrated}
+    if (result := entry.result) is None:
+        return marks
+    return marks | {
+        "collapsed": result.scores.collapsed,
+        "never_selected": result.never_selected,
+        "shared_device": measure.name == "seconds" and result.usage.shared_device,
+        "derived": measure.name == "seconds" and result.derived,
+        "upper_bound": measure.name == "peak_memory_mb" and result.usage.environment.get("device") == "cpu",
+        "empty_groups": measure.short_title and _empty_groups(entry),
+    }
 
 
 def _empty_groups(entry: Entry) -> list[str]:
-    if entry.result is None:
-        return []
-    return [group for group in entry.folder.plan.data.groups if group not in entry.result.scores.group_accuracy]
-
-
-def _on_cpu(entry: Entry) -> bool:
-    return entry.result is not None and entry.result.usage.environment.get("device") == "cpu"
-
-
-MARKS = (
-    Mark(
-        "†",
-        "collapsed",
-        "Collapsed, and counted like any other seed",
-        lambda entry, _: entry.result and entry.result.scores.collapsed,
-    ),
-    Mark(
-        "‡",
-        "never_selected",
-        "Never selected a sample, so nothing was learnt",
-        lambda entry, _: entry.result and entry.result.never_selected,
-    ),
-    Mark("!", "failed", "Failed, and missing here (deyo status says why)", lambda entry, _: entry.failure),
-    Mark(
-        "§",
-        "uncalibrated",
-        "The outputs are not calibrated logits, so NLL and ECE mean little",
-        lambda entry, measure: measure.needs_calibration and not entry.stream.method.calibrated,
-    ),
-    Mark(
-        "¶",
-        "shared_device",
-        "Timed on a device that other streams shared",
-        lambda entry, measure: measure.name == "seconds" and entry.result and entry.result.usage.shared_device,
-    ),
-    Mark(
-        "≈",
-        "derived",
-        "Derived from a computation that several streams share, and timed at its rate",
-        lambda entry, measure: measure.name == "seconds" and entry.result and entry.result.derived,
-    ),
-    Mark(
-        "≤",
-        "upper_bound",
-        "On a CPU this is the whole worker, with what it keeps from earlier streams",
-        lambda entry, measure: measure.name == "peak_memory_mb" and _on_cpu(entry),
-    ),
-    Mark(
-        "°",
-        "empty_groups",
-        "A group without images is left out",
-        lambda entry, measure: "group" in measure.name and _empty_groups(entry),
-    ),
-)
-
-
-def marks_of(entries: list[Entry], measure: Measure) -> list[Mark]:
-    return [mark for mark in MARKS if any(mark.applies(entry, measure) for entry in entries)]
+    return [g for g in entry.folder.plan.data.groups if entry.result and g not in entry.result.scores.group_accuracy]
 
 
 def listed(words: Iterable[object], most: int = 4, separator: str = ", ") -> str:
@@ -82,20 +48,16 @@ def listed(words: Iterable[object], most: int = 4, separator: str = ", ") -> str
 
 
 def explain_marks(block: Block, measures: list[Measure]) -> list[str]:
-    notes = []
-    for mark in MARKS:
-        cases, empty = [], []
-        for row in block.rows:
-            hit = [entry for entry in row.entries if any(mark.applies(entry, measure) for measure in measures)]
-            empty += [group for entry in hit for group in _empty_groups(entry)]
-            if hit:
-                whole_row = len(hit) == len(row.entries) or mark.name == "derived"
-                cases.append(row.label if whole_row else f"{row.label} {_streams(hit)}")
-        if cases:
-            notes.append(
-                f"{mark.sign} {mark.note}: {listed(empty if mark.name == 'empty_groups' else cases, 6, '; ')}."
-            )
-    return notes
+    cases = defaultdict(list)
+    for row in block.rows:
+        for mark in {mark for measure in measures for mark in marks_of(row.entries, measure)}:
+            hit = [entry for entry in row.entries if any(_marks(entry, measure).get(mark) for measure in measures)]
+            if mark == "empty_groups":
+                cases[mark] += [group for entry in hit for group in _empty_groups(entry)]
+            else:
+                whole_row = len(hit) == len(row.entries) or mark == "derived"
+                cases[mark].append(row.label if whole_row else f"{row.label} {_streams(hit)}")
+    return [f"{sign} {note}: {listed(cases[mark], 6, '; ')}." for mark, (sign, note) in MARKS.items() if cases[mark]]
 
 
 def _streams(entries: list[Entry]) -> str:

@@ -20,7 +20,7 @@ class Measure:
     read: Callable[[Result], float | None]
     higher_is_better: bool | None  # None where neither end is the better one.
     decimals: int = 1
-    short_title: str = ""  # Above a column, beside other measures of groups.
+    short_title: str = ""  # Only measures of groups have one. It heads their column when they stand side by side.
     needs_calibration: bool = False
 
     def of_visit(self, result: Result, visit: Visit) -> float | None:
@@ -33,16 +33,13 @@ class Measure:
         return self.name in ("accuracy", "error")
 
 
-_COSTS = {
-    measure.name: measure
-    for measure in (
-        Measure("selected_percent", "Samples selected (%)", lambda result: result.selected_percent, None),
-        # Not `usage.seconds`, which is zero for a derived stream.
-        Measure("seconds", "Seconds", lambda result: result.seconds_per_image * result.samples, False),
-        Measure("passes_per_image", "Passes per image", lambda result: result.passes_per_image, False, 2),
-        Measure("peak_memory_mb", "Peak memory (MB)", lambda result: result.usage.peak_memory_mb, False, 0),
-    )
-}
+_COSTS = (
+    Measure("selected_percent", "Samples selected (%)", lambda result: result.selected_percent, None),
+    # Not `usage.seconds`, which is zero for a derived stream.
+    Measure("seconds", "Seconds", lambda result: result.seconds_per_image * result.samples, False),
+    Measure("passes_per_image", "Passes per image", lambda result: result.passes_per_image, False, 2),
+    Measure("peak_memory_mb", "Peak memory (MB)", lambda result: result.usage.peak_memory_mb, False, 0),
+)
 
 
 def measure_named(name: str) -> Measure:
@@ -50,22 +47,15 @@ def measure_named(name: str) -> Measure:
         title = f"{metric.title} ({metric.unit})" if metric.unit else metric.title
         look = metric.higher_is_better, metric.decimals, _BIASED.get(name, ""), metric.needs_calibration
         return Measure(name, title, lambda result: result.scores.metrics.get(name), *look)
-    if name in _COSTS:
-        return _COSTS[name]
-    group = name.removeprefix(_GROUP)
-    title = f"Accuracy in group {group} (%)"
-    return Measure(
-        name,
-        title,
-        lambda result: result.scores.group_accuracy.get(group),
-        True,
-        short_title=told_apart(group, "group"),
-    )
+    if (group := name.removeprefix(_GROUP)) != name:
+        title, short = f"Accuracy in group {group} (%)", told_apart(group, "group")
+        return Measure(name, title, lambda result: result.scores.group_accuracy.get(group), True, short_title=short)
+    return next(cost for cost in _COSTS if cost.name == name)
 
 
 def check_metric(name: str, groups: Sequence[str]) -> None:
     """Refuse a name that means nothing for datasets with these groups between them."""
-    valid = [*METRICS, *_COSTS, *(["groups"] if groups else []), *(f"{_GROUP}{group}" for group in groups)]
+    valid = [*METRICS, *(cost.name for cost in _COSTS), "groups", *(_GROUP + group for group in groups)]
     if (name in ("groups", *_BIASED) or name.startswith(_GROUP)) and not groups:
         raise InputError(f"--metric {name} needs a dataset with groups, such as ColoredMNIST or Waterbirds.")
     if name not in valid:

@@ -67,12 +67,12 @@ def _published_cell(records: list[Record], column: Column, columns: list[Column]
     parts = [other for other in columns if other.visit]
     if column.average and {part.name for part in parts} != set(CORRUPTIONS):  # The published average is over all 15.
         means = [_published_cell(records, part, columns).mean for part in parts]
-        return Cell(mean_of(means))
+        return Cell(mean=mean_of(means))
     for record in records:
         # The biased datasets' records name no part. They are of the test split.
         if record["metric"] == name.replace("error", "accuracy") and (record["corruption"] or "test") == column.name:
             mean = float(record["mean"])
-            return Cell(100 - mean if name == "error" else mean, float(record["std"]) if record["std"] else None)
+            return Cell({}, 100 - mean if name == "error" else mean, float(record["std"]) if record["std"] else None)
     return Cell()
 
 

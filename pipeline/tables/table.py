@@ -26,10 +26,8 @@ def render_table(
         raise InputError(f"--format: {unknown('format', format, FORMATS)}")
     for metric in metrics:
         check_metric(metric, [group for folder in folders for group in folder.plan.data.groups])
-    blocks = load_blocks(folders, only, metrics)
-    tables = [
-        table for metric in dict.fromkeys(metrics or [""]) for block in blocks for table in tables_of(block, metric)
-    ]
+    blocks, names = load_blocks(folders, only, metrics), dict.fromkeys(metrics or [""])
+    tables = [table for name in names for block in blocks for table in tables_of(block, name)]
     if paper:
         tables = [beside_paper(table) for table in tables]
     return str(import_module(f"pipeline.tables.formats.{format}").render(tables, Options(**options)))

@@ -15,7 +15,7 @@ def render(tables: list[Table], options: Options) -> str:
         for row, lines in groupby(table.lines, lambda line: line.row):
             own, *asides = lines
             for index, (column, cell) in enumerate(zip(table.columns, own.cells, strict=True)):
-                flags = [mark.name for mark in cell.marks] + (["incomplete"] if cell.incomplete else [])
+                flags = [*cell.marks, "incomplete"] if cell.incomplete else cell.marks
                 record = {
                     "dataset": stream.dataset,
                     "model": stream.model.label,

@@ -55,9 +55,11 @@ def page(awkward):
 
 
 @pytest.fixture
-def without_figures(monkeypatch):
-    """Drawing takes most of a report's time."""
-    monkeypatch.setattr("pipeline.report.page.charts_of", lambda block: [])
+def draw_only(monkeypatch):
+    """Drawing takes most of a report's time, so a test names the kinds of figure that it reads."""
+    return lambda *kinds: monkeypatch.setattr(
+        "pipeline.report.page.charts_of", lambda block: [chart for chart in charts_of(block) if chart.kind in kinds]
+    )
 
 
 def test_the_page_has_every_part(page):
@@ -109,13 +111,15 @@ def test_a_stream_in_two_folders_counts_once_even_of_one_image(tmp_path):
     assert "1 of 1 stream finished" in (tmp_path / "a" / "report.html").read_text(encoding="utf-8")
 
 
-def test_more_rows_than_there_are_colours(tmp_path):
+def test_more_rows_than_there_are_colours(tmp_path, draw_only):
+    draw_only("accuracy")
     methods = [make_method("tent", f"lr {lr}", lr=lr) for lr in range(15)]
     page = write_report([make_run(tmp_path, make_grid(methods, ["fog"], [1]))]).read_text(encoding="utf-8")
     assert len(set(re.findall(r'<g data-series="(\d+)"', page))) == 15
 
 
-def test_damaged_predictions_are_named_and_left_out(tmp_path):
+def test_damaged_predictions_are_named_and_left_out(tmp_path, draw_only):
+    draw_only("calibration")
     grid = make_grid(["tent"], ["fog"], [1, 2])
     folder = make_run(tmp_path, grid)
     path = folder.directory(grid[0]) / "predictions.parquet"
@@ -132,7 +136,9 @@ def test_a_place_that_cannot_be_written_is_named(tmp_path):
         write_report([folder])
 
 
-def test_out_leaves_the_run_folder_alone_and_a_checkpoint_has_no_hub_tag(tmp_path, without_figures):
+def test_out_leaves_the_run_folder_alone_and_a_checkpoint_has_no_hub_tag(tmp_path, draw_only):
+    draw_only()
+
     def files():
         return {path: path.stat().st_mtime_ns for path in (FROZEN / "run").rglob("*")}
 
@@ -154,8 +160,8 @@ def test_the_heading_has_the_models_notes_and_hub_weights_keep_their_tag(tmp_pat
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("figures", [False, True])
-def test_letters_that_the_pdfs_lack_get_one_note(tmp_path, monkeypatch, figures):
-    monkeypatch.setattr("pipeline.report.page.charts_of", lambda block: charts_of(block)[:1])
+def test_letters_that_the_pdfs_lack_get_one_note(tmp_path, draw_only, figures):
+    draw_only("accuracy")
     folder = make_run(tmp_path, [make_stream(make_method("tent", "名前 ✓ क"))])
     ended = deyo("report", folder.path, *(["--figures", tmp_path / "figures"] if figures else []))
     assert [note.partition(",")[0] for note in ended.err.splitlines()] == (
@@ -177,7 +183,7 @@ def browser():
 def test_in_a_browser_the_page_asks_for_nothing_and_fits(browser, awkward, tmp_path, corruptions):
     path = awkward.path / "report.html"
     if corruptions:
-        path = write_report([make_run(tmp_path, make_grid(corruptions=CORRUPTIONS[:corruptions]))])
+        path = write_report([make_run(tmp_path, make_grid(corruptions=CORRUPTIONS[:corruptions], seeds=[1, 2]))])
     tab, requests, errors = browser.new_page(viewport={"width": 1280, "height": 900}, offline=True), [], []
     tab.on("request", lambda request: requests.append(request.url))
     tab.on("console", lambda message: errors.append(message.text))

@@ -166,7 +166,8 @@ def test_latex_compiles_and_prints_the_labels(small, awkward, tmp_path):
     if not (shutil.which("pdflatex") and shutil.which("pdftotext")):
         missing("needs pdflatex and pdftotext")
     grid = make_grid(["source", "memo", "tent", "eata", "sar", "deyo"], CORRUPTIONS, [1], "abcd", dataset="imagenet-c")
-    large = make_run(tmp_path / "run", grid, missing=grid[::7], kind="imagenet-c")
+    # One block's figures give a table its width. The other blocks are there for their length.
+    large = make_run(tmp_path / "run", grid, missing=grid[:90:7] + grid[90:], kind="imagenet-c")
     finish(large, grid[1], nan=1)
     body = render_table([small, awkward, large], "latex", paper=True)
     preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}"

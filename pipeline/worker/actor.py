@@ -38,9 +38,9 @@ class Worker:
         for data in filter(None, (task.data, task.clean_data if isinstance(task, StreamTask) else None)):
             if "://" not in data.location and not Path(data.location).exists():
                 raise Unfit(f"there is no {data.location}. Mount it there, or put the dataset in a store such as S3.")
+        require_gpu(link)
         try:
             with told_to_the_pool(link.shared_device):
-                require_gpu(link)
                 return train(task, link) if isinstance(task, TrainingTask) else self._stream(task, link)
         except InputError as error:
             if error.__cause__:  # A remote store's error, which may pass.

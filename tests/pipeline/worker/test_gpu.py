@@ -36,6 +36,8 @@ def test_a_run_in_this_process_ends_unless_the_cpu_will_do(lab, fails_with, monk
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     assert "cannot use a GPU" in lab.run("--rerun", code=2, **grid).err
     lab.run(gpus_per_worker=0, **grid)
+    fails_with(RuntimeError("CUDA error: no kernel image is available"), available=True)
+    assert "older than Turing" in lab.run("--rerun", code=2, **grid).err
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,7 @@ with cache.cached_parts(dataset, dataset.parts[:1], [dataset.index(dataset.parts
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("DEYO_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr("pipeline.data.cache.POLL_SECONDS", 0.01)
     return tmp_path / "cache"
 
 

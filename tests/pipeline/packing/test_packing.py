@@ -2,6 +2,7 @@ import errno
 import gzip
 import io
 import os
+import re
 import subprocess
 import sys
 import tarfile
@@ -18,7 +19,7 @@ from pipeline.data import decoding
 from pipeline.data.dataset import Dataset
 from pipeline.data.verify import verify
 from pipeline.errors import InputError
-from pipeline.packing import sources
+from pipeline.packing import kinds, sources
 from pipeline.packing.kinds import KINDS, pack
 from tests.pipeline.data import builders
 from tests.pipeline.data.builders import archive, encoded, picture, write
@@ -202,6 +203,17 @@ def test_bad_arguments(tree, tmp_path):
     refused(write(tmp_path / "a.tar", b"<html>404</html>"), r"a\.tar is neither a folder nor")
     with pytest.raises(InputError, match="--out must be a local folder"):
         pack("image-folder", [tree], "s3://bucket/pets")
+
+
+def test_the_manuals_new_kind_is_one_file(tmp_path, monkeypatch):
+    manual = (ROOT / "docs/datasets.md").read_text().partition("## A new kind")[2]
+    write(tmp_path / "kinds/numbered_files.py", re.search(r"(?s)```python\n(.*?)```", manual)[1].encode())
+    monkeypatch.setattr(kinds, "__path__", [str(tmp_path / "kinds")])
+    monkeypatch.setattr(kinds, "KINDS", ("numbered-files",))
+    for name in ("7_back.jpg", "3_front.jpg"):
+        write(tmp_path / "in" / name, encoded(picture(0)))
+    dataset = pack("numbered-files", [tmp_path / "in"], tmp_path / "out")
+    assert (dataset.name, dataset.index(dataset.part("clean")).labels.tolist()) == ("signs", [3, 7])
 
 
 def test_archives_can_be_packed_one_at_a_time(tmp_path):

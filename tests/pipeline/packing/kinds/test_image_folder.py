@@ -4,7 +4,7 @@ import pytest
 
 from pipeline.errors import InputError
 from pipeline.packing.imagenet import wnids
-from pipeline.packing.kinds import pack
+from pipeline.packing.kinds import image_folder, pack
 from tests.pipeline.data.builders import WNIDS, archive, class_folders, encoded, picture, write
 from tests.pipeline.data.reading import labelled
 
@@ -60,9 +60,17 @@ def test_a_few_classes_of_r_are_known_by_name(tmp_path, options):
     assert (len(dataset.kept_logits), list(labelled(dataset).values())) == (200, [5, 6])
 
 
-@pytest.mark.parametrize(("folders", "top"), [(range(1000), "x"), ([2, 10, 999], "imagenetv2-top-images-format-val")])
-def test_v2s_folders_are_class_numbers(tmp_path, folders, top):
-    dataset = packed(tmp_path, folders, top)
+def test_v2_is_known_by_its_thousand_numbers(tmp_path):
+    for number in range(1000):
+        write(tmp_path / f"{number}/a.jpg", b"")
+    contents = image_folder.read([str(tmp_path)])
+    assert (contents.manifest.name, contents.manifest.classes) == ("imagenet-v2", wnids())
+    assert {sample.key: sample.label for sample in contents.samples} == {f"{n}/a.jpg": n for n in range(1000)}
+
+
+def test_v2s_folders_are_class_numbers(tmp_path):
+    folders = [2, 10, 999]
+    dataset = packed(tmp_path, folders, "imagenetv2-top-images-format-val")
     assert (dataset.name, dataset.classes) == ("imagenet-v2", wnids())
     assert list(labelled(dataset).items()) == [(str(number), number) for number in folders]
 

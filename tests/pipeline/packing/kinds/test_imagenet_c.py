@@ -44,6 +44,7 @@ def test_a_model_with_fewer_classes(tmp_path):
     assert labelled(dataset) == dict(zip(builders.WNIDS, [2, 1, 0], strict=True))
 
 
+@pytest.mark.slow
 def test_the_photographs(tmp_path):
     dataset = pack("imagenet-c", sorted(shared("data/photos/corrupted").glob("*.tar")), tmp_path / "out")
     assert dataset.default_parts() == list(CORRUPTIONS)

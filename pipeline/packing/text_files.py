@@ -12,6 +12,7 @@ import chardet
 from pipeline.errors import InputError, expanded
 
 ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")  # With more, chardet misreads é.
+HEADING = re.compile(r"(?i)((class(es)?|label|category|categories|wnid|synset)[ _]?(name|id)?s?|names?):?")
 
 
 def decode_text(data: bytes, name: str) -> str:
@@ -30,7 +31,7 @@ def read_classes(path: Path) -> list[str]:
     except OSError as error:
         raise InputError(f"cannot read the classes from {path}: {error.strerror}.") from error
     text = re.sub(r"(?m)^(# |// |```|sep=).*", "", text)  # Taken for a class, a comment would shift every label.
-    listed = _from_json(text, path) if text.lstrip().startswith(("[", "{")) else _from_lines(text)
+    listed = _from_json(text, path) if text.lstrip().startswith(("[", "{")) else _from_lines(text, path)
     names = [unicodedata.normalize("NFC", name) for name in listed]
     if len(names) < 2:
         raise InputError(f"{path} must list at least two classes, one on each line, and it has {len(names)}.")
@@ -40,10 +41,16 @@ def read_classes(path: Path) -> list[str]:
     return names
 
 
-def _from_lines(text: str) -> list[str]:
+def _from_lines(text: str, path: Path) -> list[str]:
     cells = (line.strip().rstrip(",;").strip() for line in text.split("\n"))  # Spreadsheets add empty columns.
     names = (cell[1:-1].replace('""', '"') if re.fullmatch(r'".*"', cell) else cell for cell in cells)
-    return [name for name in names if name]
+    listed = [name for name in names if name]
+    if listed and HEADING.fullmatch(listed[0]):
+        raise InputError(
+            f"{path} starts with {listed[0]!r}, which looks like a heading and would shift every label. "
+            "Remove that line. If it is a class, write the file as a JSON list."
+        )
+    return listed
 
 
 def _from_json(text: str, path: Path) -> list[str]:

@@ -47,6 +47,9 @@ def test_a_class_to_idx_of_numbered_folders(tmp_path):
     [
         (b"cat, dog", "at least two classes"),
         (b"cat\ndog\ncat", "'cat' 2 times"),
+        (b"Class name\ncat\ndog", "looks like a heading"),
+        (b"labels\ncat\ndog", "looks like a heading"),
+        (b'{"cat": -1, "dog": 0}', "map each to its output"),
         (b'{"cat": 0, "dog": 2}', "map each to its output"),
         (b'["cat",', "starts like JSON"),
         (b"PK\x03\x04\0\0", "not a text file"),

@@ -115,6 +115,12 @@ def test_domains_must_spell_their_classes_alike(tmp_path, other):
     assert repr(other) in doubt
 
 
+def test_a_first_class_without_images_may_be_a_title(tmp_path, capsys):
+    classes = write(tmp_path / "classes.txt", b"My insects\nant\nbee")
+    pack("image-folder", [tree(tmp_path / "in", "ant", "bee")], tmp_path / "out", classes=classes)
+    assert "'My insects'\nThat is the file's first line" in capsys.readouterr().err
+
+
 def test_names_that_may_be_one_class_are_noted(tmp_path, capsys):
     pack("image-folder", [tree(tmp_path / "a", "ant", "bee"), tree(tmp_path / "b", "ants", "bee")], tmp_path / "out")
     assert "No domain has all 3 classes. Check that these are different classes: ant, ants\n" in capsys.readouterr().err

@@ -14,9 +14,10 @@ from pipeline.data.loader import open_images
 from pipeline.data.verify import verify
 from pipeline.errors import InputError
 from pipeline.packing.kinds import pack
-from pipeline.plan.scenarios import SCENARIOS, spans_parts, stream_order
+from pipeline.plan.scenarios import SCENARIOS
 from tests.pipeline.data import builders
 from tests.pipeline.data.reading import MEAN, STD, model, pixels
+from tests.pipeline.plan.test_scenarios import made, stream_order
 from tests.shared import missing, shared
 
 
@@ -76,15 +77,22 @@ def test_batches_can_be_pinned(numbered):
         assert all(batch.is_pinned() for batch in images.batches(np.arange(101), 16, model(8), 1, pin=True))
 
 
+@pytest.fixture(scope="module")
+def packed_twice(tmp_path_factory):
+    """From a folder into one shard for each part, and from an archive into many."""
+    root = tmp_path_factory.mktemp("twice")
+    tree = builders.imagenet_c_tree(root / "tree")
+    whole = pack("imagenet-c", [tree], root / "whole")
+    return whole, pack("imagenet-c", [builders.archive(tree, root / "a.tar")], root / "split", shard_megabytes=0.005)
+
+
 @pytest.mark.parametrize("name", SCENARIOS)
-def test_a_stream_does_not_depend_on_shard_size_source_or_workers(tmp_path, name):
-    tree = builders.imagenet_c_tree(tmp_path / "tree")
-    whole = pack("imagenet-c", [tree], tmp_path / "whole")
-    split = pack("imagenet-c", [builders.archive(tree, tmp_path / "a.tar")], tmp_path / "split", shard_megabytes=0.005)
+def test_a_stream_does_not_depend_on_shard_size_source_or_workers(packed_twice, name):
+    whole, split = packed_twice
     streams = []
     for dataset, workers in ((whole, 0), (split, 3)):
-        parts = dataset.parts if spans_parts(name) else dataset.parts[1:]
-        order = stream_order(SCENARIOS[name], [dataset.index(part).labels for part in parts], 2024, np.array([3, 3, 0]))
+        parts = dataset.parts if SCENARIOS[name].spans_parts else dataset.parts[1:]
+        order = stream_order(made(name), [dataset.index(part).labels for part in parts], 2024, np.array([3, 3, 0]))
         with open_images(dataset, parts) as images:
             streams.append(torch.cat(list(images.batches(order, 5, model(), workers))))
     assert torch.equal(*streams)

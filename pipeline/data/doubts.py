@@ -4,6 +4,7 @@ They are found when the dataset is read, so they also cover datasets that an ear
 """
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 
 from pipeline.data.corruptions import C_BAR, CORRUPTIONS, EXTRA, THREE_D
@@ -37,6 +38,11 @@ def find_doubts(manifest: Manifest, index: Callable[[Part], PartIndex]) -> Itera
                 f"its domains spell classes differently, and each spelling has its own label: {spellings}. "
                 "If they mean the same, the scores are wrong. Rename the folders and pack into a new folder."
             )
+    if _order_may_have_changed(manifest):
+        yield (
+            "the order of the classes depends on how their accents are stored. If the folders came from macOS, the "
+            "labels may not be your model's. Pack the dataset again, which checks this."
+        )
     if manifest.kind == "cifar-c":
         severities = [part for part in manifest.parts if part.name == manifest.parts[0].name]
         if len({index(part).labels.tobytes() for part in severities}) > 1:
@@ -59,6 +65,14 @@ def _spelled_alike(classes: list[str]) -> list[list[str]]:
     for name in classes:
         groups.setdefault(re.sub(r"(?<=\w)[\s_-]+(?=[^\W\d])", "", name.strip().casefold()), []).append(name)
     return [group for group in groups.values() if len(group) > 1]
+
+
+def _order_may_have_changed(manifest: Manifest) -> bool:
+    """Releases that did not record the class order composed accents before they sorted the folders."""
+    if manifest.kind != "image-folder" or "class_order" in manifest.model_fields_set:
+        return False
+    decomposed = [unicodedata.normalize("NFD", name) for name in manifest.classes]
+    return manifest.classes == sorted(manifest.classes) and decomposed != sorted(decomposed)
 
 
 def _foreign_corruptions(manifest: Manifest) -> list[str]:

@@ -62,7 +62,7 @@ def read(sources: Sequence[str], classes: list[str] | None = None, name: str | N
     if classes and (unused := [listed for listed in classes if listed not in folders]):
         say(f"{len(unused)} of the {len(classes)} listed classes have no images, such as {unused[0]!r}")
         if unused == classes[:1]:
-            say("That is the file's first line. If it is a title, remove it and pack again: it shifts every label.")
+            say("That is the file's first line. If it is a title, it shifts every label: remove it and pack anew.")
 
     order = "sorted folder names" if names == folders else "the folders' numbers"
     if benchmark:

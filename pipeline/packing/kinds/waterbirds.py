@@ -70,6 +70,8 @@ def _rows_by_path(source: Path) -> dict[PurePosixPath, Row]:
         )
     table, text = tables[0]
     rows = {table.path.parent / row.key: row for row in _parse(text, table.origin)}
+    if not rows:
+        raise InputError(f"{table.origin} has no rows below its header.")
     if absent := [row.key for path, row in rows.items() if path not in present]:
         raise InputError(
             f"{len(absent):,} of the {len(rows):,} images that {table.origin} lists are missing, "
@@ -109,7 +111,7 @@ def _records(text: str, origin: str) -> Iterator[tuple[int, dict[str, str]]]:
                 if wrong := [column for column in COLUMNS if header.count(column) != 1]:
                     raise InputError(f"{origin} must have one column {wrong[0]!r}. It has: {', '.join(header)}.")
                 for row in reader:
-                    if any(cells := [cell.strip() for cell in row]):
+                    if any(cells := [cell.strip() for cell in row]) and cells != ["```"]:
                         yield reader.line_num, dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
                 return
         except csv.Error as error:

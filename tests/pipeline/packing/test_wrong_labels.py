@@ -55,6 +55,14 @@ def test_decomposed_accents_that_change_the_order_need_a_list_of_classes(tmp_pat
     assert labelled(dataset) == {"éléphant": 0, "girafe": 1, "lion": 2}
 
 
+@pytest.mark.parametrize(("name", "doubts"), [("éléphant", 1), ("café", 0)])
+def test_accents_that_an_earlier_release_may_have_reordered_are_doubted(tmp_path, name, doubts):
+    source = tree(tmp_path / "in", name, "lion")
+    old = stored_by_an_earlier_release(pack("image-folder", [source], tmp_path / "out"), lambda manifest: None)
+    assert ["accents" in doubt for doubt in old.doubts] == [True] * doubts
+    assert pack("image-folder", [source], tmp_path / "out").doubts == []
+
+
 @pytest.mark.parametrize(
     "folders",
     [

@@ -48,6 +48,7 @@ SAVED = {
     "thousands": lambda text: re.sub(r"(?m)^(\d+),", r'"\1,000",', text).encode(),
     "backslashes": lambda text: text.replace("/", "\\").encode(),
     "index column": lambda text: re.sub(r"(?m)^(?=.)", ",", text).encode(),
+    "markdown fence": lambda text: f"```csv\n{text}```\n".encode(),
     "sorted": lambda text: resorted(text).encode(),
 }
 
@@ -79,6 +80,9 @@ def test_a_bad_row_is_named(tree, tmp_path, line, message):
 def test_a_missing_column_or_table_is_named(tree, tmp_path):
     (tree / "metadata.csv").write_text("img_filename,y,split\n")
     with pytest.raises(InputError, match="must have one column 'place'"):
+        pack("waterbirds", [tree], tmp_path / "out")
+    (tree / "metadata.csv").write_text("img_filename,y,split,place\n")
+    with pytest.raises(InputError, match="has no rows below its header"):
         pack("waterbirds", [tree], tmp_path / "out")
     with pytest.raises(InputError, match=r"has no metadata\.csv"):
         pack("waterbirds", [tree / "001.Some_Bird"], tmp_path / "out")

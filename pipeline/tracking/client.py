@@ -4,7 +4,7 @@ import getpass
 import sqlite3
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +16,7 @@ from mlflow.entities import Metric, Param, RunTag
 from pipeline.digests import fingerprint
 from pipeline.tracking import database
 from pipeline.tracking.records import Record
-from pipeline.tracking.target import Target
+from pipeline.tracking.target import Target, TrackingError
 from pipeline.tracking.views import View
 
 FOLDER, KEY, VERSION = database.OWNER, "deyo_key", "deyo_version"  # The tags by which a run is found again.
@@ -27,7 +27,7 @@ RUNS_PER_PAGE = 500
 _connections: list[sqlalchemy.pool.ConnectionPoolEntry] = []
 
 
-def connect(target: Target, own: bool) -> MlflowClient:
+def connect(target: Target, own: bool, tell: Callable[[str], None]) -> MlflowClient:
     """`own`: the store is the run folder's database, which holds nothing that cannot be rebuilt."""
     if not target.uri.startswith(("http:", "https:")):
         from mlflow.store.db import utils
@@ -36,8 +36,14 @@ def connect(target: Target, own: bool) -> MlflowClient:
     if (path := target.database) is None:
         return MlflowClient(target.uri)
 
-    if own and path.exists() and database.is_damaged(path):
-        path.replace(path.with_name(f"{path.name}.damaged"))
+    if own and path.exists():
+        from mlflow.store.db.utils import _get_latest_schema_revision
+
+        if database.is_damaged(path):
+            tell(f"{path} is damaged, so it is rebuilt. The old file is {database.set_aside(path, 'damaged')}.")
+        elif database.schema(path) not in (None, _get_latest_schema_revision()):
+            kept = database.set_aside(path, "old")
+            tell(f"{path} was written by another version of MLflow, so it is rebuilt. The old file is {kept}.")
     if not path.exists():
         database.create(path, _migrate)
     if own:
@@ -68,6 +74,7 @@ class _Run:
     name: str
     status: str  # Set last, so RUNNING means that the writing was cut short.
     tags: dict[str, str]
+    params: dict[str, str]
 
 
 class Experiment:
@@ -96,7 +103,7 @@ class Experiment:
             with suppress(KeyError, OSError):  # In a container the user may have no name.
                 tags["mlflow.user"] = getpass.getuser()
             created = self.client.create_run(self.id, int(record.started * 1000), tags, record.name)
-            runs.append(run := _Run(created.info.run_id, record.name, "RUNNING", tags))
+            runs.append(run := _Run(created.info.run_id, record.name, "RUNNING", tags, {}))
         # Tags go first: once a run holds a result's numbers, it must bear that result's version.
         changed |= self._set(run, record.name, tags)
         for tag in PASSING:
@@ -108,7 +115,8 @@ class Experiment:
         if run.status != (status := "FAILED" if record.failed else "FINISHED"):
             # The time comes from the result, so MLflow sees a point that is sent again as the same point.
             finished = int(record.finished * 1000)
-            params = [Param(key, value) for key, value in record.params.items()]
+            # MLflow refuses to change a parameter, and the first release wrote one of them differently.
+            params = [Param(key, value) for key, value in record.params.items() if key not in run.params]
             points = [Metric(key, value, finished, step) for key, value, step in record.points]
             while params or points:
                 self.client.log_batch(run.id, points[:POINTS_PER_CALL], params[:PARAMS_PER_CALL], synchronous=True)
@@ -138,7 +146,12 @@ class Experiment:
             for name, data in files.items():
                 (path := Path(directory, name)).parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(data)
-            self.client.log_artifacts(self.runs[key][0].id, directory)
+            run = self.client.get_run(self.runs[key][0].id).info
+            try:
+                self.client.log_artifacts(run.run_id, directory)
+            except Exception as error:
+                place = run.artifact_uri
+                raise TrackingError(f"the runs are written, but the tables cannot go to {place}: {error}") from None
 
     def _delete(self, runs: list[_Run]) -> None:
         for run in runs:
@@ -174,6 +187,6 @@ class Experiment:
         while True:
             page = self.client.search_runs([self.id], ours, max_results=RUNS_PER_PAGE, page_token=token)
             for run in page:
-                yield _Run(run.info.run_id, run.info.run_name, run.info.status, run.data.tags)
+                yield _Run(run.info.run_id, run.info.run_name, run.info.status, run.data.tags, run.data.params)
             if not (token := page.token):
                 return

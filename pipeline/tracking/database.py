@@ -1,5 +1,6 @@
 """Looking after an MLflow SQLite file: MLflow's own way to create one is slow, and a kill leaves it unusable."""
 
+import itertools
 import os
 import sqlite3
 from collections.abc import Callable
@@ -41,6 +42,19 @@ def is_damaged(path: Path) -> bool:
         raise  # Locked or unreadable says nothing of its content.
 
 
+def schema(path: Path) -> str | None:
+    """The revision of MLflow's tables, which changes with MLflow's releases."""
+    with suppress(sqlite3.OperationalError), closing(sqlite3.connect(path, timeout=BUSY_SECONDS)) as connection:
+        return next((str(row[0]) for row in connection.execute("SELECT version_num FROM alembic_version")), None)
+    return None
+
+
+def set_aside(path: Path, suffix: str) -> Path:
+    """Rename the file, and keep any that was set aside earlier."""
+    names = itertools.chain([suffix], (f"{suffix}-{number}" for number in itertools.count(2)))
+    return path.replace(next(kept for name in names if not (kept := Path(f"{path}.{name}")).exists()))
+
+
 def follow_move(path: Path) -> None:
     """MLflow stores where artifacts lie as absolute paths, and has no call that changes them."""
     with closing(sqlite3.connect(path, timeout=BUSY_SECONDS)) as connection, connection:
@@ -52,7 +66,7 @@ def follow_move(path: Path) -> None:
 
 
 def change_owner(path: Path, old: str, new: str) -> None:
-    """Give a copied folder the runs in its copy of the database."""
+    """Let a folder whose id has changed keep the runs in its own database."""
     if path.exists():
         with suppress(sqlite3.Error), closing(sqlite3.connect(path, timeout=BUSY_SECONDS)) as connection, connection:
             connection.execute("UPDATE tags SET value = ? WHERE key = ? AND value = ?", (new, OWNER, old))

@@ -29,8 +29,9 @@ def run_id(folder: Path, planned: str) -> str:
 
     if stored and _is_copy(stored, here, home):
         current = fingerprint([stored, here])  # Not random, so a copy that cannot be written to gets the same again.
-        database.change_owner(folder / database.OWN, stored, current)
         say(f"{folder} is a copy of another run folder. From now on it has its own runs in MLflow.")
+    for earlier in {stored or current, planned or current} - {current}:
+        database.change_owner(folder / database.OWN, earlier, current)
     with suppress(OSError):  # `deyo sync` takes a read-only folder too.
         if current != stored:
             write_atomically(folder / ID, current.encode())

@@ -10,10 +10,12 @@ import sys
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 from typing import IO, Any
 
 from pipeline.digests import fingerprint
+from pipeline.messages import say
 from pipeline.plan.stream import Stream
 from pipeline.store.files import Damaged, read_record, write_record
 from pipeline.store.folder import RunFolder
@@ -131,7 +133,8 @@ class _Ledger:
             ]
             for stream in folder.plan.streams
         ]
-        self.streams = fingerprint([repr(target), target.experiment, folder.plan.run_id, streams])
+        mlflow = [found.version for found in metadata.distributions(name="mlflow")]  # An upgrade outdates a database.
+        self.streams = fingerprint([repr(target), target.experiment, folder.plan.run_id, streams, mlflow])
 
     def state(self, artifacts: bool) -> dict[str, Any]:
         database = self.target.database
@@ -217,4 +220,6 @@ class _WriterProcess:
                     self._answers.put((kind, value))
                     if kind == "down":
                         on_down(value)
+                    elif kind == "note":
+                        say(value)
         self._answers.put(("failed", f"its writer ended with status {self._process.wait()}"))

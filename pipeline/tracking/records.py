@@ -35,8 +35,8 @@ class Record:
 
 def stream_record(stream: Stream, outcome: Result | Failure) -> Record:
     """The version is "PARAMETERS" for a failure and "PARAMETERS-TIME" for a result, which takes over that run."""
-    params = _texts({**settings(stream), **stream.axes})
-    version, end = fingerprint(params), outcome.finished
+    params, identity = _parameters(stream, settings(stream) | stream.axes)
+    version, end = fingerprint(identity), outcome.finished
     if isinstance(outcome, Failure):
         cause = {"error": outcome.error, "traceback": outcome.traceback[-MAX_TEXT:] or None}
         tags = _texts({"stream_id": stream.id, "state": "failed", **cause})
@@ -90,12 +90,23 @@ def _over_seeds(streams: list[Stream], results: Mapping[str, Result]) -> Iterato
                 values[f"{metric}_std"] = statistics.stdev(means) if len(means) > 1 else None
 
         # Settings are equal within a row, but a limit may cut only some of its parts short, and must still show.
-        shown = members[0] if len(corruptions) == 1 else members[0].model_copy(update={"corruption": "average"})
-        params = _texts({k: v for stream in members for k, v in settings(stream).items()} | shown.axes | {"seed": None})
+        part = "average" if len(corruptions) > 1 else members[0].corruption
+        if corruptions == {"average"}:  # Users' searches for "average" mean the real one.
+            part = "average (domain)"
+        shown = members[0].model_copy(update={"corruption": part})
+        setup = {name: value for stream in members for name, value in settings(stream).items()}
+        params, identity = _parameters(shown, setup | shown.axes | {"seed": None})
         tags = _texts({"weights_digest": weights, "partial_data": any(stream.partial_data for stream in members)})
+        tags |= _texts({"is_average": len(corruptions) > 1})
         finished = max(results[stream.id].finished for stream in members)
-        key, version = fingerprint([params, weights, sorted(corruptions)]), fingerprint([values, finished])
+        key, version = fingerprint([identity, weights, sorted(corruptions)]), fingerprint([values, finished])
         yield Record(key, version, shown.title.rpartition(" / ")[0], finished, finished, params, tags, _final(values))
+
+
+def _parameters(stream: Stream, values: dict[str, Any]) -> tuple[dict[str, str], dict[str, str]]:
+    """The parameters to show, and those that identify the run. These keep the hub's tag, so older runs are found."""
+    shown, full = stream.model.shown_architecture, stream.model.architecture
+    return _texts(values | {"model_architecture": shown}), _texts(values | {"model_architecture": full})
 
 
 def _final(values: Mapping[str, float | None]) -> list[tuple[str, float, int]]:

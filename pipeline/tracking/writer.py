@@ -49,7 +49,8 @@ class Writer:
                 with ExitStack() as stack:
                     self.lock(stack)
                     self.catch_up()
-                    faults = 0
+                    if finish is None:  # Or else a fault that only the summary meets would be tried for ever.
+                        faults = 0
                     while finish is None:
                         if isinstance(request := requests.get(), Finish):
                             finish = request
@@ -84,7 +85,7 @@ class Writer:
 
         target = self.target
         own = target.database is not None and target.database.resolve() == (self.folder.path / "mlflow.db").resolve()
-        self.client = connect(target, own)
+        self.client = connect(target, own, lambda text: self.answer("note", text))
         self.experiment = Experiment(self.client, target, STREAMS, self.folder.plan.run_id or "-")
         for stream in self.streams.values():
             self.write(stream)
@@ -125,9 +126,14 @@ class Writer:
     def explain(self, error: BaseException) -> str:
         """The innermost network error if there is one, since the layers above it bury it in a paragraph."""
         cause: BaseException | None = error
-        while cause is not None:
+        while cause is not None and not isinstance(error, TrackingError):
             error = cause if isinstance(cause, OSError) else error
             cause = cause.__cause__ or cause.__context__
+        if getattr(error, "error_code", None) == "PERMISSION_DENIED":
+            return (
+                f"this account may not change the experiment {self.target.experiment!r}. If it is another user's, "
+                "give --experiment a name of your own, or ask its owner for the MANAGE permission"
+            )
         text = " ".join(self.target.redact(str(error)).split()) or type(error).__name__
         return text if len(text) < 400 else f"{text[:400]}..."
 

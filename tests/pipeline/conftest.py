@@ -1,4 +1,11 @@
+import os
+
 import pytest
+from filelock import FileLock
+
+from pipeline.tracking.target import OFFLINE
+
+os.environ.update(OFFLINE)  # Before any test imports MLflow.
 
 
 @pytest.fixture(scope="session")
@@ -21,3 +28,25 @@ def lab(tmp_path, toys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     yield (made := Lab(tmp_path, *toys))
     made.close()
+
+
+@pytest.fixture(scope="session")
+def empty_database(tmp_path_factory):
+    """The bytes of a new mlflow.db. It is made once, also where several pytest-xdist workers ask for it."""
+    from pipeline.tracking.client import connect
+    from pipeline.tracking.target import Target
+
+    base = tmp_path_factory.getbasetemp()
+    path = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "empty.db"
+    with FileLock(f"{path}.lock"):
+        if not path.exists():
+            connect(Target(f"sqlite:///{path}", "", path), False, print)
+        return path.read_bytes()
+
+
+@pytest.fixture
+def quick_mirror(empty_database, monkeypatch):
+    """For tests that need a real mirror, but not a writer process or MLflow's migrations."""
+    from tests.pipeline.tracking.stores import mirror_in_this_process
+
+    mirror_in_this_process(monkeypatch, empty_database)

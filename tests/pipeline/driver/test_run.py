@@ -217,7 +217,7 @@ def test_results_from_other_sources_are_kept_with_a_notice(lab, monkeypatch):
     assert "1 results come from other sources" in lab.run().err
 
 
-def test_sync_mirrors_a_run_with_its_tables_and_report(lab, monkeypatch):
+def test_sync_mirrors_a_run_with_its_tables_and_report(lab, quick_mirror, monkeypatch):
     lab.run(**GRID)
     monkeypatch.delenv("MLFLOW_TRACKING_URI")
     assert deyo("report", lab.out, "--figures", "figures").out.strip() == str(lab.out / "report.html")

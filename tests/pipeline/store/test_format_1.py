@@ -35,7 +35,7 @@ def test_it_opens_whole(run):
     assert deyo("table", run).code == 0
 
 
-def test_it_resumes_and_its_grid_still_has_the_same_ids(run):
+def test_it_resumes_and_its_grid_still_has_the_same_ids(run, quick_mirror):
     ids = [stream.id for stream in RunFolder(run).plan.streams]
     resumed = deyo("resume", run, "--in-process")
     assert (resumed.code, resumed.err.count("continues at image 4")) == (0, 3), resumed.err

@@ -1,15 +1,49 @@
 """Reading a mirror back, and a real MLflow server to mirror to."""
 
 import os
+import queue
 import signal
 import subprocess
 import sys
 from contextlib import suppress
 from urllib.request import urlopen
 
+from pipeline.messages import say
 from pipeline.tables.frame import results_frame
-from pipeline.tracking.target import OFFLINE
+from pipeline.tracking.target import OFFLINE, TrackingError
+from pipeline.tracking.writer import Finish, Writer
 from tests.waiting import free_port, wait_until
+
+
+class WriterHere:
+    """The real writer without its process, which saves importing MLflow again. It does all its work at the end."""
+
+    has_ended = False
+
+    def __init__(self, folder, target, on_down=None):
+        self.folder, self.target = folder, target
+
+    def send(self, request):
+        pass
+
+    def stop(self):
+        pass
+
+    def finish(self, artifacts):
+        requests, answers = queue.Queue(), []
+        requests.put(Finish(artifacts))
+        Writer(self.folder, self.target, lambda *answer: answers.append(answer)).serve(requests)
+        for kind, value in answers:
+            if kind == "note":
+                say(value)
+        if kind != "done":
+            raise TrackingError(value)
+        return value
+
+
+def mirror_in_this_process(monkeypatch, empty_database):
+    monkeypatch.setattr("pipeline.tracking.mirror._WriterProcess", WriterHere)
+    monkeypatch.setattr("pipeline.tracking.client._migrate", lambda new: new.deserialize(empty_database))
 
 
 def client_of(uri):

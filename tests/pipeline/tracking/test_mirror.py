@@ -12,7 +12,7 @@ import pytest
 from pipeline.tracking import mirror as module
 from pipeline.tracking.mirror import Mirror, TrackingError, sync
 from tests.pipeline.synthetic import fail, finish, make_folder, make_grid, make_run, make_stream
-from tests.pipeline.tracking.stores import Server, assert_mirrored, client_of, runs_in
+from tests.pipeline.tracking.stores import Server, WriterHere, assert_mirrored, client_of, runs_in
 from tests.shared import ROOT
 from tests.waiting import free_port, wait_until
 
@@ -68,9 +68,27 @@ def test_a_run_is_mirrored_as_it_goes_and_not_again(tmp_path, monkeypatch, capfd
     assert has_news()
 
 
-def test_the_driver_never_imports_mlflow_or_torch():
-    code = "import sys, pipeline.tracking.mirror; sys.exit(bool({'mlflow', 'torch'} & sys.modules.keys()))"
-    subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
+MIRRORING = """
+import sys
+from pipeline.driver import launch, mirroring
+from pipeline.store.folder import RunFolder
+folder = RunFolder(sys.argv[1])
+mirror = mirroring.open_mirror(folder, folder.plan, None, "mine", resuming=True)
+mirror.start()
+mirror._writer._process.kill()
+mirror._writer._process.wait()
+mirror.update(folder.plan.streams[0])
+assert mirror.close(lambda: mirroring.artifacts_of(folder))
+print(*{"mlflow", "sqlalchemy", "torch"} & sys.modules.keys())
+"""
+
+
+def test_a_driver_replaces_a_killed_writer_and_mirrors_without_importing_mlflow_or_torch(tmp_path, empty_database):
+    folder = make_run(tmp_path, [make_stream()])
+    (tmp_path / "mlflow.db").write_bytes(empty_database)
+    driver = subprocess.run([sys.executable, "-c", MIRRORING, tmp_path], cwd=ROOT, capture_output=True, text=True)
+    assert (driver.returncode, driver.stdout.strip(), driver.stderr) == (0, "", "")
+    assert_mirrored(folder, experiment="mine")
 
 
 def test_none_turns_it_off(tmp_path):
@@ -84,7 +102,7 @@ def test_none_turns_it_off(tmp_path):
         sync(folder, "none", None, None)
 
 
-def test_with_the_server_down_the_user_is_told_once_and_no_password_shows(tmp_path):
+def test_with_the_server_down_the_user_is_told_once_and_no_password_shows(tmp_path, monkeypatch):
     folder, told = make_run(tmp_path, [stream := make_stream()]), []
     uri = f"http://ann:s3cret@127.0.0.1:{free_port()}"
     mirror = Mirror(folder, uri, None, told.append)
@@ -93,6 +111,8 @@ def test_with_the_server_down_the_user_is_told_once_and_no_password_shows(tmp_pa
     assert "s3cret" not in " ".join(writers()[0].cmdline())
     mirror.update(stream)
     assert not mirror.close(tables, wait=True)
+    monkeypatch.setattr(module, "_WriterProcess", WriterHere)
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     with pytest.raises(TrackingError, match=r"ann@127\.0\.0\.1.*refused") as error:
         sync(folder, uri, None, tables)
     (message,) = told
@@ -115,17 +135,6 @@ def test_a_stuck_writer_holds_up_nothing(tmp_path, monkeypatch):
         assert not mirror.close(tables, wait=wait)
         wait_until(lambda writer=writer: not writer.is_running())
         assert len(told) == wait
-
-
-def test_a_writer_that_was_killed_is_replaced_at_the_end(tmp_path):
-    folder = make_run(tmp_path, [make_stream()])
-    mirror = Mirror(folder, None, "mine", pytest.fail)
-    mirror.start()
-    wait_until(writers)
-    writers()[0].kill()
-    wait_until(lambda: mirror._writer.has_ended)
-    assert mirror.close(None, wait=True)
-    assert_mirrored(folder, experiment="mine")
 
 
 @pytest.mark.slow
@@ -159,6 +168,7 @@ def test_a_real_server_that_is_stopped_and_restarted(tmp_path, empty_database):
         client_of(server.uri).delete_run(runs_in(server.uri)[0].info.run_id)
         assert sync(folder, server.uri, None, tables) == 1
         assert_mirrored(folder, server.uri)
+    (folder.path / "mlflow.db").write_bytes(empty_database)
     assert sync(folder, None, None, tables) == len(streams)
     assert_mirrored(folder)
 

@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 from pipeline.tables.frame import results_frame
 from pipeline.tracking.mirror import Mirror, sync
 from tests.pipeline.synthetic import finish, make_grid, make_method, make_run
-from tests.pipeline.tracking.stores import Server, assert_mirrored, own_uri, runs_in
+from tests.pipeline.tracking.stores import Server, assert_mirrored, mirror_in_this_process, own_uri, runs_in
 from tests.shared import ROOT, missing
 
 PAGE = (ROOT / "docs/queries.md").read_text()
@@ -21,7 +21,7 @@ BY_THRESHOLD = {0.1: 70, 0.3: 80, 0.5: 60}
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+def folder(tmp_path_factory, empty_database):
     sweep = [make_method("deyo", f"deyo {value}", plpd_threshold=value) for value in BY_THRESHOLD]
     methods = ["source", "bn", make_method("tent", AWKWARD), *sweep]
     streams = make_grid(methods, ["noise", "blur", "contrast", "brightness"], severity=None, samples=500)
@@ -33,7 +33,9 @@ def folder(tmp_path_factory):
     folder = make_run(path, streams, accuracy, failed=streams[-1:], name="quickstart")
     finish(folder, streams[24], 20, collapse=True)
     pq.write_table(results_frame(folder), path / "results.parquet")
-    sync(folder, own_uri(folder), None, lambda: {"table.md": b"| a |", "report.html": b"<h1>The report</h1>"})
+    with pytest.MonkeyPatch.context() as patch:
+        mirror_in_this_process(patch, empty_database)
+        sync(folder, own_uri(folder), None, lambda: {"table.md": b"| a |", "report.html": b"<h1>The report</h1>"})
     return folder
 
 

@@ -1,9 +1,11 @@
 """The writer against a real SQLite store, in this process so that MLflow is imported once."""
 
 import itertools
-import queue
 import shutil
-from contextlib import ExitStack
+import sqlite3
+import threading
+from contextlib import ExitStack, closing
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -11,19 +13,26 @@ import pytest
 from pipeline.store.folder import RunFolder
 from pipeline.tracking.mirror import sync
 from pipeline.tracking.target import Target, TrackingError
-from pipeline.tracking.writer import Finish, Writer
-from tests.pipeline.synthetic import fail, finish, make_folder, make_grid, make_method, make_run, make_stream
-from tests.pipeline.tracking.stores import assert_mirrored, client_of, own_uri, runs_in
+from pipeline.tracking.writer import Writer
+from tests.pipeline.synthetic import (
+    fail,
+    finish,
+    make_folder,
+    make_grid,
+    make_method,
+    make_model,
+    make_run,
+    make_stream,
+)
+from tests.pipeline.tracking.stores import WriterHere, assert_mirrored, client_of, own_uri, runs_in
 
 TABLES = {"table.md": b"| a |", "report.html": b"<p>"}
 
+pytestmark = pytest.mark.usefixtures("quick_mirror")
+
 
 def write(folder, uri=None, artifacts=None):
-    requests, answers = queue.Queue(), []
-    requests.put(Finish(artifacts))
-    Writer(folder, Target.of(folder, uri, None), lambda *answer: answers.append(answer)).serve(requests)
-    assert answers[-1][0] == "done", answers[-1]
-    return answers[-1][1]
+    return WriterHere(folder, Target.of(folder, uri, None)).finish(artifacts)
 
 
 def states(folder):
@@ -39,9 +48,7 @@ def stored_tables(folder):
 
 
 @pytest.fixture
-def path(tmp_path, empty_database):
-    (tmp_path / "run").mkdir()
-    (tmp_path / "run/mlflow.db").write_bytes(empty_database)
+def path(tmp_path):
     return tmp_path / "run"
 
 
@@ -168,18 +175,67 @@ def test_a_lost_database_is_rebuilt(path, damage):
     assert (path / "mlflow.db.damaged").exists() == (damage != "deleted")
 
 
+def test_a_database_from_another_version_of_mlflow_is_rebuilt_and_kept(path, capsys):
+    folder = make_run(path, [make_stream()])
+    write(folder)
+    for kept in ("mlflow.db.old", "mlflow.db.old-2"):
+        with closing(sqlite3.connect(path / "mlflow.db")) as connection, connection:
+            connection.execute("UPDATE alembic_version SET version_num = '451aebb31d03'")  # MLflow's first.
+        old = (path / "mlflow.db").read_bytes()
+        assert write(folder) == 1
+        assert_mirrored(folder)
+        assert (path / kept).read_bytes() == old
+        assert f"another version of MLflow, so it is rebuilt. The old file is {path / kept}." in capsys.readouterr().err
+
+
+def test_a_domain_called_average_is_told_from_the_average(path):
+    streams = make_grid(["deyo"], ["average", "night"], [1])
+    write(folder := make_run(path, streams, lambda stream: 10 if stream.corruption == "average" else 30))
+    runs = [run.data for run in runs_in(own_uri(folder), "synthetic-summary")]
+    assert {run.params["corruption"]: (run.tags["is_average"], run.metrics["accuracy_mean"]) for run in runs} == {
+        "average (domain)": ("false", 10),
+        "night": ("false", 30),
+        "average": ("true", 20),
+    }
+    assert len({run.tags["mlflow.runName"] for run in runs}) == 3
+
+
+def test_only_the_hubs_weights_have_the_hubs_tag(path):
+    models = [
+        make_model("resnet18.a1_in1k", label="hub"),
+        make_model("resnet18.a1_in1k", label="mine", checkpoint="mine.pt", checkpoint_digest="0", weights="mine"),
+    ]
+    write(folder := make_run(path, [make_stream(model=model) for model in models]))
+    for experiment in ("synthetic", "synthetic-summary"):
+        params = [run.data.params for run in runs_in(own_uri(folder), experiment)]
+        assert {p["model"]: p["model_architecture"] for p in params} == {"hub": "resnet18.a1_in1k", "mine": "resnet18"}
+
+
+def test_a_user_who_may_not_write_is_told_what_to_do(path):
+    class Refusing(BaseHTTPRequestHandler):
+        def do_GET(self):  # As a server with accounts refuses: status 403, and no JSON.
+            self.send_error(403, "Permission denied")
+
+    with HTTPServer(("127.0.0.1", 0), Refusing) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        with pytest.raises(TrackingError, match=r"may not change the experiment 'synthetic'.*--experiment"):
+            write(make_run(path, [make_stream()]), f"http://127.0.0.1:{server.server_port}")
+        server.shutdown()
+
+
 def test_a_damaged_database_that_others_share_is_left_alone(tmp_path):
     (tmp_path / "lab.db").write_bytes(b"junk" * 999)
-    with pytest.raises(AssertionError, match="not a database"):
+    with pytest.raises(TrackingError, match="not a database"):
         write(make_run(tmp_path / "run", [make_stream()]), f"sqlite:///{tmp_path}/lab.db")
     assert (tmp_path / "lab.db").read_bytes() == b"junk" * 999
 
 
-def test_artifacts_follow_a_moved_folder(path):
+def test_artifacts_follow_a_moved_folder(path, monkeypatch):
     write(make_run(path, [make_stream()]), artifacts=TABLES)
     moved = RunFolder(shutil.move(path, path.with_name("moved here é")))
     newer = TABLES | {"table.md": b"| b |"}
-    assert sync(moved, None, None, lambda: newer) == 0  # In a new process: this one remembers the old location.
+    monkeypatch.setattr("mlflow.tracking._tracking_service.utils._artifact_repos_cache", {})  # As in a new process.
+    assert sync(moved, None, None, lambda: newer) == 0
     assert stored_tables(moved) == newer
     assert not path.exists()
 

@@ -47,12 +47,8 @@ def synchronise(folder: RunFolder, uri: str | None, experiment: str | None) -> i
 
 
 def artifacts_of(folder: RunFolder) -> dict[str, bytes]:
-    files = {
-        "table.txt": render_table([folder], "text").encode(),
-        "table.md": render_table([folder], "markdown").encode(),
-        "table.tex": render_table([folder], "latex").encode(),
-        "table.csv": render_table([folder], "csv").encode(),
-    }
+    formats = {"txt": "text", "md": "markdown", "tex": "latex", "csv": "csv"}
+    files = {f"table.{suffix}": render_table([folder], name).encode() for suffix, name in formats.items()}
     report = folder.path / "report.html"
     return files | ({report.name: report.read_bytes()} if report.exists() else {})
 

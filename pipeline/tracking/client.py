@@ -1,7 +1,6 @@
-"""The one place that imports MLflow. Only the writer's process loads it, so its global settings reach nobody else."""
+"""Reading and writing runs through MLflow's public client. A driver never imports this: its writer does."""
 
 import getpass
-import sqlite3
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
@@ -20,52 +19,18 @@ from pipeline.tracking.target import Target, TrackingError
 from pipeline.tracking.views import View
 
 FOLDER, KEY, VERSION = database.OWNER, "deyo_key", "deyo_version"  # The tags by which a run is found again.
-PASSING = ("superseded", "error", "traceback")  # Tags that must go when they no longer hold.
+TEMPORARY = ("superseded", "error", "traceback")  # These tags are deleted when they are no longer true.
 PARAMS_PER_CALL, POINTS_PER_CALL = 100, 900  # MLflow's limits.
 RUNS_PER_PAGE = 500
 
-_connections: list[sqlalchemy.pool.ConnectionPoolEntry] = []
-
 
 def connect(target: Target, own: bool, tell: Callable[[str], None]) -> MlflowClient:
-    """`own`: the store is the run folder's database, which holds nothing that cannot be rebuilt."""
+    """`own` says that the store is the run folder's own database."""
     if not target.uri.startswith(("http:", "https:")):
-        from mlflow.store.db import utils
-
-        utils.MAX_RETRY_COUNT = 1  # A database server that is down would take 100 s to say so.
-    if (path := target.database) is None:
+        database.prepare(target.database, own, tell)
+    if target.database is None:
         return MlflowClient(target.uri)
-
-    if own and path.exists():
-        from mlflow.store.db.utils import _get_latest_schema_revision
-
-        if database.is_damaged(path):
-            tell(f"{path} is damaged, so it is rebuilt. The old file is {database.set_aside(path, 'damaged')}.")
-        elif database.schema(path) not in (None, _get_latest_schema_revision()):
-            kept = database.set_aside(path, "old")
-            tell(f"{path} was written by another version of MLflow, so it is rebuilt. The old file is {kept}.")
-    if not path.exists():
-        database.create(path, _migrate)
-    if own:
-        database.follow_move(path)
-        while _connections:  # MLflow keeps them open, and they may lead to a file that has since been replaced.
-            _connections.pop().invalidate()
-        sqlalchemy.event.listen(sqlalchemy.Engine, "connect", _on_connect)
-    return MlflowClient(sqlalchemy.URL.create("sqlite", database=str(path)).render_as_string())
-
-
-def _migrate(connection: sqlite3.Connection) -> None:
-    from mlflow.store.db.utils import _initialize_tables
-
-    _initialize_tables(
-        sqlalchemy.create_engine("sqlite://", creator=lambda: connection, poolclass=sqlalchemy.StaticPool)
-    )
-
-
-def _on_connect(connection: sqlite3.Connection, entry: sqlalchemy.pool.ConnectionPoolEntry) -> None:
-    _connections.append(entry)
-    # A run takes several commits. This is still safe against a kill, and what a power cut damages is rebuilt.
-    connection.execute("PRAGMA synchronous = OFF")
+    return MlflowClient(sqlalchemy.URL.create("sqlite", database=str(target.database)).render_as_string())
 
 
 @dataclass
@@ -74,11 +39,12 @@ class _Run:
     name: str
     status: str  # Set last, so RUNNING means that the writing was cut short.
     tags: dict[str, str]
-    params: dict[str, str]
+    params: set[str]
+    metrics: set[str]
 
 
 class Experiment:
-    """One run folder's runs in one experiment. Every change may be cut short at any point and made again."""
+    """One run folder's runs in one experiment. A change that was interrupted can simply be made again."""
 
     def __init__(self, client: MlflowClient, target: Target, view: View, run_id: str) -> None:
         self.client, self.run_id = client, run_id
@@ -88,13 +54,13 @@ class Experiment:
             self.runs[run.tags.get(KEY, "")].append(run)
 
     def write(self, record: Record) -> bool:
-        """Make `record` its key's current run and supersede any other. Returns whether that took a change."""
+        """Make `record` its key's current run and supersede any other. Returns whether anything changed."""
         runs = self.runs[record.key]
         same = [run for run in runs if run.tags.get(VERSION) == record.version]
         failed_before = [run for run in runs if record.version.startswith(f"{run.tags.get(VERSION)}-")]
         run = next(iter(same + failed_before), None)
         if result := record.version.partition("-")[2]:
-            # The same result under its old label: parameters cannot be changed, and it must not count twice.
+            # A result whose label changed needs a new run, since MLflow cannot change a parameter. Delete the old one.
             self._delete([old for old in runs if old is not run and old.tags.get(VERSION, "").endswith(f"-{result}")])
         changed = self.supersede(record.key, but=run)
 
@@ -103,26 +69,27 @@ class Experiment:
             with suppress(KeyError, OSError):  # In a container the user may have no name.
                 tags["mlflow.user"] = getpass.getuser()
             created = self.client.create_run(self.id, int(record.started * 1000), tags, record.name)
-            runs.append(run := _Run(created.info.run_id, record.name, "RUNNING", tags, {}))
-        # Tags go first: once a run holds a result's numbers, it must bear that result's version.
+            runs.append(run := _Run(created.info.run_id, record.name, "RUNNING", tags, set(), set()))
+        # Write the tags first, so that a run never holds one result's numbers under another's version.
         changed |= self._set(run, record.name, tags)
-        for tag in PASSING:
+        for tag in TEMPORARY:
             if tag in run.tags and tag not in tags:
                 self.client.delete_tag(run.id, tag)
                 del run.tags[tag]
                 changed = True
 
-        if run.status != (status := "FAILED" if record.failed else "FINISHED"):
-            # The time comes from the result, so MLflow sees a point that is sent again as the same point.
-            finished = int(record.finished * 1000)
+        status, finished = "FAILED" if record.failed else "FINISHED", int(record.finished * 1000)
+        # A whole run only gains new metrics. MLflow ignores a point that is sent again with the same time.
+        sent = run.metrics if run.status == status else set()
+        points = [Metric(key, value, finished, step) for key, value, step in record.points if key not in sent]
+        if points or run.status != status:
             # MLflow refuses to change a parameter, and the first release wrote one of them differently.
             params = [Param(key, value) for key, value in record.params.items() if key not in run.params]
-            points = [Metric(key, value, finished, step) for key, value, step in record.points]
             while params or points:
                 self.client.log_batch(run.id, points[:POINTS_PER_CALL], params[:PARAMS_PER_CALL], synchronous=True)
                 del points[:POINTS_PER_CALL], params[:PARAMS_PER_CALL]
             self.client.set_terminated(run.id, status, finished)
-            run.status, changed = status, True
+            run.status, run.metrics, changed = status, {point[0] for point in record.points}, True
         return changed
 
     def supersede(self, key: str, but: _Run | None = None, keep_failed: bool = False) -> bool:
@@ -137,7 +104,7 @@ class Experiment:
         return changed
 
     def delete_all_but(self, versions: Mapping[str, str]) -> None:
-        """Move to MLflow's bin every run that is not its key's given version."""
+        """Move every run to MLflow's deleted runs, except the given version of each key."""
         for key, runs in self.runs.items():
             self._delete([run for run in runs if run.tags.get(VERSION) != versions.get(key)])
 
@@ -150,8 +117,7 @@ class Experiment:
             try:
                 self.client.log_artifacts(run.run_id, directory)
             except Exception as error:
-                place = run.artifact_uri
-                raise TrackingError(f"the runs are written, but the tables cannot go to {place}: {error}") from None
+                raise TrackingError(f"the tables cannot go to {run.artifact_uri}: {error}") from None
 
     def _delete(self, runs: list[_Run]) -> None:
         for run in runs:
@@ -186,7 +152,7 @@ class Experiment:
         ours, token = f"tags.{FOLDER} = '{self.run_id}'", None
         while True:
             page = self.client.search_runs([self.id], ours, max_results=RUNS_PER_PAGE, page_token=token)
-            for run in page:
-                yield _Run(run.info.run_id, run.info.run_name, run.info.status, run.data.tags, run.data.params)
+            for info, data in ((run.info, run.data) for run in page):
+                yield _Run(info.run_id, info.run_name, info.status, data.tags, {*data.params}, {*data.metrics})
             if not (token := page.token):
                 return

@@ -1,10 +1,10 @@
-"""Looking after an MLflow SQLite file: MLflow's own way to create one is slow, and a kill leaves it unusable."""
+"""All use of MLflow's private API and of its tables. Most of it looks after an SQLite file."""
 
 import itertools
 import os
 import sqlite3
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 OWN = "mlflow.db"  # A run folder's own store.
@@ -13,8 +13,37 @@ ARTIFACTS = "mlflow-artifacts"  # Beside the database.
 BUSY_SECONDS = 20
 
 
+def prepare(path: Path | None, own: bool, tell: Callable[[str], None]) -> None:
+    """Call before MLflow opens a database. `path` is None for a database server. An `own` file may be rebuilt."""
+    import sqlalchemy
+    from mlflow.store.db import utils
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    utils.MAX_RETRY_COUNT = 1  # A database server that is down would take 100 s to say so.
+    if path and own and path.exists():
+        if is_damaged(path):
+            tell(f"{path} is damaged, so it is rebuilt. The old file is {_set_aside(path, 'damaged')}.")
+        elif _schema(path) != utils._get_latest_schema_revision():
+            kept = _set_aside(path, "old")
+            tell(f"{path} was written by another version of MLflow, so it is rebuilt. The old file is {kept}.")
+    if path and not path.exists():
+        create(path, migrate)
+    if path and own:
+        _follow_move(path)
+        for engine in SqlAlchemyStore._engine_map.values():  # Their connections may lead to a replaced file.
+            engine.dispose()
+        sqlalchemy.event.listen(sqlalchemy.Engine, "connect", _write_quickly)
+
+
+def migrate(connection: sqlite3.Connection) -> None:
+    from mlflow.store.db.utils import _initialize_tables
+    from sqlalchemy import StaticPool, create_engine
+
+    _initialize_tables(create_engine("sqlite://", creator=lambda: connection, poolclass=StaticPool))
+
+
 def create(path: Path, migrate: Callable[[sqlite3.Connection], None]) -> None:
-    """Run MLflow's migrations in memory, where none waits for the disk, and put the result in place whole."""
+    """Build the database in memory. MLflow builds it on the disk, which is slow, and a kill leaves it unusable."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     with closing(sqlite3.connect(":memory:")) as memory:
         migrate(memory)
@@ -31,33 +60,47 @@ def create(path: Path, migrate: Callable[[sqlite3.Connection], None]) -> None:
 
 def is_damaged(path: Path) -> bool:
     try:
-        with closing(sqlite3.connect(path, timeout=BUSY_SECONDS)) as connection:
-            if connection.execute("PRAGMA quick_check").fetchall() != [("ok",)]:
-                return True
+        with _opened(path) as connection:
+            sound = connection.execute("PRAGMA quick_check").fetchall() == [("ok",)]
             # MLflow adds its default experiment last, so a database without any was never finished.
-            return not connection.execute("SELECT count(*) FROM experiments").fetchone()[0]
+            return not (sound and connection.execute("SELECT count(*) FROM experiments, alembic_version").fetchone()[0])
     except sqlite3.DatabaseError as error:
         if error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             return True
-        raise  # Locked or unreadable says nothing of its content.
+        raise  # A file that is locked or unreadable may well be sound.
 
 
-def schema(path: Path) -> str | None:
-    """The revision of MLflow's tables, which changes with MLflow's releases."""
-    with suppress(sqlite3.OperationalError), closing(sqlite3.connect(path, timeout=BUSY_SECONDS)) as connection:
-        return next((str(row[0]) for row in connection.execute("SELECT version_num FROM alembic_version")), None)
-    return None
+def change_owner(path: Path, old: str, new: str) -> None:
+    """Let a folder whose id has changed keep the runs in its own database."""
+    if path.exists():
+        with suppress(sqlite3.Error), _opened(path) as connection:
+            connection.execute("UPDATE tags SET value = ? WHERE key = ? AND value = ?", (new, OWNER, old))
 
 
-def set_aside(path: Path, suffix: str) -> Path:
+def artifact_root(path: Path) -> str:
+    return path.with_name(ARTIFACTS).as_uri()
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[sqlite3.Connection]:
+    with closing(sqlite3.connect(path, timeout=BUSY_SECONDS)) as connection, connection:
+        yield connection
+
+
+def _schema(path: Path) -> str:
+    with _opened(path) as connection:
+        return str(connection.execute("SELECT max(version_num) FROM alembic_version").fetchone()[0])
+
+
+def _set_aside(path: Path, suffix: str) -> Path:
     """Rename the file, and keep any that was set aside earlier."""
     names = itertools.chain([suffix], (f"{suffix}-{number}" for number in itertools.count(2)))
     return path.replace(next(kept for name in names if not (kept := Path(f"{path}.{name}")).exists()))
 
 
-def follow_move(path: Path) -> None:
-    """MLflow stores where artifacts lie as absolute paths, and has no call that changes them."""
-    with closing(sqlite3.connect(path, timeout=BUSY_SECONDS)) as connection, connection:
+def _follow_move(path: Path) -> None:
+    """MLflow stores the artifacts' absolute paths, and has no call that changes them."""
+    with _opened(path) as connection:
         for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
             for row, stored in connection.execute(f"SELECT rowid, {column} FROM {table}").fetchall():
                 _, ours, rest = (stored or "").rpartition(f"/{ARTIFACTS}/")
@@ -65,12 +108,6 @@ def follow_move(path: Path) -> None:
                     connection.execute(f"UPDATE {table} SET {column} = ? WHERE rowid = ?", (moved, row))
 
 
-def change_owner(path: Path, old: str, new: str) -> None:
-    """Let a folder whose id has changed keep the runs in its own database."""
-    if path.exists():
-        with suppress(sqlite3.Error), closing(sqlite3.connect(path, timeout=BUSY_SECONDS)) as connection, connection:
-            connection.execute("UPDATE tags SET value = ? WHERE key = ? AND value = ?", (new, OWNER, old))
-
-
-def artifact_root(path: Path) -> str:
-    return path.with_name(ARTIFACTS).as_uri()
+def _write_quickly(connection: sqlite3.Connection, _: object) -> None:
+    """Do not wait for the disk. That is safe against a kill, and a file that a power cut damages is rebuilt."""
+    connection.execute("PRAGMA synchronous = OFF")

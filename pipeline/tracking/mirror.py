@@ -1,8 +1,6 @@
-"""The driver's side of the mirror: it starts the writer when there is something new, and never waits before the end."""
+"""The driver's side of the mirror. It starts the writer when there is news, and waits for it only at the end."""
 
-import json
 import os
-import pickle
 import queue
 import shlex
 import subprocess
@@ -11,28 +9,30 @@ import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib import metadata
+from multiprocessing import Pipe
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from pipeline.digests import fingerprint
 from pipeline.messages import say
 from pipeline.plan.stream import Stream
+from pipeline.scoring.metrics import METRICS
 from pipeline.store.files import Damaged, read_record, write_record
 from pipeline.store.folder import RunFolder
-from pipeline.tracking.target import OFFLINE, Target, TrackingError, without_password
+from pipeline.tracking.database import OWN
+from pipeline.tracking.target import OFFLINE, Target, TrackingError
 from pipeline.tracking.writer import Finish
-
-__all__ = ["Mirror", "TrackingError", "sync", "without_password"]
 
 Artifacts = Callable[[], Mapping[str, bytes]]
 
+RECEIPT = "mlflow.json"
 SILENCE_SECONDS = 180  # At the end of a run, a writer that makes no progress for this long is given up.
-# MLflow's own retries block one call for four minutes, and the writer has its own. A user's values win.
+# With MLflow's defaults, one call to a server that is down takes four minutes. The user's environment overrides these.
 DEFAULTS = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "15"}
 
 
 class Mirror:
-    """Keeps MLflow in step with a run folder whose plan is saved. Only a malformed URI raises, and at once."""
+    """Keeps MLflow in step with a run folder whose plan is saved. Only a malformed URI raises an error."""
 
     def __init__(
         self, folder: RunFolder, tracking_uri: str | None, experiment: str | None, notify: Callable[[str], None]
@@ -48,43 +48,46 @@ class Mirror:
 
     def start(self) -> None:
         """Catch up in the background on whatever earlier drivers left unmirrored."""
-        if self._target and not _Ledger(self._folder, self._target).is_current(artifacts=False):
-            self._started()
+        if self._target and not _Receipt(self._folder, self._target).holds(but="report"):
+            self._announce("")
 
     def update(self, stream: Stream) -> None:
         """Announce that the stream's result or failure was stored."""
-        if writer := self._started():
-            writer.send(stream.id)
+        self._announce(stream.id)
 
     def close(self, artifacts: Artifacts | None = None, wait: bool = True) -> bool:
-        """Finish, or with `wait=False` stop at once. Returns whether the mirror is complete, as it is when off."""
-        if self._target is None:
-            return True
+        """Finish, or with `wait=False` stop at once. Returns whether the mirror is complete or turned off."""
         try:
-            if not wait:
-                return False
-            ledger = _Ledger(self._folder, self._target)
-            if self._writer is None and ledger.is_current(artifacts is not None):
-                return True
-            if self._writer is not None and self._writer.has_ended:
-                self._stop()
-            if writer := self._started():
-                writer.finish(artifacts and artifacts())
-                ledger.save(artifacts is not None)
-            return writer is not None
+            if self._target and wait and (self._writer or not _Receipt(self._folder, self._target).holds()):
+                self.finish(artifacts)
+            return wait or not self._target
         except Exception as error:  # The results are safe in the folder, whatever happens to their mirror.
             self._tell(str(error))
             return False
         finally:
             self._stop()
 
-    def _started(self) -> "_WriterProcess | None":
-        if self._writer is None and self._target:
-            try:
+    def finish(self, artifacts: Artifacts | None) -> int:
+        """Check the whole mirror against the files, and mend it. Returns how many streams' runs were written."""
+        assert self._target
+        receipt = _Receipt(self._folder, self._target)
+        try:
+            if self._writer is None or self._writer.has_ended:
+                self._stop()
                 self._writer = _WriterProcess(self._folder, self._target, self._tell)
+            written = self._writer.finish(artifacts and artifacts())
+        finally:
+            self._stop()
+        receipt.save()
+        return written
+
+    def _announce(self, stream_id: str) -> None:
+        if self._target:
+            try:
+                self._writer = self._writer or _WriterProcess(self._folder, self._target, self._tell)
+                self._writer.send(stream_id)
             except OSError as error:
                 self._tell(str(error))
-        return self._writer
 
     def _stop(self) -> None:
         if self._writer:
@@ -101,64 +104,48 @@ class Mirror:
 
 
 def sync(folder: RunFolder, tracking_uri: str | None, experiment: str | None, artifacts: Artifacts | None) -> int:
-    """Check the whole mirror against the files, and mend it. Returns how many streams' runs were written."""
+    """`Mirror.finish`, with a message for each failure."""
     if (target := Target.of(folder, tracking_uri, experiment)) is None:
-        default = shlex.quote(f"sqlite:///{folder.path / 'mlflow.db'}")
+        default = shlex.quote(f"sqlite:///{folder.path / OWN}")
         raise TrackingError(f"Tracking is set to 'none'. Name a store, such as --tracking-uri {default}.")
-    ledger = _Ledger(folder, target)
-    writer = _WriterProcess(folder, target, lambda cause: None)
     try:
-        written = writer.finish(artifacts and artifacts())
+        return Mirror(folder, tracking_uri, experiment, lambda _: None).finish(artifacts)
     except TrackingError as error:
         raise TrackingError(
             f"MLflow at {target} cannot be written to ({error}). Try again later, or give another --tracking-uri."
         ) from None
-    finally:
-        writer.stop()
-    ledger.save(artifacts is not None)
-    return written
 
 
-class _Ledger:
-    """Remembers how the folder looked when its mirror was last complete, so that MLflow need not be asked."""
+class _Receipt:
+    """How the folder looked when its mirror was last complete. While it still looks so, MLflow need not be asked."""
 
     def __init__(self, folder: RunFolder, target: Target) -> None:
-        self.path, self.target = folder.path / "mlflow.json", target
-        self.report = folder.path / "report.html"
-        streams = [
-            [
-                stream.id,
-                stream.axes,
-                [_stamp(folder.directory(stream) / name) for name in ("result.json", "failure.json")],
-            ]
-            for stream in folder.plan.streams
-        ]
+        self.home, self.database = folder.path, target.database
+        files = ("result.json", "failure.json")
+        streams = [[s.id, s.axes, [_stamp(folder.directory(s) / name) for name in files]] for s in folder.plan.streams]
         mlflow = [found.version for found in metadata.distributions(name="mlflow")]  # An upgrade outdates a database.
-        self.streams = fingerprint([repr(target), target.experiment, folder.plan.run_id, streams, mlflow])
+        self.streams = fingerprint([repr(target), target.experiment, folder.plan.run_id, streams, mlflow, [*METRICS]])
 
-    def state(self, artifacts: bool) -> dict[str, Any]:
-        database = self.target.database
-        own = database is not None and database.parent == self.path.parent  # Others write to a shared one too.
-        state = {"streams": self.streams, "database": database and (_stamp(database) if own else database.exists())}
-        return state | ({"report": _stamp(self.report)} if artifacts else {})
+    def holds(self, but: str = "") -> bool:
+        with suppress(OSError, Damaged):
+            stored = read_record(self.home / RECEIPT)
+            return all(stored.get(key) == value for key, value in self._state().items() if key != but)
+        return False
 
-    def is_current(self, artifacts: bool) -> bool:
-        try:
-            return self.state(artifacts).items() <= read_record(self.path).items()
-        except (OSError, Damaged):
-            return False
-
-    def save(self, artifacts: bool) -> None:
+    def save(self) -> None:
         with suppress(OSError):
-            write_record(self.path, self.state(artifacts))
+            write_record(self.home / RECEIPT, self._state())
+
+    def _state(self) -> dict[str, Any]:
+        # Others write to a shared database too, so we only note that it exists.
+        database = (path := self.database) and (_stamp(path) if path.parent == self.home else path.exists())
+        return {"streams": self.streams, "database": database, "report": _stamp(self.home / "report.html")}
 
 
 def _stamp(path: Path) -> str:
-    try:
-        status = path.stat()
-    except OSError:
-        return ""
-    return f"{status.st_size} {status.st_mtime_ns}"
+    with suppress(OSError):
+        return f"{(status := path.stat()).st_size} {status.st_mtime_ns}"
+    return ""
 
 
 class _WriterProcess:
@@ -166,20 +153,22 @@ class _WriterProcess:
         # -P and the explicit root keep a user's own pipeline.py from being imported in place of this package.
         root = str(Path(__file__).parents[2])
         code = f"import sys; sys.path.insert(0, {root!r}); from pipeline.tracking.writer import main; main()"
-        with suppress(OSError):  # From here on the mirror may differ from what the ledger says.
-            (folder.path / "mlflow.json").unlink(missing_ok=True)
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", code],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env=DEFAULTS | dict(os.environ) | OFFLINE,
-            start_new_session=True,  # Ctrl-C is the driver's to handle.
-        )
+        with suppress(OSError):  # From here on the mirror may differ from what the receipt says.
+            (folder.path / RECEIPT).unlink(missing_ok=True)
+        self._link, theirs = Pipe()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", code],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env=DEFAULTS | dict(os.environ) | OFFLINE,
+                start_new_session=True,  # The driver handles Ctrl-C.
+            )
         self._requests: queue.SimpleQueue[object] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
-        threading.Thread(target=self._feed, args=(self._process.stdin,), daemon=True).start()
-        threading.Thread(target=self._listen, args=(self._process.stdout, on_down), daemon=True).start()
+        threading.Thread(target=self._feed, daemon=True).start()
+        threading.Thread(target=self._listen, args=(on_down,), daemon=True).start()
         self.send((folder.path, target, os.getpid()))  # Not as an argument, where `ps` would show a password.
 
     @property
@@ -206,20 +195,16 @@ class _WriterProcess:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout=0.5)
 
-    def _feed(self, pipe: IO[bytes]) -> None:
-        with suppress(OSError), pipe:
+    def _feed(self) -> None:
+        with suppress(OSError):
             for request in iter(self._requests.get, None):
-                pickle.dump(request, pipe)
-                pipe.flush()
+                self._link.send(request)
 
-    def _listen(self, pipe: IO[bytes], on_down: Callable[[str], None]) -> None:
-        with pipe:
-            for line in pipe:
-                with suppress(ValueError):  # A kill may cut a line short.
-                    kind, value = json.loads(line)
-                    self._answers.put((kind, value))
-                    if kind == "down":
-                        on_down(value)
-                    elif kind == "note":
-                        say(value)
+    def _listen(self, on_down: Callable[[str], None]) -> None:
+        with suppress(EOFError, OSError):
+            while True:
+                kind, value = self._link.recv()
+                if tell := {"down": on_down, "note": say}.get(kind):
+                    tell(value)
+                self._answers.put((kind, value))
         self._answers.put(("failed", f"its writer ended with status {self._process.wait()}"))

@@ -1,7 +1,6 @@
 """What MLflow should hold for a run folder, as plain data."""
 
 import re
-import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,8 +9,10 @@ from typing import Any, TypeVar
 from pipeline.digests import fingerprint
 from pipeline.plan.stream import Stream
 from pipeline.scoring.metrics import METRICS
+from pipeline.scoring.seeds import over_seeds
 from pipeline.store.outcomes import Failure, Result
 from pipeline.tables.frame import as_text, flags, measures, provenance, settings
+from pipeline.tables.headings import AVERAGE, told_apart
 
 T = TypeVar("T")
 
@@ -34,7 +35,7 @@ class Record:
 
 
 def stream_record(stream: Stream, outcome: Result | Failure) -> Record:
-    """The version is "PARAMETERS" for a failure and "PARAMETERS-TIME" for a result, which takes over that run."""
+    """A failure's version is "PARAMETERS" and a result's "PARAMETERS-TIME", so a result can reuse the failed run."""
     params, identity = _parameters(stream, settings(stream) | stream.axes)
     version, end = fingerprint(identity), outcome.finished
     if isinstance(outcome, Failure):
@@ -53,53 +54,46 @@ def stream_record(stream: Stream, outcome: Result | Failure) -> Record:
 
 def summary_records(streams: Sequence[Stream], results: Mapping[str, Result]) -> Iterator[Record]:
     """Mean and standard deviation over seeds: for each cell of the tables, and for each row's average."""
-    rows: dict[tuple[Any, ...], list[Stream]] = defaultdict(list)
+    rows: dict[tuple[Any, ...], dict[str, list[Stream]]] = defaultdict(lambda: defaultdict(list))
     for stream in streams:
-        rows[tuple(value for axis, value in stream.axes.items() if axis not in ("corruption", "seed"))].append(stream)
-    for row in rows.values():
-        corruptions = list(dict.fromkeys(stream.corruption for stream in row))
-        for corruption in corruptions:
-            yield from _over_seeds([stream for stream in row if stream.corruption == corruption], results)
-        if len(corruptions) > 1:
-            yield from _over_seeds(row, results)
+        row = tuple(value for axis, value in stream.axes.items() if axis not in ("corruption", "seed"))
+        rows[row][stream.corruption].append(stream)
+    for cells in rows.values():
+        for name, cell in cells.items():
+            yield from _summaries(name if len(cell[0].parts) > 1 else told_apart(name), [cell], results)
+        if len(cells) > 1:
+            yield from _summaries(AVERAGE, list(cells.values()), results)
 
 
 def tables_record(artifacts: Mapping[str, bytes], finished: float) -> Record:
     return Record("tables", fingerprint(sorted(artifacts)), "Tables and report", finished, finished)
 
 
-def _over_seeds(streams: list[Stream], results: Mapping[str, Result]) -> Iterator[Record]:
-    """Average over corruptions within a seed first. A seed that lacks one is left out, and weights are never mixed."""
-    corruptions = {stream.corruption for stream in streams}
-    by_weights: dict[str, dict[int, list[Stream]]] = defaultdict(lambda: defaultdict(list))
-    for stream in streams:
-        if result := results.get(stream.id):
-            by_weights[result.usage.weights_digest][stream.seed].append(stream)
-
-    for weights, by_seed in by_weights.items():
-        seeds = [group for group in by_seed.values() if {stream.corruption for stream in group} == corruptions]
-        if not (members := [stream for group in seeds for stream in group]):
+def _summaries(name: str, cells: list[list[Stream]], results: Mapping[str, Result]) -> Iterator[Record]:
+    """One record for each set of weights, since results from different weights are never averaged."""
+    streams = [stream for cell in cells for stream in cell]
+    done = {stream.id: results[stream.id] for stream in streams if stream.id in results}
+    for weights in dict.fromkeys(result.usage.weights_digest for result in done.values()):
+        scores = {key: result.scores for key, result in done.items() if result.usage.weights_digest == weights}
+        parts = [{stream.seed: scores[stream.id] for stream in cell if stream.id in scores} for cell in cells]
+        if not (seeds := over_seeds(*({seed: part[seed].collapsed for seed in part} for part in parts)).seeds):
             continue
         values: dict[str, float | None] = {"seeds": len(seeds), "seeds_planned": len({s.seed for s in streams})}
-        values["seeds_collapsed"] = sum(any(results[s.id].scores.collapsed for s in group) for group in seeds)
+        values["seeds_collapsed"] = sum(map(bool, seeds.values()))
         for metric in METRICS:
-            known = {s.id: value for s in members if (value := results[s.id].scores.metrics.get(metric)) is not None}
-            if len(known) == len(members):
-                means = [statistics.fmean(known[stream.id] for stream in group) for group in seeds]
-                values[f"{metric}_mean"] = statistics.fmean(means)
-                values[f"{metric}_std"] = statistics.stdev(means) if len(means) > 1 else None
+            found = over_seeds(*({seed: part[seed].metrics.get(metric) for seed in part} for part in parts))
+            if found.mean is not None:
+                values |= {f"{metric}_mean": found.mean, f"{metric}_std": found.std}
 
-        # Settings are equal within a row, but a limit may cut only some of its parts short, and must still show.
-        part = "average" if len(corruptions) > 1 else members[0].corruption
-        if corruptions == {"average"}:  # Users' searches for "average" mean the real one.
-            part = "average (domain)"
-        shown = members[0].model_copy(update={"corruption": part})
-        setup = {name: value for stream in members for name, value in settings(stream).items()}
+        members = [stream for stream in streams if stream.id in scores and stream.seed in seeds]
+        shown = members[0].model_copy(update={"corruption": name})
+        # Take the settings of all members, because a limit may cut only some parts short.
+        setup = {key: value for stream in members for key, value in settings(stream).items()}
         params, identity = _parameters(shown, setup | shown.axes | {"seed": None})
-        tags = _texts({"weights_digest": weights, "partial_data": any(stream.partial_data for stream in members)})
-        tags |= _texts({"is_average": len(corruptions) > 1})
-        finished = max(results[stream.id].finished for stream in members)
-        key, version = fingerprint([identity, weights, sorted(corruptions)]), fingerprint([values, finished])
+        partial, finished = any(s.partial_data for s in members), max(done[s.id].finished for s in members)
+        tags = _texts({"weights_digest": weights, "partial_data": partial, "is_average": len(cells) > 1})
+        key = fingerprint([identity, weights, sorted(cell[0].corruption for cell in cells)])
+        version = fingerprint([values, finished])
         yield Record(key, version, shown.title.rpartition(" / ")[0], finished, finished, params, tags, _final(values))
 
 
@@ -118,7 +112,7 @@ def _texts(values: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _keyed(values: Mapping[str, T | None]) -> dict[str, T]:
-    """Leave out None, and replace what MLflow refuses in a key. Names that differ only there stay apart."""
+    """Leave out None, and replace what MLflow refuses in a key. A digest keeps equal keys apart."""
     keyed: dict[str, T] = {}
     for name, value in values.items():
         if value is not None:

@@ -11,11 +11,12 @@ from urllib.parse import quote, unquote
 
 from pipeline.errors import InputError, expanded
 from pipeline.store.folder import RunFolder
+from pipeline.tracking.database import OWN
 
 # Without these, MLflow reports its use to its makers and fetches a price list from GitHub.
 OFFLINE = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 
-# A password may hold @ and /, so it ends at the last @. Digits and a slash are a port and a path instead.
+# A password may hold @ and /, so it ends at the last @. In host:5000/a@b there is none: that is a port and a path.
 _PASSWORD = re.compile(r"(?P<user>(?:^|://)[^:/]*):(?!//|\d+/)(?P<secret>.*)(?=@)")
 _IN_QUERY = re.compile(r"(?<=[?&;])(?:password|pwd|token)=(?P<secret>[^&;]*)[&;]?", re.IGNORECASE)
 
@@ -43,7 +44,7 @@ class Target:
         if uri.lower() == "none":
             return None
         if not uri:
-            database = folder.path / "mlflow.db"
+            database = folder.path / OWN
         elif uri.startswith("sqlite:///"):
             database = expanded(unquote(uri.removeprefix("sqlite:///").partition("?")[0])).absolute()
         elif uri.startswith("file:") or ("://" not in uri and uri != "databricks"):

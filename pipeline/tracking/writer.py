@@ -1,25 +1,19 @@
-"""The process that writes the mirror. It reads pickled requests from its input, and answers in lines of JSON.
-
-It is a process of its own so that MLflow's import, its locks and its timeouts never touch the driver.
-"""
+"""The process that writes the mirror, so that MLflow's import, locks and timeouts never delay the driver."""
 
 import fcntl
-import json
 import os
-import pickle
-import queue
-import sys
 import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from pathlib import Path
+from multiprocessing.connection import Connection
 from typing import Any
 
 from pipeline.plan.stream import Stream
 from pipeline.store.folder import RunFolder
 from pipeline.store.outcomes import Result
+from pipeline.tracking.database import OWN
 from pipeline.tracking.records import stream_record, summary_records, tables_record
 from pipeline.tracking.target import Target, TrackingError
 from pipeline.tracking.views import STREAMS, SUMMARY
@@ -41,18 +35,17 @@ class Writer:
         self.results: dict[str, Result] = {}
         self.written: set[str] = set()
 
-    def serve(self, requests: "queue.Queue[str | Finish]") -> None:
-        """Mirror until asked to finish. After a fault, start over: the store itself says what it still lacks."""
+    def serve(self, requests: Connection) -> None:
+        """Mirror until asked to finish. After a fault, ask the store what it lacks and start again."""
         finish, faults = None, 0
         while True:
             try:
                 with ExitStack() as stack:
                     self.lock(stack)
                     self.catch_up()
-                    if finish is None:  # Or else a fault that only the summary meets would be tried for ever.
-                        faults = 0
                     while finish is None:
-                        if isinstance(request := requests.get(), Finish):
+                        faults = 0  # Never after the last request, or a fault in the summary would repeat for ever.
+                        if isinstance(request := requests.recv(), Finish):
                             finish = request
                         elif request in self.streams:
                             self.write(self.streams[request])
@@ -65,10 +58,9 @@ class Writer:
                 if faults == 2:  # One fault alone may be a dropped connection.
                     self.answer("down", self.explain(error))
                 deadline = time.monotonic() + RETRY_SECONDS[min(faults, len(RETRY_SECONDS)) - 1]
-                with suppress(queue.Empty):
-                    while finish is None:
-                        if isinstance(request := requests.get(timeout=max(0, deadline - time.monotonic())), Finish):
-                            finish = request
+                while finish is None and requests.poll(max(0, deadline - time.monotonic())):
+                    if isinstance(request := requests.recv(), Finish):
+                        finish = request
 
     def lock(self, stack: ExitStack) -> None:
         """Two writers for one folder would each create the runs that both found missing."""
@@ -84,7 +76,7 @@ class Writer:
         from pipeline.tracking.client import Experiment, connect
 
         target = self.target
-        own = target.database is not None and target.database.resolve() == (self.folder.path / "mlflow.db").resolve()
+        own = target.database is not None and target.database.resolve() == (self.folder.path / OWN).resolve()
         self.client = connect(target, own, lambda text: self.answer("note", text))
         self.experiment = Experiment(self.client, target, STREAMS, self.folder.plan.run_id or "-")
         for stream in self.streams.values():
@@ -98,14 +90,14 @@ class Writer:
             self.results[stream.id] = result
         if outcome := result or self.folder.failure(stream):
             self.note(stream.id, self.experiment.write(stream_record(stream, outcome)))
-        else:  # It is to be run, or run again. A failure stands until the next attempt has ended.
+        else:  # The stream has yet to run. An earlier failure stays until the next attempt has ended.
             self.note(stream.id, self.experiment.supersede(stream.id, keep_failed=True))
 
     def summarise(self, artifacts: Mapping[str, bytes] | None) -> None:
-        """These runs stand in an experiment of their own, so that a search of the main one finds streams alone."""
+        """Summaries get their own experiment, so that a search of the main one finds only streams."""
         from pipeline.tracking.client import Experiment
 
-        for stream in self.streams.values():  # Not every change is announced: a result cleared for a rerun is not.
+        for stream in self.streams.values():  # The driver does not announce a result that it clears for a rerun.
             self.write(stream)
         summary = Experiment(self.client, self.target, SUMMARY, self.experiment.run_id)
         records = list(summary_records(self.folder.plan.streams, self.results))
@@ -124,7 +116,7 @@ class Writer:
             self.answer("alive", None)
 
     def explain(self, error: BaseException) -> str:
-        """The innermost network error if there is one, since the layers above it bury it in a paragraph."""
+        """Prefer the innermost network error. The libraries wrap it in a paragraph."""
         cause: BaseException | None = error
         while cause is not None and not isinstance(error, TrackingError):
             error = cause if isinstance(cause, OSError) else error
@@ -139,25 +131,15 @@ class Writer:
 
 
 def main() -> None:
-    answers = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(2, 1)  # MLflow prints links.
-    requests: queue.Queue[str | Finish] = queue.Queue()
-    path, target, driver = pickle.load(sys.stdin.buffer)
-
-    def listen() -> None:
-        try:
-            while True:
-                requests.put(pickle.load(sys.stdin.buffer))
-        finally:
-            os._exit(1)
+    link = Connection(0)  # The standard input is a socket to the driver.
+    path, target, driver = link.recv()
 
     def watch() -> None:
-        # A killed driver's input stays open for as long as any process that it forked lives.
+        # The socket alone cannot tell that the driver was killed: a process that it forked may keep it open.
         while os.getppid() == driver:
             time.sleep(0.2)
         os._exit(1)
 
-    for task in (listen, watch):
-        threading.Thread(target=task, daemon=True).start()
-    Writer(RunFolder(Path(path)), target, lambda *answer: print(json.dumps(answer), file=answers)).serve(requests)
+    threading.Thread(target=watch, daemon=True).start()
+    Writer(RunFolder(path), target, lambda *answer: link.send(answer)).serve(link)
     os._exit(0)

@@ -1,11 +1,12 @@
 """Reading a mirror back, and a real MLflow server to mirror to."""
 
 import os
-import queue
 import signal
 import subprocess
 import sys
+import threading
 from contextlib import suppress
+from multiprocessing import Pipe
 from urllib.request import urlopen
 
 from pipeline.messages import say
@@ -30,8 +31,8 @@ class WriterHere:
         pass
 
     def finish(self, artifacts):
-        requests, answers = queue.Queue(), []
-        requests.put(Finish(artifacts))
+        (requests, driver), answers = Pipe(), []
+        threading.Thread(target=driver.send, args=(Finish(artifacts),), daemon=True).start()
         Writer(self.folder, self.target, lambda *answer: answers.append(answer)).serve(requests)
         for kind, value in answers:
             if kind == "note":
@@ -43,7 +44,7 @@ class WriterHere:
 
 def mirror_in_this_process(monkeypatch, empty_database):
     monkeypatch.setattr("pipeline.tracking.mirror._WriterProcess", WriterHere)
-    monkeypatch.setattr("pipeline.tracking.client._migrate", lambda new: new.deserialize(empty_database))
+    monkeypatch.setattr("pipeline.tracking.database.migrate", lambda new: new.deserialize(empty_database))
 
 
 def client_of(uri):

@@ -1,13 +1,37 @@
+import re
 import sqlite3
 from contextlib import closing
 
 import pytest
 
 from pipeline.tracking import database
+from tests.shared import ROOT
 
 
 def migrate(connection):
-    connection.executescript("CREATE TABLE experiments (id); INSERT INTO experiments VALUES (0);")
+    for table in ("experiments", "alembic_version"):
+        connection.executescript(f"CREATE TABLE {table} (id); INSERT INTO {table} VALUES (0);")
+
+
+def test_mlflow_still_has_the_private_names_and_columns_that_we_use(empty_database):
+    """If an upgrade of MLflow fails this, mend pipeline/tracking/database.py."""
+    from mlflow.store.db import utils
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    assert "MAX_RETRY_COUNT" in utils.create_sqlalchemy_engine_with_retry.__code__.co_names
+    assert "_engine_map" in SqlAlchemyStore._get_or_create_engine.__code__.co_names
+    with closing(sqlite3.connect(":memory:")) as connection:
+        connection.deserialize(empty_database)  # `_initialize_tables` made it.
+        assert connection.execute("SELECT artifact_location, artifact_uri, key, value FROM experiments, runs, tags")
+        assert connection.execute("SELECT count(*) FROM experiments").fetchone() == (1,)
+        revision = connection.execute("SELECT version_num FROM alembic_version").fetchall()
+    assert revision == [(utils._get_latest_schema_revision(),)]
+
+
+def test_no_other_file_reaches_into_mlflow():
+    pattern = re.compile(r"(?:from|import) mlflow\.(?!entities\b)|import sqlite3")
+    users = [path for path in (ROOT / "pipeline").rglob("*.py") if pattern.search(path.read_text())]
+    assert users == [ROOT / "pipeline/tracking/database.py"]
 
 
 def test_nothing_is_on_the_disk_until_the_database_is_whole(tmp_path):

@@ -5,14 +5,16 @@ import signal
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from pipeline.tracking import mirror as module
-from pipeline.tracking.mirror import Mirror, TrackingError, sync
+from pipeline.tracking.mirror import Mirror, sync
+from pipeline.tracking.target import TrackingError
 from tests.pipeline.synthetic import fail, finish, make_folder, make_grid, make_run, make_stream
-from tests.pipeline.tracking.stores import Server, WriterHere, assert_mirrored, client_of, runs_in
+from tests.pipeline.tracking.stores import Server, WriterHere, assert_mirrored, client_of, own_uri, runs_in
 from tests.shared import ROOT
 from tests.waiting import free_port, wait_until
 
@@ -25,9 +27,10 @@ def writers(parent=None):
     return [child for child in psutil.Process(parent).children() if "tracking.writer" in " ".join(child.cmdline())]
 
 
-def test_a_run_is_mirrored_as_it_goes_and_not_again(tmp_path, monkeypatch, capfd):
+def test_a_run_is_mirrored_as_it_goes_and_not_again(tmp_path, monkeypatch, capfd, empty_database):
     earlier, *streams, broken = make_grid(seeds=[1])
     folder, told = make_folder(tmp_path / "run", [earlier, *streams, broken]), []
+    (folder.path / "mlflow.db").write_bytes(empty_database)
     finish(folder, earlier, 10)
     (tmp_path / "pipeline.py").write_text("raise SystemExit('the user has a module of this name')")
     monkeypatch.chdir(tmp_path)
@@ -38,6 +41,7 @@ def test_a_run_is_mirrored_as_it_goes_and_not_again(tmp_path, monkeypatch, capfd
         mirror.update(stream)
     fail(folder, broken)
     mirror.update(broken)
+    wait_until(lambda: runs_in(own_uri(folder), where="attributes.status = 'FAILED'"))  # Before the run has ended.
     assert mirror.close(tables, wait=True)
     assert (told, writers(), capfd.readouterr()) == ([], [], ("", ""))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["pipeline.py", "run"]
@@ -59,6 +63,12 @@ def test_a_run_is_mirrored_as_it_goes_and_not_again(tmp_path, monkeypatch, capfd
 
     assert not has_news()
     assert has_news(experiment="another")
+    with monkeypatch.context() as patch:
+        patch.setattr(module, "METRICS", ["a new one"])
+        assert has_news()
+    with monkeypatch.context() as patch:
+        patch.setattr(module.metadata, "distributions", lambda name: [SimpleNamespace(version="99")])
+        assert has_news()
     for name in ("mlflow.db", "mlflow.json", f"streams/{earlier.id}/result.json"):
         (folder.path / name).rename(tmp_path / "away")
         assert has_news()

@@ -1,7 +1,7 @@
 import pytest
 
-from pipeline.tracking.mirror import Mirror, TrackingError, without_password
-from pipeline.tracking.target import Target
+from pipeline.tracking.mirror import Mirror
+from pipeline.tracking.target import Target, TrackingError, without_password
 from tests.pipeline.synthetic import make_folder, make_stream
 
 

@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 
 from pipeline.store.folder import RunFolder
+from pipeline.tables.frame import measures
+from pipeline.tracking import records
 from pipeline.tracking.mirror import sync
 from pipeline.tracking.target import Target, TrackingError
 from pipeline.tracking.writer import Writer
@@ -112,6 +114,16 @@ def test_a_rerun_supersedes_the_old_result_and_replaces_its_mean(path):
     write(folder)
     assert states(folder) == [("done", 30), ("superseded", 80)]
     assert [run.data.metrics["accuracy_mean"] for run in runs_in(own_uri(folder), "synthetic-summary")] == [30]
+
+
+def test_a_mirrored_run_gains_a_new_metric(path, monkeypatch):
+    write(folder := make_run(path, [make_stream()]))
+    (before,) = runs_in(own_uri(folder))
+    monkeypatch.setattr(records, "measures", lambda result: measures(result) | {"new": 7})
+    assert [write(folder), write(folder)] == [1, 0]
+    assert_mirrored(folder)
+    (after,) = runs_in(own_uri(folder))
+    assert (after.info.run_id, after.data.metrics) == (before.info.run_id, before.data.metrics | {"new": 7})
 
 
 def test_a_relabelled_result_is_there_once(path):

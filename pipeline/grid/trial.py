@@ -72,7 +72,7 @@ def try_methods(streams: Iterable[Stream], location: str, fetch: Fetch) -> None:
             run_as(network, dataset.kept_logits, "float32")
             for stream in by_method.values():
                 if finding := _in_a_child(_trial, stream, network, pictures, fetch):
-                    words = f"methods.{stream.method.label} on {model.label}: {finding.words}"
+                    words = f"methods.{stream.method.label} on {stream.model.label}: {finding.words}"
                     if finding.certain:
                         raise InputError(words)
                     say(f"Warning: {words}")
@@ -155,6 +155,8 @@ def _studying_one_batch(kind: type[deyo.Method]) -> type[deyo.Method]:
 
 def _is_certain(error: BaseException, stream: Stream, fetch: Fetch) -> bool:
     """Whether the stream would meet this error too, whatever its images, weights and device."""
+    if re.search("cuda|gpu", str(error), re.IGNORECASE):
+        return False
     if isinstance(error, AttributeError):
         # Where no image was selected, a loss may still be 0 or None, and an attribute may not have been set yet.
         return not isinstance(error.obj, int | float | list | None) and not _is_assigned(error.name, stream, fetch)
@@ -169,10 +171,10 @@ def _is_certain(error: BaseException, stream: Stream, fetch: Fetch) -> bool:
 
 
 def _is_assigned(name: str | None, stream: Stream, fetch: Fetch) -> bool:
-    """Whether the method's code sets this attribute anywhere."""
+    """Whether the method's code may set this attribute somewhere: by assignment, or by name as `setattr` does."""
     if not stream.method.plugin:
         return False
     with zipfile.ZipFile(io.BytesIO(fetch(stream.method.plugin.bundle))) as bundle:
         nodes = [node for file in bundle.namelist() for node in ast.walk(ast.parse(bundle.read(file)))]
-    attributes = (node for node in nodes if isinstance(node, ast.Attribute))
-    return any(node.attr == name and isinstance(node.ctx, ast.Store) for node in attributes)
+    assigned = {node.attr for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)}
+    return name in assigned | {node.value for node in nodes if isinstance(node, ast.Constant)}

@@ -69,6 +69,8 @@ def test_an_exit_in_a_plug_in_is_refused_by_its_file(lab, place, call):
         "(sum(x[2:]) * 1).sum()",
         "if len(x) > 2: self.seen = True\n  self.seen",
         "if len(x) > 2: seen = True\n  seen",
+        "if len(x) > 2: setattr(self, 'seen', True)\n  self.seen",
+        "len(x) > 2 or sys.exit('This needs a GPU.')",
         "len(x) > 2 or os._exit(1)",
         "len(x) > 2 or time.sleep(100)",
     ],

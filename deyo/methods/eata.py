@@ -53,6 +53,7 @@ class EATA(ETA):
         fisher_samples: deyo.Count = 2000
 
     settings: Settings
+    _deyo_hint = ", lower `fisher_samples`, or set `fisher_weight: 0`"  # Shown if a grid has too few clean images.
 
     def setup(self) -> None:
         super().setup()

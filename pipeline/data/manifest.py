@@ -71,6 +71,7 @@ class Manifest(BaseModel):
     parts: list[Part] = []
     held_out: list[str] = []  # Parts that are streamed only when asked for by name.
     preprocessing: PreprocessingRule = PreprocessingRule()
+    resized_beforehand: bool = False  # The images come resized and cropped. Clean ones still need that.
     groups: list[str] = []
     classes: list[str]
     class_order: str = "an earlier `deyo pack`, which did not record its source"  # Completes "Labels follow ...".
@@ -86,7 +87,7 @@ class Manifest(BaseModel):
                     f"{where} has dataset format {stored['format']}, and this release of deyo reads up to {FORMAT}. "
                     "Upgrade deyo, or pack the dataset again with this release."
                 )
-            return cls.model_validate(stored)
+            return cls.model_validate({"resized_beforehand": stored["kind"] == "imagenet-c"} | stored)
         except (ValueError, TypeError, KeyError, RecursionError) as error:
             raise InputError(
                 f"{where} is damaged, or was not written by `deyo pack`. Restore it, or pack into a new folder."

@@ -11,12 +11,12 @@ from pipeline.grid.reading import names_file
 from pipeline.plan.stream import Configured, Plugin
 from pipeline.plugins.bundle import Sources, gather, zipped
 from pipeline.plugins.loading import users_traceback
-from pipeline.plugins.reference import is_plugin, without_folder
+from pipeline.plugins.reference import is_plugin, parse, without_folder
 
 
 class Inputs(dict[str, bytes]):
     def __init__(self) -> None:
-        self._plugins: dict[str, tuple[Plugin, Sources]] = {}
+        self._plugins: dict[str, tuple[str, Sources]] = {}
         self._bundles: list[Sources] = []
 
     def add(self, data: bytes, suffix: str) -> str:
@@ -26,22 +26,22 @@ class Inputs(dict[str, bytes]):
     def take_in(self, name: str) -> None:
         """Read the code of a model or method, if it is a plug-in. Call it for all of them before `configured`.
 
-        Plug-ins share a bundle unless their files clash, so that a method and a network see the same classes.
+        Plug-ins share a bundle, so that a method and a network see the same classes. Two whose files clash do not.
         """
         if is_plugin(name) and name not in self._plugins:
-            plugin, sources = gather(name)
+            code, sources = gather(name)
             fitting = (old for old in self._bundles if old | sources == sources | old)
             if (bundle := next(fitting, None)) is None:
                 self._bundles.append(bundle := {})
             bundle.update(sources)
-            self._plugins[name] = plugin, bundle
+            self._plugins[name] = code, bundle
 
     def configured(self, name: str, label: str, settings: dict[str, Any]) -> Configured:
-        """A model or method by name. The files that a plug-in's settings name are taken in."""
+        """A model or method by name. If a plug-in's settings name files, they are copied too."""
         if not is_plugin(name):
             return Configured(label=label, name=name.lower())
-        plugin, sources = self._plugins[name]
-        plugin = plugin.model_copy(update={"bundle": self.add(zipped(sources), ".zip")})
+        (_, module, attribute), (code, sources) = parse(name), self._plugins[name]
+        plugin = Plugin(module=module, attribute=attribute, bundle=self.add(zipped(sources), ".zip"), code=code)
         files = {path: self.add(read(path), Path(path).suffix) for path in _paths(settings)}
         return Configured(label=label, name=without_folder(name), plugin=plugin, files=files)
 

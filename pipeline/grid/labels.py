@@ -1,4 +1,4 @@
-"""Expanding sweeps, and giving every entry of an axis a label that tells it from its like."""
+"""Expanding sweeps, and giving each entry of an axis a label of its own."""
 
 import itertools
 import json

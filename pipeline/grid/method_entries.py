@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+import deyo
 from deyo.catalogue import BUILT_IN
 from deyo.defaults import paper_settings
 from deyo.workloads import workload_of
@@ -33,63 +34,56 @@ class MethodResolver:
     test_parts: list[Part]
     inputs: Inputs
     learning: dict[str, dict[str, None]] = field(default_factory=dict)  # What learns, and under which methods.
-    _tried: dict[str, tuple[dict[str, Any], int]] = field(default_factory=dict)
+    _built: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def resolve(self, entry: MethodEntry, scenario: Scenario) -> Method:
         named, fetch = self.inputs.configured(entry.name, entry.label, entry.settings), self.inputs.__getitem__
         if named.plugin is None and named.name not in BUILT_IN:
             raise InputError(f'{unknown("method", entry.name, BUILT_IN)} Your own is written "file.py:Class".')
+        situation: Any = {"batch_size": scenario.batch_size, "scenario": scenario.name, "dataset": self.dataset.kind}
         with method_class(named, fetch) as kind:
-
-            def filled_in(given: dict[str, Any]) -> dict[str, Any]:
-                size, data = scenario.batch_size, self.dataset.kind
-                return paper_settings(kind, self.network, given, batch_size=size, scenario=scenario.name, dataset=data)
-
-            settings = filled_in(entry.settings)
-            named = self.inputs.configured(entry.name, entry.label, settings)  # A default may name a file too.
-            paper = settings if named.plugin else filled_in({})
-            method = Method(
-                **dict(named),
+            settings = paper_settings(kind, self.network, entry.settings, **situation)
+            paper = settings if named.plugin else paper_settings(kind, self.network, {}, **situation)
+            workload = workload_of(kind)
+            declared = dict(
+                self.inputs.configured(entry.name, entry.label, settings),  # A default may name a file too.
                 revision=kind.revision,
                 settings=settings,
                 departures=tuple(f"{key}={value}" for key, value in settings.items() if value != paper[key]),
                 uses_order=kind.uses_order,
                 uses_seed=kind.uses_seed,
-                passes=(workload := workload_of(kind)).passes,
+                passes=workload.passes,
                 trial=dict(workload.trial),
             )
-            if (key := fingerprint([entry.name, settings, scenario.batch_size])) not in self._tried:
-                adapted = adapt(kind, self.network, self.model, method, scenario, 0, fetch)
-                # A sweep over `lr` is named once, and so is one over `layers` for each different outcome.
-                self.learning.setdefault(learning(adapted), {})[entry.label.partition(" (")[0]] = None
-                rows, learns = int(workload.rows(adapted)), bool(adapted.learning)
-                found = {"calibrated": adapted.calibrated, "rows": rows, "learns": learns}
-                self._tried[key] = found, adapted.clean_samples
-        found, samples = self._tried[key]
-        clean = self._clean(method, samples) if samples else None
-        return method.model_copy(update=found | {"clean": clean})
+            if (key := fingerprint([entry.name, settings, scenario.batch_size])) not in self._built:
+                method = adapt(kind, self.network, self.model, Method(**declared), scenario, 0, fetch)
+                # The label without its swept values, so that a sweep is named once.
+                self.learning.setdefault(learning(method), {})[entry.label.partition(" (")[0]] = None
+                self._built[key] = {
+                    "calibrated": method.calibrated,
+                    "rows": int(workload.rows(method)),
+                    "learns": bool(method.learning),
+                    "clean": self._clean(method) if method.clean_samples else None,
+                }
+        return Method(**declared, **self._built[key])
 
-    def _clean(self, method: Method, samples: int) -> Clean:
-        source = self.clean_dataset or self.dataset
+    def _clean(self, method: deyo.Method) -> Clean:
+        source, needs = self.clean_dataset or self.dataset, f"it needs {method.clean_samples:,} clean images"
+        ways_out = f"Name a packed dataset with enough of them as `clean_dataset`{getattr(method, '_deyo_hint', '')}."
         training = source.training_part()
-        fewer = ", lower `fisher_samples`, or set `fisher_weight: 0`" if "fisher_samples" in method.settings else ""
-        ways_out = f"Name a packed dataset with enough of them as `clean_dataset`{fewer}."
         if training is None and self.clean_dataset is None:
-            raise InputError(f"it needs {samples:,} clean images, and the grid has 0. {ways_out}")
+            raise InputError(f"{needs}, and the grid has 0. {ways_out}")
         parts = [training] if training else [source.part(name, 5) for name in source.default_parts()]
-        if (found := int((clean_labels(self.dataset, source, parts) >= 0).sum())) < samples:
-            shortage = f"it needs {samples:,} clean images, and {source.name} has {found:,} of the test set's classes"
-            raise InputError(f"{shortage}. {ways_out}")
+        if (found := int((clean_labels(self.dataset, source, parts) >= 0).sum())) < method.clean_samples:
+            raise InputError(f"{needs}, and {source.name} has {found:,} of the test set's classes. {ways_out}")
         if self.clean_dataset:
             self._refuse_test_images(source, parts)
-        preprocessing = self.model.preprocessing
-        if (
-            self.dataset.kind == "imagenet-c"
-        ):  # Its images were resized before they were corrupted. Clean ones were not.
-            same = {"input_size": preprocessing.input_size, "mean": preprocessing.mean, "std": preprocessing.std}
+        fed = self.model.preprocessing
+        if self.dataset.manifest.resized_beforehand:
+            same = {"input_size": fed.input_size, "mean": fed.mean, "std": fed.std}
             own = own_preprocessing(self.model, self.network, self.dataset)
-            preprocessing = source.preprocessing(own, self.entry.preprocessing | same)
-        return Clean(samples=samples, parts=tuple(parts), preprocessing=preprocessing)
+            fed = source.preprocessing(own, self.entry.preprocessing | same)
+        return Clean(samples=method.clean_samples, parts=tuple(parts), preprocessing=fed)
 
     def _refuse_test_images(self, source: Dataset, parts: list[Part]) -> None:
         clean = set(np.concatenate([index_of(source.location, part).checksums for part in parts]).tolist())

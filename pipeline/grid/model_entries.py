@@ -1,4 +1,4 @@
-"""Resolving a grid's model, and trying it on the CPU so that what cannot work is refused before launch."""
+"""Resolving a grid's model, and trying it on the CPU. A model that cannot work is refused before launch."""
 
 from dataclasses import asdict, replace
 from pathlib import Path

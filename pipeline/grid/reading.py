@@ -1,6 +1,5 @@
 """Reading a grid as plain data: from a file or a bundled name, with `--set` applied and every path made absolute."""
 
-import codecs
 import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from pipeline.errors import InputError, expanded, unknown
+from pipeline.packing.text_files import decode_text
 from pipeline.plugins.reference import anchored, is_plugin
 
 BUNDLED = Path(__file__).with_name("bundled")
@@ -31,7 +31,7 @@ def read_grid(grid: str | Path, settings: Sequence[str] = (), dataset: str | Non
         path = bundled_grids()[str(grid)]
     if (size := path.stat().st_size) > MAX_BYTES:
         raise InputError(f"the file has {size:,} bytes, and a grid may have {MAX_BYTES:,}. Is it the right file?")
-    data = _parse(_decode(path.read_bytes()))
+    data = _parse(decode_text(path.read_bytes(), "it"))
     if not isinstance(data, dict):
         raise InputError("a grid is a mapping with keys such as `dataset` and `methods`. See `deyo grids quickstart`.")
     data = _anchor(_normalise(data | {"name": data.get("name") or path.stem}), path.absolute().parent)
@@ -47,14 +47,6 @@ def read_grid(grid: str | Path, settings: Sequence[str] = (), dataset: str | Non
     if dataset is not None:
         data["dataset"] = dataset
     return _anchor(data, Path.cwd())
-
-
-def _decode(content: bytes) -> str:
-    try:
-        return content.decode("utf-16" if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise InputError(f"line {line} is not UTF-8. Save the file as UTF-8.") from None
 
 
 def _parse(text: str) -> Any:
@@ -106,7 +98,7 @@ def _plain(value: Any) -> Any:
 
 
 def _normalise(data: dict[str, Any]) -> dict[str, Any]:
-    """Reduce the spellings that a grid allows to one: axes are lists, and their entries are mappings."""
+    """Make every axis a list, and every entry a mapping."""
     if "domains" in data:
         if "corruptions" in data:
             raise InputError("`domains` and `corruptions` are two spellings of one key. Keep one.")
@@ -121,7 +113,7 @@ def _normalise(data: dict[str, Any]) -> dict[str, Any]:
 
 
 def _assign(node: Any, key: str, value: Any) -> None:
-    """Set a dotted key. In a list, a step is a position or the name or label of entries, which may hold dots."""
+    """Set a dotted key. A list's entries are chosen by position, name or label. A name may itself contain dots."""
     if isinstance(node, dict):
         head, _, rest = key.partition(".")
         if not rest:
@@ -183,7 +175,7 @@ def _anchor(data: dict[str, Any], base: Path) -> dict[str, Any]:
 
 
 def names_file(value: str, base: Path) -> bool:
-    """Whether a plug-in's setting is a path. A bare word is not, even where some file has that name."""
+    """Whether a plug-in's setting is a path. It needs a dot or a slash, since a word may name a file by chance."""
     try:
         return ("." in value or "/" in value) and (base / expanded(value)).is_file()
     except (OSError, InputError, ValueError):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from pipeline.data.dataset import Dataset, Part
-from pipeline.errors import InputError
+from pipeline.errors import InputError, several
 from pipeline.plan.images import index_of
 
 
@@ -26,17 +26,13 @@ def untrained_classes(dataset: Dataset, training: Part, test_parts: Sequence[Par
         if twins or tested.isdisjoint(trained):
             spelt = "".join(f" {name!r} is spelt {twin!r} there." for name, twin in list(twins.items())[:3])
             raise InputError(
-                f"{part.name} has classes that the training split lacks: {_some(untrained)}.{spelt} "
+                f"{part.name} has classes that the training split lacks: {several(map(repr, untrained))}.{spelt} "
                 "Give each class the same folder name in every source, and pack again."
             )
         lacking.update(untrained)
     if lacking:
-        yield f"never trained on the test classes {_some(sorted(lacking))}"
+        yield f"never trained on the test classes {several(map(repr, sorted(lacking)), most=5)}"
 
 
 def _folded(name: str) -> str:
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", name).casefold())) or name
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

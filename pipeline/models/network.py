@@ -20,7 +20,7 @@ from pipeline.plugins.loading import loaded, with_local_files
 
 @contextmanager
 def built(model: Blueprint, fetch: Fetch, from_hub: bool = False) -> Iterator[nn.Module]:
-    """Give the network, seeded and in evaluation mode. A plug-in's modules stay importable meanwhile."""
+    """Give the network, seeded and in evaluation mode. Use a plug-in's network inside the `with` block."""
     with loaded(model.plugin, fetch) if model.plugin else nullcontext() as build:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(model.recipe.seed if model.recipe else 0)

@@ -8,10 +8,10 @@ import torch
 
 @contextmanager
 def using_threads(count: int) -> Iterator[None]:
-    """Compute with this many threads meanwhile.
+    """Compute with this many threads inside the `with` block.
 
-    The driver's own work takes one, since more would leave a second OpenMP team behind. OpenMP then counts more threads
-    than cores and sleeps at every barrier, which slows a batch-size-1 stream under --in-process by a third.
+    The driver's own work uses one thread. With more, OpenMP would keep a second team of threads, and count more threads
+    than cores. It then sleeps at every barrier, which slows a batch-size-1 stream under --in-process by a third.
     """
     before = torch.get_num_threads()
     torch.set_num_threads(count)

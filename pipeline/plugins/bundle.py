@@ -1,4 +1,4 @@
-"""Gathering a plug-in and the user's modules that it imports into one zip file, which is what runs everywhere."""
+"""Gathering a plug-in and the user's modules that it imports into one zip file. The driver and workers run that."""
 
 import ast
 import importlib.util
@@ -11,17 +11,16 @@ from pathlib import Path
 
 from pipeline.digests import fingerprint
 from pipeline.errors import InputError
-from pipeline.plan.stream import Plugin
 from pipeline.plugins.reference import module_file, parse
 
 Sources = dict[str, bytes]  # By their path below the folder that they are imported from.
 
 _OURS = ("deyo", "pipeline", "cluster")
-_LIBRARIES = {*sys.stdlib_module_names, "torch", "torchvision", "timm", "numpy"}  # Even where they are editable.
+_LIBRARIES = {*sys.stdlib_module_names, "torch", "torchvision", "timm", "numpy"}  # Never copied, even from a checkout.
 
 
-def gather(name: str) -> tuple[Plugin, Sources]:
-    """The plug-in, as yet without a bundle, and its sources."""
+def gather(name: str) -> tuple[str, Sources]:
+    """A digest of the plug-in's code, and its sources."""
     folder, module, attribute = parse(name)
     package = module.split(".")[0]
     if package in _OURS and folder is not None:
@@ -53,9 +52,8 @@ def gather(name: str) -> tuple[Plugin, Sources]:
                     f"it finds {lost!r} by changing sys.path, so edits there would go unnoticed and workers would lack "
                     "it. Put its folder on PYTHONPATH instead."
                 )
-    # The plug-in's own file name is a path, and so stays out of its identity.
-    digest = fingerprint([attribute, code.pop(module, None), code])
-    return Plugin(module=module, attribute=attribute, bundle="", code=digest), sources
+    # The plug-in's own file name is left out, so that renaming the file reruns nothing.
+    return fingerprint([attribute, code.pop(module, None), code]), sources
 
 
 def _users_root(module: str, root: Path, package: str) -> Path | None:

@@ -44,8 +44,8 @@ def _scratch() -> Path:
 def loaded(plugin: Plugin, fetch: Fetch) -> Iterator[Any]:
     """Give the plug-in's class or function.
 
-    Its modules are importable only meanwhile. So two plug-ins may each have a `losses.py`, and an edited one is never
-    mistaken for the version that this process imported earlier.
+    Its modules can be imported only inside the `with` block. So two plug-ins may each have a `losses.py`, and an
+    edited file is imported afresh.
     """
     root = _scratch() / Path(plugin.bundle).stem
     if not root.exists():

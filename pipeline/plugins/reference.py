@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pipeline.errors import expanded
 
-# The folder and `::` stand before a module that was found beside the grid. Users never write that form.
+# A module found beside the grid is rewritten as "folder::module:Name". Users never write that form.
 _REFERENCE = re.compile(r"(?:(?P<file>.+\.py)|(?:(?P<root>.+)::)?(?P<module>\w+(?:\.\w+)*)):(?P<attribute>\w+)")
 
 

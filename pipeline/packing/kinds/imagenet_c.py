@@ -28,6 +28,7 @@ def read(sources: Sequence[str], classes: list[str] | None = None, severities: S
         model_outputs=len(names),
         held_out=list(EXTRA),
         preprocessing=PreprocessingRule({"crop_pct": 1.0}, image_size=224),
+        resized_beforehand=True,
     )
     samples = _samples(locate(sources), names, severities)
     return Contents(manifest, samples, full_size=lambda part: 50_000 if official else None)

@@ -24,6 +24,7 @@ def load(tmp_path):
     [
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
+        CLEAN.encode() + b"# caf\xe9\n",
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("0.001", "1e-3"),
         CLEAN.replace("[2024]", "2024"),
@@ -56,7 +57,7 @@ def test_other_spellings_give_the_same_grid(load, content, tmp_path, monkeypatch
         (CLEAN.replace("0.001", "{sweep: 3}"), "a sweep is"),
         (CLEAN.replace("dataset: shards\n", ""), "--dataset"),
         (CLEAN.replace("  - ", "\t- "), "line 5"),
-        (CLEAN.encode() + b"# caf\xe9\n", "line 6 is not UTF-8"),
+        (b"PK\x03\x04\x00\x00\x81\x8d" * 4, "it is not a text file"),
         (CLEAN + "name: !!python/object/apply:os.getcwd []\n", "line 6"),
         (CLEAN.replace(": ", ":\xa0", 1), "Line 1 has a no-break space"),
         ("", "a grid is a mapping"),
@@ -82,6 +83,11 @@ def test_a_bad_grid_is_refused_with_its_cause(load, content, message):
     with pytest.raises(InputError) as refusal:
         load(content)
     assert message in str(refusal.value)
+
+
+@pytest.mark.parametrize("name", ["café", "cafe\N{COMBINING ACUTE ACCENT}", "✓", "数据"])
+def test_text_in_a_grid_is_kept_as_it_is_written(load, name):
+    assert load(f"{CLEAN}name: {name}\n").name == name
 
 
 def test_a_long_chain_of_merges_is_not_deep(load):

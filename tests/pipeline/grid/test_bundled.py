@@ -1,16 +1,46 @@
 """The bundled grids against the paper's published rows. Planning needs no weights."""
 
+import dataclasses
+import itertools
+
 import pytest
+import timm
 
 from pipeline.data.corruptions import CORRUPTIONS
 from pipeline.driver.planning import Request, make_plan
 from pipeline.grid.reading import bundled_grids, read_grid
 from pipeline.grid.schema import Grid
+from pipeline.packing.kinds import colored_mnist
+from pipeline.packing.staging import write_dataset
 from pipeline.tables.paper import published
 from tests.pipeline.data import builders
 from tests.pipeline.lab import deyo
 
 FEW_CLEAN = "methods.eata.fisher_samples=4"
+
+
+@pytest.fixture(autouse=True)
+def narrow_networks(monkeypatch):
+    """The presets with few weights, since these tests are about the grids. test_pinned.py plans the whole ones."""
+    create = timm.create_model
+
+    def narrow(name, **kwargs):
+        vit, resnet = {"depth": 4, "embed_dim": 12}, {"layers": [1] * 4, "channels": [32] * 4}
+        return create(name, **kwargs, **vit if name.startswith("vit") else resnet)
+
+    monkeypatch.setattr(timm, "create_model", narrow)
+
+
+def few_colored_digits(path):
+    """ColoredMNIST as it is packed, but with 8 blank images in each split."""
+    for role, name, size in (("images", "train-images-idx3-ubyte", 28 * 28), ("labels", "train-labels-idx1-ubyte", 1)):
+        builders.write(path / "idx" / name, colored_mnist.HEADERS[role] + bytes(60_000 * size))
+    contents = colored_mnist.read([str(path / "idx")])
+    contents.manifest.name = "colored-mnist"
+    first = list(itertools.islice(contents.samples, 100))
+    few = [s for label in (0, 1) for s in [s for s in first if s.label == label][:4]]
+    samples = [*few, *(dataclasses.replace(sample, part="test") for sample in few)]
+    return write_dataset(dataclasses.replace(contents, samples=iter(samples), total=16), path / "shards", 1).location
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +52,7 @@ def plan_of(tmp_path_factory):
     arguments = {
         "table1": (corrupted, [clean, FEW_CLEAN]),
         "table5": (corrupted, [clean, FEW_CLEAN]),
-        "table2": (birds, [FEW_CLEAN]),  # The grid does not name its data, and both have two classes and four groups.
+        "table2": (few_colored_digits(path / "digits"), [FEW_CLEAN]),
         "table3": (birds, [FEW_CLEAN]),
         "ablations": (corrupted, []),
         "continual": (corrupted, [clean, FEW_CLEAN, "subset=null"]),
@@ -33,16 +63,19 @@ def plan_of(tmp_path_factory):
 @pytest.mark.parametrize("number", "1235")
 def test_a_table_grid_has_exactly_the_papers_rows(plan_of, number):
     rows = [row for row in published() if str(row["table"]) == number and row["corruption"] != "average"]
-    cells = {(row["scenario"], row["model"], row["method"], row["corruption"]) for row in rows}
+    cells = {(row["dataset"], row["scenario"], row["model"], row["method"], row["corruption"]) for row in rows}
     plan = plan_of(f"table{number}")
     planned = [
-        (s.scenario.label, s.model.label, s.method.label, s.corruption if s.severity == 5 else "", s.seed)
+        (s.dataset, s.scenario.label, s.model.label, s.method.label, s.corruption if s.severity == 5 else "", s.seed)
         for s in plan.streams
     ]
     assert sorted(planned) == sorted((*cell, seed) for cell in cells for seed in (2023, 2024, 2025))
     assert {change for s in plan.streams for change in s.method.departures} == {"fisher_samples=4"}
-    if number != "2":
-        assert not any(s.model.departures or s.scenario.departures for s in plan.streams)
+    assert not any(s.model.departures or s.scenario.departures for s in plan.streams)
+    if number == "2":
+        assert {(s.model.recipe.epochs, s.model.preprocessing.input_size) for s in plan.streams} == {(20, 28)}
+        (ours,) = {s.method.settings["entropy_threshold"] for s in plan.streams if s.method.name == "deyo"}
+        assert ours == 1.0
     if number == "5":
         for method, saving in (("source", 9), ("memo", 3)):
             held, sent = (

@@ -171,6 +171,7 @@ def test_weights_that_cannot_be_had_are_named_and_nothing_stands_in(lab, monkeyp
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(lab.path / "empty"))
     grid = {"dataset": builders.imagenet_c(lab.path / "c").location, "domains": None, "models": ["resnet18-bn"]}
+    grid["methods"] = ["source"]
     assert "resnet18.tv_in1k, not cached" in lab.run("--dry-run", **grid).out
     said = lab.refusal(**grid)
     assert "resnet18.tv_in1k cannot be had" in said

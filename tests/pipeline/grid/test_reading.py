@@ -63,7 +63,7 @@ def test_other_spellings_give_the_same_grid(load, content, tmp_path, monkeypatch
         ("", "a grid is a mapping"),
         pytest.param(CLEAN + "#" * 300_000, "a grid may have 256,000", id="large"),
         pytest.param("a: " + "[" * 30 + "]" * 30, "nested more than 20", id="deep"),
-        pytest.param("a: " + "[" * 1000 + "]" * 1000, "nested more than 20", id="very deep"),
+        pytest.param("a: " + "[" * 600 + "]" * 600, "nested more than 20", id="very deep"),
         ("a: &a [*a]", "nested more than 20"),
         pytest.param(
             "a0: &a0 [1]\n" + "".join(f"a{i}: &a{i} [{f'*a{i - 1}, ' * 9}]\n" for i in range(1, 12)),

@@ -4,10 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 import deyo as library
+from pipeline.packing.kinds import pack
 from pipeline.plugins.bundle import gather
 from pipeline.store.folder import RunFolder
 from tests.pipeline.lab import LEARNING, deyo, predictions
@@ -52,7 +54,7 @@ def build(width=4):
 def ours(lab):
     lab.write("ours.py", OURS)
     lab.write("losses.py", LOSSES)
-    return {"methods": ["bn", "ours.py:Ours"]}
+    return {"methods": ["bn", "ours.py:Ours"], "limit": 16}
 
 
 def losses(lab):
@@ -193,9 +195,13 @@ def test_a_method_sees_the_very_classes_of_a_users_network(lab):
 
 
 def test_a_users_network_gets_the_benchmarks_own_image_size(lab):
-    lab.write("net.py", NETWORK.replace("width * 16", "width * 9").replace(", 3)", ", 10)"))
-    (stream,) = lab.plan(dataset="bundled:digits", domains="noise", models=["net.py:build"], methods=["bn"]).streams
-    assert stream.model.preprocessing.input_size == 28
+    (arrays := lab.path / "CIFAR-10-C").mkdir()
+    np.save(arrays / "labels.npy", np.tile(np.arange(10), 5))
+    np.save(arrays / "fog.npy", np.zeros((50, 32, 32, 3), np.uint8))
+    dataset = pack("cifar-c", [arrays], lab.path / "cifar").location
+    lab.write("net.py", NETWORK.replace(", 3)", ", 10)"))
+    (stream,) = lab.plan(dataset=dataset, domains="fog", models=["net.py:build"], methods=["bn"]).streams
+    assert stream.model.preprocessing.input_size == 32
 
 
 def test_a_network_with_a_patched_forward_is_refused(lab):

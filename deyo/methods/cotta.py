@@ -47,7 +47,7 @@ class CoTTA(deyo.Method):
                 for parameter, follower, source in zip(self.learning, self.followers, self.source_values, strict=True):
                     follower.lerp_(parameter, 1 - settings.teacher_momentum)
                     elements = np.unravel_index(self.draw_restored(parameter.numel()), parameter.shape or (1,))
-                    index = tuple(torch.from_numpy(axis) for axis in elements)
+                    index = torch.from_numpy(np.stack(elements)).to(self.device, non_blocking=True).unbind()
                     torch.atleast_1d(parameter)[index] = torch.atleast_1d(source)[index]
         return logits
 

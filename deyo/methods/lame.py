@@ -1,6 +1,7 @@
 """Boudiaf et al., "Parameter-free Online Test-time Adaptation", CVPR 2022."""
 
 import math
+from collections.abc import Iterator
 from typing import Literal
 
 import torch
@@ -33,12 +34,9 @@ class LAME(deyo.Method):
         if self.settings.symmetric:
             affinity = (affinity + affinity.T) / 2
 
-        unary = -(logits.softmax(1) + 1e-10).log()
-        assignment, energy = (-unary).softmax(1), math.inf
+        rounds, energy = _rounds(affinity, unary=-(logits.softmax(1) + 1e-10).log()), math.inf
         for done in range(1, 101):
-            pull = affinity @ assignment
-            assignment = (pull - unary).softmax(1)
-            before, energy = energy, (assignment * (unary - pull + assignment.clamp(min=1e-20).log())).sum().item()
+            before, (assignment, energy) = energy, next(rounds)
             if done >= 3 and abs(energy - before) <= 1e-8 * abs(before):
                 break
         return assignment.clamp(min=1e-20).log()
@@ -55,3 +53,16 @@ class LAME(deyo.Method):
             return torch.zeros_like(distances).scatter_(1, nearest, 1.0)
         width = distances.topk(min(neighbours, count), largest=False).values[:, -1].mean()
         return None if width == 0 else (-distances.square() / (2 * width.square())).exp()
+
+
+def _rounds(affinity: Tensor, unary: Tensor) -> Iterator[tuple[Tensor, float]]:
+    """Each round's assignment [n, C] and energy. They are made 20 at a time, since reading waits for the device."""
+    assignment = (-unary).softmax(1)
+    while True:
+        assignments, energies = [], []
+        for _ in range(20):
+            pull = affinity @ assignment
+            assignment = (pull - unary).softmax(1)
+            assignments.append(assignment)
+            energies.append((assignment * (unary - pull + assignment.clamp(min=1e-20).log())).sum())
+        yield from zip(assignments, torch.stack(energies).tolist(), strict=True)

@@ -32,13 +32,18 @@ class MEMO(deyo.Method):
         return torch.optim.SGD(self.learning, lr=self.settings.lr, foreach=True)
 
     def step(self, images: Tensor) -> Tensor:
-        return torch.cat([self.predict(image) for image in images.split(1)])
+        singles = images.split(1)
+        # `predict` needs each image's bytes on the host. Reading them all here makes the host wait only once.
+        for image, pixels in zip(singles, self.to_pixels(images).cpu().numpy(), strict=True):
+            vars(image)["pixel_bytes"] = pixels.tobytes()
+        return torch.cat([self.predict(image) for image in singles])
 
     def predict(self, image: Tensor) -> Tensor:
         """[1, 3, H, W] to logits [1, C]."""
         pixels = self.to_pixels(image[0]).contiguous()
         # Seeded by the pixels and not by the position, so that the order of the stream cannot matter.
-        with deyo.seeded(self.seed, pixels.cpu().numpy().tobytes(), device=self.device):
+        key = vars(image).get("pixel_bytes") or pixels.cpu().numpy().tobytes()
+        with deyo.seeded(self.seed, key, device=self.device):
             views = self.normalise(self.views(pixels))
         log_mean = self.model(views).log_softmax(1).logsumexp(0) - math.log(len(views))
         self.update(-(log_mean.exp() * log_mean).sum())
@@ -50,4 +55,4 @@ class MEMO(deyo.Method):
 
     def views(self, pixels: Tensor) -> Tensor:
         """One uint8 image [3, H, W] to its views [views, 3, H, W], before normalisation."""
-        return torch.stack([deyo.views.augmix(pixels) for _ in range(self.settings.views)])
+        return deyo.views.augmix_batch(pixels, self.settings.views)

@@ -38,4 +38,4 @@ class SENTRY(deyo.Method):
 
     def view(self, pixels: Tensor) -> Tensor:
         """One view of each uint8 image [B, 3, H, W], each with its own draw."""
-        return torch.stack([deyo.views.rand_augment(image) for image in pixels])
+        return deyo.views.rand_augment_batch(pixels)

@@ -7,9 +7,12 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageEnhance, ImageOps
+from torchvision.transforms.v2 import functional as tv
 
 import deyo
-from deyo import views
+from deyo import batched, views
+from deyo.batched import Affine
+from deyo.views import Operation
 from tests.deyo.support import assert_identical, build, images
 
 PIXELS = ((images(1, (60, 90))[0] + 1) * 110 + 10).byte()
@@ -23,21 +26,33 @@ def fixed_draws():
 
 @pytest.fixture
 def calls(monkeypatch):
-    """Record the arguments of torchvision's operations, which still run."""
+    """Record the arguments of the operations, which still run."""
     seen = collections.defaultdict(list)
 
-    def watch(name, operation):
+    def watch(module, name):
+        operation = getattr(module, name)
+
         def watched(x, *args, **kwargs):
             seen[name].append((*args, *kwargs.values()))
             seen["order"].append(name)
             return operation(x, *args, **kwargs)
 
-        monkeypatch.setattr(views.tv, name, watched)
+        monkeypatch.setattr(module, name, watched)
 
     adjustments = [f"adjust_{name}" for name in ("brightness", "contrast", "saturation", "hue", "gamma")]
-    for name in ["affine", "crop", "solarize", "resized_crop", "pad", "gaussian_blur", *adjustments]:
-        watch(name, getattr(views.tv, name))
+    for name in ["resized_crop", "pad", "gaussian_blur", *adjustments]:
+        watch(tv, name)
+    watch(batched, "warp")
     return seen
+
+
+def applied(operation, pixels):
+    return operation.apply(pixels[None], *zip(operation.draw(*pixels.shape[-2:])))[0]
+
+
+def drawn(operation, times=300):
+    """Each of the operation's arguments, drawn many times."""
+    return list(zip(*(operation.draw(*PIXELS.shape[-2:]) for _ in range(times)), strict=True))
 
 
 def assert_spans(values, low, high):
@@ -66,61 +81,82 @@ def assert_spans(values, low, high):
 def test_a_fixed_operation_agrees_with_pillows(operation, reference, tolerance):
     for pixels in (PIXELS, torch.randint(256, PIXELS.shape, dtype=torch.uint8)):
         expected = np.array(reference(Image.fromarray(pixels.permute(1, 2, 0).numpy())), dtype=int)
-        assert np.abs(operation(pixels).permute(1, 2, 0).numpy() - expected).max() <= tolerance
+        assert np.abs(applied(operation, pixels).permute(1, 2, 0).numpy() - expected).max() <= tolerance
 
 
-def slopes(affine_calls):
-    return [[round(math.tan(math.radians(degrees)), 9) for degrees in call[3]] for call in affine_calls]
-
-
-def test_the_ranges_of_augmix(calls):
-    def draw(name):
-        calls.clear()
-        for _ in range(300):
-            views.AUGMIX_OPERATIONS[name](PIXELS[:, :2, :2] if name in ("rotate", "solarize") else PIXELS)
-        return calls
-
-    assert len(views.AUGMIX_OPERATIONS) == 9
-    assert {call[0] for call in draw("rotate")["affine"]} == {-2, -1, 1, 2}
-    assert {call[0] for call in draw("solarize")["solarize"]} == set(range(231, 255))
-    assert {call[:2] for call in draw("translate_x")["crop"]} == {(0, shift) for shift in range(-2, 3)}
-    assert {call[:2] for call in draw("translate_y")["crop"]} == {(shift, 0) for shift in range(-1, 2)}
+def test_the_ranges_of_augmix():
+    operations = views.AUGMIX_OPERATIONS
+    assert len(operations) == 9
+    assert set(*drawn(operations["rotate"])) == {Affine(angle) for angle in range(-2, 3)}
+    assert set(*drawn(operations["solarize"])) == set(range(231, 255))
+    assert [*map(set, drawn(operations["translate_x"]))] == [set(range(-2, 3)), {0}]
+    assert [*map(set, drawn(operations["translate_y"]))] == [{0}, set(range(-1, 2))]
     for axis, name in enumerate(("shear_x", "shear_y")):
-        drawn = slopes(draw(name)["affine"])
-        assert_spans([slope[axis] for slope in drawn], -0.03, 0.03)
-        assert all(abs(slope[axis]) >= 0.003 and slope[1 - axis] == 0 for slope in drawn)
+        (maps,) = drawn(operations[name])
+        assert_spans([affine.shear[axis] for affine in maps], -0.03, 0.03)
+        assert all(abs(affine.shear[axis]) >= 0.003 and affine.shear[1 - axis] == 0 for affine in maps)
 
 
-def test_the_ranges_of_sentry(calls):
-    def draw(name):
-        calls.clear()
-        for _ in range(20):
-            views.SENTRY_OPERATIONS[name](PIXELS)
-        return calls["affine"]
+def test_the_ranges_of_sentry():
+    def draw(*names):
+        return {affine for name in names for affine in drawn(views.SENTRY_OPERATIONS[name], 20)[0]}
 
     assert len(views.SENTRY_OPERATIONS) == 16
-    assert {call[0] for call in draw("rotate")} == {-2, 2}
-    assert {tuple(slope) for slope in slopes(draw("shear_x") + draw("shear_y"))} == {
-        (0.02, 0), (-0.02, 0), (0, 0.02), (0, -0.02)
-    }  # fmt: skip
-    shifts = {tuple(np.round(call[1], 6)) for call in draw("translate_x") + draw("translate_y")}
+    assert draw("rotate") == {Affine(-2), Affine(2)}
+    assert {affine.shear for affine in draw("shear_x", "shear_y")} == {(0.02, 0), (-0.02, 0), (0, 0.02), (0, -0.02)}
+    shifts = {tuple(np.round(affine.shift, 6)) for affine in draw("translate_x", "translate_y")}
     assert shifts == {(2.7, 0), (-2.7, 0), (0, 1.8), (0, -1.8)}
     black = torch.zeros(3, 4, 5, dtype=torch.uint8)
-    cut = torch.stack([views.SENTRY_OPERATIONS["cutout"](black) for _ in range(50)])
+    cut = torch.stack([applied(views.SENTRY_OPERATIONS["cutout"], black) for _ in range(50)])
     assert ((cut == 128).sum((2, 3)) == 9).all() and len(cut.unique(dim=0)) == 6 and not black.any()
 
 
 def test_geometry_is_bilinear_with_black_fill():
     white = torch.full((3, 100, 100), 255, dtype=torch.uint8)
-    assert_identical(views._translate(PIXELS, 2, -1), views._affine(PIXELS, shift=(2, -1)))
-    assert views._affine(white, shift=(1.5, 0))[0, 50, :3].tolist() == [0, 128, 255]
-    sheared = views._affine(white, shear=(0.03, 0))[0] / 255
+    assert_identical(batched.translate(PIXELS[None], [2], [-1])[0], batched.warp(PIXELS, [Affine(shift=(2, -1))]))
+    assert batched.warp(white, [Affine(shift=(1.5, 0))])[0, 50, :3].tolist() == [0, 128, 255]
+    sheared = batched.warp(white, [Affine(shear=(0.03, 0))])[0] / 255
     assert [round(100 - sheared[row].sum().item()) for row in (0, 99)] == [0, 3]
+
+
+def torchvisions_warp(image, affine):
+    degrees = [math.degrees(math.atan(slope)) for slope in affine.shear]
+    centre = [0, 0] if any(degrees) else None
+    return tv.affine(image, affine.angle, affine.shift, affine.scale, degrees, Image.BILINEAR, center=centre)
+
+
+@pytest.mark.parametrize(
+    ("operation", "reference", "arguments"),
+    [
+        (batched.warp, torchvisions_warp, [[Affine(-7, (3, 1), 0.9), Affine(shear=(0, 0.02)), Affine()]]),
+        (batched.translate, lambda x, right, down: tv.crop(x, -down, -right, 37, 53), [[2, 0, -1], [0, -3, 1]]),
+        (batched.solarize, tv.solarize, [[17, 128, 231]]),
+        (batched.autocontrast, tv.autocontrast, []),
+        (lambda x: batched.soften(x, 0.22), lambda x: tv.adjust_sharpness(x, 0.22), []),
+    ],
+)
+def test_a_batched_operation_gives_each_image_torchvisions_bits(operation, reference, arguments):
+    pixels = torch.randint(20, 240, (3, 3, 37, 53), dtype=torch.uint8)
+    pixels[1, 2] = 77
+    assert_identical(list(operation(pixels, *arguments)), list(map(reference, pixels, *arguments)))
+
+
+def test_views_made_as_a_batch_are_those_made_one_by_one():
+    pixels = torch.randint(20, 240, (40, 3, 37, 53), dtype=torch.uint8)
+    memo, sentry = build(deyo.MEMO, views=24), build(deyo.SENTRY)
+    with deyo.seeded(1):
+        together = memo.views(pixels[0]), sentry.view(pixels)
+    with deyo.seeded(1):
+        alone = [views.augmix(pixels[0]) for _ in range(24)], [views.rand_augment(image) for image in pixels]
+    assert_identical(together, [torch.stack(group) for group in alone])
 
 
 def test_a_view_of_augmix_mixes_three_chains_of_one_to_three_operations(monkeypatch, calls):
     used = []
-    blacken = {name: lambda x, name=name: used.append(name) or x * 0 for name in views.AUGMIX_OPERATIONS}
+    blacken = {
+        name: Operation(torch.zeros_like, lambda h, w, name=name: used.append(name) or [])
+        for name in views.AUGMIX_OPERATIONS
+    }
     monkeypatch.setattr(views, "AUGMIX_OPERATIONS", blacken)
     white, kept, lengths = torch.full((3, 30, 30), 255, dtype=torch.uint8), [], []
     for _ in range(400):
@@ -134,16 +170,16 @@ def test_a_view_of_augmix_mixes_three_chains_of_one_to_three_operations(monkeypa
 
 
 def test_the_weights_of_augmix_add_up_to_one_and_half_the_views_are_mirrored(monkeypatch):
-    monkeypatch.setattr(views, "AUGMIX_OPERATIONS", {"nothing": lambda x: x})
+    monkeypatch.setattr(views, "AUGMIX_OPERATIONS", {"nothing": Operation(lambda x: x)})
     torch.testing.assert_close(views.augmix(torch.full((3, 9, 12), 51, dtype=torch.uint8)), torch.full((3, 9, 12), 0.2))
     ramp = (torch.arange(32) * 8).byte().expand(3, 32, 32)
     assert 160 < sum(views.augmix(ramp)[0, 0].diff().sum() < 0 for _ in range(400)) < 240
 
 
 def test_a_view_of_sentry_draws_three_operations_with_replacement_for_each_image(monkeypatch):
-    monkeypatch.setattr(views, "SENTRY_OPERATIONS", {"a": lambda x: x + 1, "b": lambda x: x + 10})
-    drawn = build(deyo.SENTRY).view(torch.zeros(60, 3, 1, 1, dtype=torch.uint8))
-    assert drawn.unique().tolist() == [3, 12, 21, 30]
+    monkeypatch.setattr(views, "SENTRY_OPERATIONS", {"a": Operation(lambda x: x + 1), "b": Operation(lambda x: x + 10)})
+    sums = build(deyo.SENTRY).view(torch.zeros(60, 3, 1, 1, dtype=torch.uint8))
+    assert sums.unique().tolist() == [3, 12, 21, 30]
 
 
 def test_the_ranges_of_cottas_view(calls):
@@ -158,14 +194,14 @@ def test_the_ranges_of_cottas_view(calls):
         ("gamma", 0.7, 1.3),
     ]:
         assert_spans([call[0] for call in calls[f"adjust_{name}"]], low, high)
-    angles, shifts, scales, shears, *_ = zip(*calls["affine"], strict=True)
+    angles, shifts, scales, shears = zip(*(maps[0] for (maps,) in calls["warp"]), strict=True)
     assert_spans(angles, -15, 15)
     assert_spans(scales, 0.9, 1.1)
     assert {shift[0] for shift in shifts} == set(range(-3, 4)) and {shift[1] for shift in shifts} == set(range(-2, 3))
     assert not np.any(shears) and all(call == ([12, 8], "edge") for call in calls["pad"])
     assert_spans([call[1][0] for call in calls["gaussian_blur"]], 0.001, 0.5)
     order = np.array(calls["order"]).reshape(200, 8)
-    assert len(set(order[:, 0])) == 5 and (order[:, 5:] == ["pad", "affine", "gaussian_blur"]).all()
+    assert len(set(order[:, 0])) == 5 and (order[:, 5:] == ["pad", "warp", "gaussian_blur"]).all()
 
 
 def test_cotta_and_roid_share_one_draw_over_the_batch_and_only_cotta_adds_noise(calls):

@@ -9,6 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pipeline.environment import environment
+
+
+def onednn_wins() -> bool:
+    """It loses on Intel's processors. A timing could decide otherwise each time, and so change a stream's bits."""
+    return environment()["cpu"].startswith("AMD ") and bool(torch.backends.mkldnn.is_available())
+
 
 def linear_by_onednn(layer: nn.Linear, x: Tensor) -> Tensor:
     """Stands in for a linear layer's `forward`, and changes it for tokens [B, ..., D] alone."""

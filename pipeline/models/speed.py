@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,7 +12,9 @@ from torch import Tensor, nn
 from deyo.passes import is_library_hook
 from deyo.state import HOOK_TABLES
 from pipeline.data.preprocessing import Preprocessing
-from pipeline.models.linear import linear_by_onednn
+from pipeline.models.linear import linear_by_onednn, onednn_wins
+
+_NO_MEMORY = re.compile("out of memory|can't allocate memory|ALLOC_FAILED")  # CUDA, the CPU, and cuDNN or cuBLAS.
 
 
 def run_as(network: nn.Module, kept_logits: Sequence[int] | None, precision: str, compile: bool = False) -> None:
@@ -84,11 +87,13 @@ def _compiled(forward: Callable[..., Any]) -> Callable[..., Any]:
     return torch.compile(forward)
 
 
-def speed_up(network: nn.Module, input_size: int) -> None:
+def speed_up(network: nn.Module, input_size: int, precision: str = "float32") -> None:
     """Change how a network computes on its present device, but not what."""
-    _prefer_channels_last(network, input_size)
+    # On a GPU the format serves tensor cores, which float32 does not use. It has been reported slower there.
+    if next(network.parameters()).is_cpu or precision != "float32":
+        _prefer_channels_last(network, input_size)
     for module in network.modules():
-        if type(module) is nn.Linear and module.weight.is_cpu and torch.backends.mkldnn.is_available():
+        if type(module) is nn.Linear and module.weight.is_cpu and onednn_wins():
             vars(module)["forward"] = functools.partial(linear_by_onednn, module)  # A deep copy rebinds a partial.
 
 
@@ -98,8 +103,11 @@ def _prefer_channels_last(network: nn.Module, input_size: int) -> None:
     try:
         with torch.no_grad():
             network(next(network.parameters()).new_zeros(2, 3, input_size, input_size))
-    except RuntimeError:
+    except RuntimeError as error:
         hook.remove()
+        # A lack of memory says nothing of the format, and must not decide a stream's bits.
+        if isinstance(error, torch.OutOfMemoryError) or _NO_MEMORY.search(str(error)):
+            raise
 
 
 def _batch_to_channels_last(network: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:

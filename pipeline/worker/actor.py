@@ -57,11 +57,11 @@ class Worker:
                 return StreamRun(task, link, device).run(network, self.preparations)
 
     def _network(self, task: StreamTask, link: Link, device: torch.device) -> nn.Module:
-        model = task.stream.model
-        if (key := (model.weights, task.weights_digest)) not in self.networks:
+        model, precision = task.stream.model, task.stream.precision
+        if (key := (model.weights, task.weights_digest, precision)) not in self.networks:
             with link.patient(), built(model, link.fetch) as network:
                 network.load_state_dict(from_bytes(link.fetch(task.weights_digest)))
-                speed_up(network.to(device), model.preprocessing.input_size)
+                speed_up(network.to(device), model.preprocessing.input_size, precision)
             evicts = len(self.networks) == self.networks.maxsize
             self.networks[key] = network
             if evicts:

@@ -3,8 +3,15 @@ import copy
 import pytest
 import torch
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
+from pipeline.environment import environment
 from pipeline.models.speed import speed_up
+
+
+@pytest.fixture(autouse=True)
+def on_amd(monkeypatch):
+    monkeypatch.setitem(environment(), "cpu", "AMD EPYC 7763 64-Core Processor")
 
 
 class Flattening(nn.Module):
@@ -34,6 +41,17 @@ def test_batches_run_in_channels_last_where_the_network_can_take_it(flatten, row
     torch.testing.assert_close(methods_copy(images), plain(images))
     assert methods_copy.maps.is_contiguous(memory_format=memory_format)
     assert all(parameter.is_contiguous() for parameter in methods_copy.parameters())  # So a method can `view` them.
+
+
+@pytest.mark.parametrize("memory", ["GPU", "CPU"])
+def test_a_lack_of_memory_is_not_taken_for_a_network_that_refuses_the_format(memory):
+    def exhaust(maps, shape):
+        if memory == "GPU":
+            raise torch.OutOfMemoryError("Tried to allocate 2.00 GiB")
+        return torch.empty(2**60)
+
+    with pytest.raises(RuntimeError, match="allocate"):
+        speed_up(Flattening(exhaust), 8)
 
 
 def token_network(learning):
@@ -67,3 +85,16 @@ def test_frozen_linear_layers_keep_no_more_for_the_backward_pass_than_plain_ones
 
     speed_up(fast := token_network(None), 8)
     assert kept(fast) == kept(token_network(None)) > 0
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize(
+    ("processor", "convolves"),
+    [("AMD EPYC", True), ("Intel(R) Xeon(R) Platinum 8488C", False), ("AMD64 Family 6, GenuineIntel", False)],
+)
+def test_linear_layers_run_as_convolutions_on_amd_alone(processor, convolves, monkeypatch):
+    monkeypatch.setitem(environment(), "cpu", processor)
+    speed_up(network := token_network(None), 8)
+    with FlopCounterMode(display=False) as counter:
+        network.requires_grad_(False)(torch.randn(2, 3, 5, 8).double())
+    assert (torch.ops.aten.convolution in counter.get_flop_counts()["Global"]) == convolves

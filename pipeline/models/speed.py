@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,9 +11,8 @@ from torch import Tensor, nn
 from deyo.passes import is_library_hook
 from deyo.state import HOOK_TABLES
 from pipeline.data.preprocessing import Preprocessing
+from pipeline.models import out_of_memory
 from pipeline.models.linear import linear_by_onednn, onednn_wins
-
-_NO_MEMORY = re.compile("out of memory|can't allocate memory|ALLOC_FAILED")  # CUDA, the CPU, and cuDNN or cuBLAS.
 
 
 def run_as(network: nn.Module, kept_logits: Sequence[int] | None, precision: str, compile: bool = False) -> None:
@@ -106,7 +104,7 @@ def _prefer_channels_last(network: nn.Module, input_size: int) -> None:
     except RuntimeError as error:
         hook.remove()
         # A lack of memory says nothing of the format, and must not decide a stream's bits.
-        if isinstance(error, torch.OutOfMemoryError) or _NO_MEMORY.search(str(error)):
+        if out_of_memory.on_the_gpu(error) or out_of_memory.on_the_host(error):
             raise
 
 

@@ -1,15 +1,12 @@
 """Telling the pool which of a GPU's errors call for more than another attempt."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 
 from cluster import NeedsWholeGpu, Spoiled
-
-# Only torch's own allocator raises OutOfMemoryError. CUDA, cuBLAS and cuDNN say it in words.
-OUT_OF_MEMORY = re.compile("out of memory|ALLOC(ATION)?_FAILED")
+from pipeline.models.out_of_memory import on_the_gpu
 
 
 @contextmanager
@@ -18,7 +15,7 @@ def told_to_the_pool(shared_device: bool) -> Iterator[None]:
         yield
     except Exception as error:
         reason = f"{type(error).__name__}: {error}"
-        out_of_memory = isinstance(error, torch.OutOfMemoryError) or OUT_OF_MEMORY.search(reason)
+        out_of_memory = on_the_gpu(error)
         if out_of_memory and shared_device:
             raise NeedsWholeGpu(reason) from error
         if ("CUDA error" in reason and not out_of_memory) or not _gpu_answers():

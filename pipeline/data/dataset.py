@@ -20,6 +20,8 @@ REPAIR = "Restore it, or run the same `deyo pack` command again."
 class Dataset:
     """Label i is `classes[i]`. A model must give `model_outputs` logits. If `kept_logits` is set, only those count."""
 
+    _root: str
+
     def __init__(self, location: str) -> None:
         try:
             if "://" not in location:

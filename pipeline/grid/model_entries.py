@@ -9,7 +9,8 @@ import torch
 from torch import nn
 
 from deyo.inspection import are_probabilities
-from pipeline.data.dataset import Dataset, Part
+from pipeline.data.dataset import Dataset
+from pipeline.data.manifest import Part
 from pipeline.data.preprocessing import Preprocessing
 from pipeline.digests import fingerprint, sha256
 from pipeline.errors import InputError, unknown

@@ -6,8 +6,9 @@ from contextlib import suppress
 import numpy as np
 from PIL import Image
 
-from pipeline.data.dataset import Dataset, Part
+from pipeline.data.dataset import Dataset
 from pipeline.data.decoding import decode
+from pipeline.data.manifest import Part
 from pipeline.plan.images import index_of
 
 

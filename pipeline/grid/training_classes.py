@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from pipeline.data.dataset import Dataset, Part
+from pipeline.data.dataset import Dataset
+from pipeline.data.manifest import Part
 from pipeline.errors import InputError, several
 from pipeline.plan.images import index_of
 

@@ -22,6 +22,23 @@ def tell_of_kept_results(ledger: Ledger) -> None:
     kept = [ledger.done[stream.id] for stream in ledger.chosen if stream.id in ledger.done]
     if older := sum(result.usage.environment.get("deyo") != version() for result in kept):
         say(f"{older} results come from other sources of deyo, and are kept. If you edited a method, use --rerun.")
+    doubts = dict.fromkeys(_doubt(ledger, stream) for stream in ledger.chosen if stream.id in ledger.done)
+    for doubt in filter(None, doubts):
+        say(f"Warning: {doubt}. Compute those streams again with --rerun.")
+
+
+def _doubt(ledger: Ledger, stream: Stream) -> str | None:
+    """Why a result may be wrong. Revision 1 of the stream loop did not run every plug-in as it was written."""
+    usage, plugin = ledger.done[stream.id].usage, stream.method.plugin
+    if usage.loop_revision > 1 or not plugin:
+        return None
+    earlier = f"the results of {stream.method.label} may be wrong. An earlier release"
+    if "True" in usage.environment.get("compile", ""):
+        return f"{earlier} ignored a plug-in's hooks under `compile`"
+    # The bundle is not compressed.
+    if (stream.kept_logits or stream.precision == "bf16") and b".forward_" in ledger.folder.file(plugin.bundle):
+        return f"{earlier} left the class subset and the precision out of calls such as `forward_features`"
+    return None
 
 
 def keep_earlier_grid(folder: RunFolder) -> None:

@@ -71,7 +71,6 @@ def _drive(
     folder, streams = planned.folder, planned.selected
     ledger = Ledger(folder, streams, rerun and not history.rerun_is_under_way(folder, streams))
     ledger.on_stored = mirror.update
-    history.tell_of_kept_results(ledger)
 
     # All that can still be refused, a bad address included, comes before any result is deleted.
     if work := ledger.work():
@@ -79,6 +78,7 @@ def _drive(
             Dataset.open(data.location)
     for name, content in planned.files.items():
         folder.save_file(name, content)
+    history.tell_of_kept_results(ledger)
     provide_weights(folder, (job.model for job in work))
     history.keep_earlier_grid(folder)
     folder.save_plan(folder.plan)

@@ -65,7 +65,13 @@ def try_out(planned: Planned, request: Request) -> None:
     """Give a trial step to each method that has work left. It forks, so call it before taking the folder's lease."""
     from pipeline.grid.trial import try_methods
 
-    left = [stream for stream in planned.selected if request.rerun or not planned.folder.has_result(stream)]
+    def untried(stream: Stream) -> bool:
+        if stream.model.plugin and (result := folder.result(stream, metrics=())):
+            return result.usage.loop_revision == 1  # That revision took any last linear layer for the classifier.
+        return not folder.has_result(stream)
+
+    (folder := RunFolder(planned.folder.path)).adopt(planned.plan)
+    left = [stream for stream in planned.selected if request.rerun or untried(stream)]
     try:
         try_methods(left, planned.plan.data.location, planned.files.__getitem__)
     except InputError as error:

@@ -58,7 +58,9 @@ class Scenario(BaseModel):
     def departures(self) -> tuple[str, ...]:
         """The settings that are not the paper's."""
         changed = self.model_dump(exclude={"name", "label", *self.file_settings}, exclude_defaults=True)
-        return tuple(f"{key}={value:g}" for key, value in changed.items())
+        return tuple(
+            f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}" for key, value in changed.items()
+        )
 
 
 class Mild(Scenario):

@@ -17,7 +17,7 @@ from pipeline.models.speed import Normaliser, run_as
 from pipeline.models.state_dicts import from_bytes, to_bytes
 from pipeline.plan.images import StreamImages, clean_labels, draw_clean, open_dataset
 from pipeline.store.checkpoints import Checkpoint
-from pipeline.store.outcomes import Usage
+from pipeline.store.outcomes import LOOP_REVISION, Usage
 from pipeline.worker import machine
 from pipeline.worker.recorder import Recorder
 from pipeline.worker.tasks import StreamTask
@@ -114,6 +114,7 @@ class StreamRun:
             weights_moved=not all(map(torch.equal, method.learning, method.source_values)),
             peak_memory_mb=machine.peak_memory_mb(self.device),
             shared_device=self.link.shared_device,
+            loop_revision=LOOP_REVISION,
             threads=torch.get_num_threads(),
             weights_digest=self.task.weights_digest,
             environment=here,

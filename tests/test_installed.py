@@ -93,6 +93,22 @@ def test_the_manuals_commands_run(shell):
 
 
 @pytest.mark.slow
+def test_the_tutorial_leads_from_a_method_to_a_latex_table(shell):
+    page, work = ROOT / "docs/tutorial.md", shell.cwd.with_name("tutorial")
+    for folder in ("digits", "weights"):  # Its model is the quickstart's, which is trained already.
+        shutil.copytree(shell.cwd / "runs/quickstart" / folder, work / "runs/mine" / folder)
+    for name, text in re.findall(r"Save \w+ as `(.+?)`:\n\n```\w+\n(.*?)^```", page.read_text(), re.M | re.S):
+        (work / name).write_text(text)
+    for block in blocks("bash", [page]):
+        shell(f"set -e\n{block}", work)
+    results = pipeline.load_results(work / "runs/mine")
+    assert len(results) == 24
+    ours = results.query("method == 'Ours'").accuracy.mean()
+    assert f"{ours:.1f}" in (work / "table.tex").read_text()
+    assert (work / "runs/mine/report.html").exists()
+
+
+@pytest.mark.slow
 def test_an_install_from_git_runs_all_thirteen_methods_on_the_quickstarts_data(tmp_path):
     shell = install(tmp_path, "git")
     changes = [f"'methods=[{', '.join(BUILT_IN)}]'", "seeds=1", "limit=8", "domains=noise", "models.0.train.epochs=1"]

@@ -68,7 +68,7 @@ def shell(tmp_path_factory):
 @pytest.mark.slow
 def test_the_quickstart_ends_with_a_table_in_which_adapting_helps(shell):
     assert "Avg." in shell.quickstart.stdout
-    assert "mlflow ui" in shell.quickstart.stderr
+    assert "deyo ui" in shell.quickstart.stderr
     results = pipeline.load_results(shell.cwd / "runs/quickstart")
     assert len(results) == 4 * 4 * 3
     accuracy = results.groupby("method").accuracy.mean()

@@ -28,6 +28,7 @@ for command in (
     results.table,
     results.report,
     results.sync,
+    results.ui,
     datasets.pack,
     datasets.verify,
     running.grids,

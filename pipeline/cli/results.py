@@ -59,3 +59,13 @@ def sync(folder: Folder, tracking_uri: TrackingUri = None, experiment: Experimen
     from pipeline.driver.mirroring import synchronise
 
     print(f"The mirror is complete. Runs written: {synchronise(open_run(folder), tracking_uri, experiment)}")
+
+
+def ui(
+    folder: Folder,
+    port: Annotated[int | None, Option(min=1, max=65535, metavar="N", help="Default: 5000, or any free one.")] = None,
+) -> None:
+    """Serve a run in MLflow on this machine, and print the links to its results."""
+    from pipeline.driver.mirroring import browse
+
+    browse(open_run(folder), port)

@@ -2,17 +2,19 @@
 
 import os
 from contextlib import suppress
+from urllib.parse import quote
 
 from pipeline.errors import InputError, expanded
 from pipeline.messages import say
 from pipeline.plan.resolved import Plan
 from pipeline.store.folder import RunFolder
-from pipeline.store.lease import Lease
+from pipeline.store.lease import Lease, running_streams
 from pipeline.tables.table import render_table
 from pipeline.tracking.database import OWN
 from pipeline.tracking.identity import run_id
 from pipeline.tracking.mirror import Mirror, sync
-from pipeline.tracking.target import without_password
+from pipeline.tracking.target import Target, without_password
+from pipeline.tracking.ui import show
 
 VARIABLE = "MLFLOW_TRACKING_URI"
 
@@ -34,11 +36,7 @@ def open_mirror(folder: RunFolder, plan: Plan, uri: str | None, experiment: str 
 
 
 def synchronise(folder: RunFolder, uri: str | None, experiment: str | None) -> int:
-    plan = folder.plan
-    if (identity := run_id(folder.path, plan.run_id)) != plan.run_id:
-        with suppress(OSError, InputError), Lease(folder.path, say):  # A driver that holds the lease saves it itself.
-            folder.save_plan(RunFolder(folder.path).plan.model_copy(update={"run_id": identity}))
-        folder.adopt(plan.model_copy(update={"run_id": identity}))
+    plan = _identified(folder)
     if plan.tracking_uri != "none":  # A run that had no mirror gets the default one.
         uri = uri or _remembered(folder, plan)
     if not uri:
@@ -46,11 +44,32 @@ def synchronise(folder: RunFolder, uri: str | None, experiment: str | None) -> i
     return sync(folder, uri, experiment or plan.experiment, lambda: artifacts_of(folder))
 
 
+def browse(folder: RunFolder, port: int | None) -> None:
+    """Bring the run's store up to date and show it. A run that had no mirror gets the default one."""
+    plan = _identified(folder)
+    uri = None if plan.tracking_uri == "none" else _remembered(folder, plan)
+    uri = uri or f"sqlite:///{quote(str(folder.path / OWN))}"
+    if not running_streams(folder.path):  # A driver that is at work keeps the store up to date itself.
+        Mirror(folder, uri, plan.experiment, say).close(lambda: artifacts_of(folder))
+    if target := Target.of(folder, uri, plan.experiment):
+        show(target, port)
+
+
 def artifacts_of(folder: RunFolder) -> dict[str, bytes]:
     formats = {"txt": "text", "md": "markdown", "tex": "latex", "csv": "csv"}
     files = {f"table.{suffix}": render_table([folder], name).encode() for suffix, name in formats.items()}
     report = folder.path / "report.html"
     return files | ({report.name: report.read_bytes()} if report.exists() else {})
+
+
+def _identified(folder: RunFolder) -> Plan:
+    """The folder's plan, with a new id if the folder is a copy."""
+    plan = folder.plan
+    if (identity := run_id(folder.path, plan.run_id)) != plan.run_id:
+        with suppress(OSError, InputError), Lease(folder.path, say):  # A driver that holds the lease saves it itself.
+            folder.save_plan(RunFolder(folder.path).plan.model_copy(update={"run_id": identity}))
+        folder.adopt(plan.model_copy(update={"run_id": identity}))
+    return folder.plan
 
 
 def _stored(uri: str | None, folder: RunFolder) -> str | None:

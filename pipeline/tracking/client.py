@@ -26,11 +26,15 @@ RUNS_PER_PAGE = 500
 
 def connect(target: Target, own: bool, tell: Callable[[str], None]) -> MlflowClient:
     """`own` says that the store is the run folder's own database."""
-    if not target.uri.startswith(("http:", "https:")):
+    if not target.is_server:
         database.prepare(target.database, own, tell)
-    if target.database is None:
-        return MlflowClient(target.uri)
-    return MlflowClient(sqlalchemy.URL.create("sqlite", database=str(target.database)).render_as_string())
+    return MlflowClient(database_uri(target))
+
+
+def database_uri(target: Target) -> str:
+    """SQLAlchemy's versions disagree on how to write a path with % or ? in a URI, so we let it write them."""
+    path = target.database
+    return sqlalchemy.URL.create("sqlite", database=str(path)).render_as_string() if path else target.uri
 
 
 @dataclass

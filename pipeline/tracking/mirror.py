@@ -20,15 +20,13 @@ from pipeline.scoring.metrics import METRICS
 from pipeline.store.files import Damaged, read_record, write_record
 from pipeline.store.folder import RunFolder
 from pipeline.tracking.database import OWN
-from pipeline.tracking.target import OFFLINE, Target, TrackingError
+from pipeline.tracking.target import DEFAULTS, OFFLINE, Target, TrackingError
 from pipeline.tracking.writer import Finish
 
 Artifacts = Callable[[], Mapping[str, bytes]]
 
 RECEIPT = "mlflow.json"
 SILENCE_SECONDS = 180  # At the end of a run, a writer that makes no progress for this long is given up.
-# With MLflow's defaults, one call to a server that is down takes four minutes. The user's environment overrides these.
-DEFAULTS = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "15"}
 
 
 class Mirror:
@@ -44,7 +42,7 @@ class Mirror:
 
     @property
     def ui_command(self) -> str | None:
-        return self._target.ui_command if self._target else None
+        return f"deyo ui {shlex.quote(str(self._folder.path))}" if self._target else None
 
     def start(self) -> None:
         """Catch up in the background on whatever earlier drivers left unmirrored."""

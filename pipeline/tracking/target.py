@@ -2,9 +2,6 @@
 
 import os
 import re
-import shlex
-import shutil
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, unquote
@@ -15,6 +12,8 @@ from pipeline.tracking.database import OWN
 
 # Without these, MLflow reports its use to its makers and fetches a price list from GitHub.
 OFFLINE = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
+# With MLflow's defaults, one call to a server that is down takes four minutes. The user's environment overrides these.
+DEFAULTS = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "15"}
 
 # A password may hold @ and /, so it ends at the last @. In host:5000/a@b there is none: that is a port and a path.
 _PASSWORD = re.compile(r"(?P<user>(?:^|://)[^:/]*):(?!//|\d+/)(?P<secret>.*)(?=@)")
@@ -67,13 +66,5 @@ class Target:
         return message
 
     @property
-    def ui_command(self) -> str | None:
-        """A shell command that opens the store. None for a server, which has its own address."""
-        if self.database is None:
-            return None
-        installed = Path(sys.executable).with_name("mlflow")
-        program = "mlflow" if shutil.which("mlflow") == str(installed) or not installed.exists() else str(installed)
-        start = f"MLFLOW_DISABLE_TELEMETRY=true {shlex.quote(program)} ui --backend-store-uri"
-        if set(str(self.database)) & set("%?#"):  # SQLAlchemy's versions disagree on how to write these in a URI.
-            return f"cd {shlex.quote(str(self.database.parent))} && {start} sqlite:///{shlex.quote(self.database.name)}"
-        return f"{start} {shlex.quote(self.uri)}"
+    def is_server(self) -> bool:
+        return self.uri.startswith(("http:", "https:"))

@@ -18,12 +18,16 @@ class View:
         """A saved choice of columns, and a description that links to it."""
         columns = [f"params.`{name}`" for name in self.params] + [f"metrics.`{name}`" for name in self.metrics]
         state = json.dumps({"selectedColumns": columns})
-        link = f"#/experiments/{experiment_id}/runs?viewStateShareKey=results&workflowType=machine_learning"
         return {
-            "mlflow.note.content": f"**[Open the results]({link})**. {self.about}",
+            "mlflow.note.content": f"**[Open the results]({page(experiment_id)})**. {self.about}",
             "mlflow.sharedViewState.results": state,
             "mlflow.experimentKind": "custom_model_development",
         }
+
+
+def page(experiment_id: str) -> str:
+    """The part of a link that opens the experiment's runs, with the saved columns."""
+    return f"#/experiments/{experiment_id}/runs?viewStateShareKey=results&workflowType=machine_learning"
 
 
 _AXES = ("model", "method", "scenario", "corruption", "severity")

@@ -32,7 +32,7 @@ def test_one_worker_two_workers_and_in_process_agree_and_mlflow_mirrors_them(lab
         assert driver.wait() == 0, driver.log()
         assert predictions(out) == predictions(lab.out)
     assert not (lab.path / "1/mlflow.db").exists()
-    assert f"ui --backend-store-uri sqlite:///{out}/mlflow.db" in driver.log()
+    assert f"deyo ui {out}" in driver.log()
 
     import mlflow
 

@@ -151,7 +151,7 @@ def test_a_newer_format_is_refused_and_left_alone(lab):
     assert (lab.out / "plan.json").read_text() == newer
 
 
-@pytest.mark.parametrize("command", ["status", "table", "resume", "report", "sync", "verify"])
+@pytest.mark.parametrize("command", ["status", "table", "resume", "report", "sync", "ui", "verify"])
 def test_a_folder_of_something_else_is_refused(lab, command):
     ended = deyo(command, lab.path)
     assert (ended.code, str(lab.path) in ended.err) == (2, True)

@@ -88,9 +88,9 @@ class Server:
         self.directory, self.port, self.process = directory, free_port(), None
         self.uri = f"http://127.0.0.1:{self.port}"
 
-    def start(self, command=None):
+    def start(self):
         self.directory.mkdir(exist_ok=True)
-        command = command or f"'{sys.executable}' -m mlflow server --backend-store-uri sqlite:///server.db"
+        command = f"'{sys.executable}' -m mlflow server --backend-store-uri sqlite:///server.db"
         with (self.directory / "server.log").open("a") as log:
             self.process = subprocess.Popen(
                 f"{command} --host 127.0.0.1 --port {self.port} --workers 1",

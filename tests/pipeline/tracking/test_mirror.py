@@ -13,6 +13,7 @@ import pytest
 from pipeline.tracking import mirror as module
 from pipeline.tracking.mirror import Mirror, sync
 from pipeline.tracking.target import TrackingError
+from tests.pipeline.lab import deyo
 from tests.pipeline.synthetic import fail, finish, make_folder, make_grid, make_run, make_stream
 from tests.pipeline.tracking.stores import Server, WriterHere, assert_mirrored, client_of, own_uri, runs_in
 from tests.shared import ROOT
@@ -178,6 +179,9 @@ def test_a_real_server_that_is_stopped_and_restarted(tmp_path, empty_database):
         client_of(server.uri).delete_run(runs_in(server.uri)[0].info.run_id)
         assert sync(folder, server.uri, None, tables) == 1
         assert_mirrored(folder, server.uri)
+
+        make_folder(folder.path, streams, tracking_uri=server.uri)  # `deyo ui` links to a server, and starts none.
+        assert deyo("ui", folder.path).out.startswith(f"Each stream: {server.uri}/#/experiments/1/runs?")
     (folder.path / "mlflow.db").write_bytes(empty_database)
     assert sync(folder, None, None, tables) == len(streams)
     assert_mirrored(folder)

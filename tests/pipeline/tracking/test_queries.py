@@ -1,21 +1,28 @@
 """docs/queries.md, run as written: in Python, and in MLflow's UI."""
 
 import re
+import shlex
 import shutil
+import subprocess
+from contextlib import contextmanager
 
 import pandas as pd
+import psutil
 import pyarrow.parquet as pq
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from pipeline.tables.frame import results_frame
 from pipeline.tracking.mirror import Mirror, sync
+from tests.pipeline.lab import DEYO
 from tests.pipeline.synthetic import finish, make_grid, make_method, make_run
-from tests.pipeline.tracking.stores import Server, assert_mirrored, mirror_in_this_process, own_uri, runs_in
+from tests.pipeline.tracking.stores import assert_mirrored, mirror_in_this_process, own_uri, runs_in
 from tests.shared import ROOT, missing
+from tests.waiting import free_port
 
 PAGE = (ROOT / "docs/queries.md").read_text()
 SEARCHES = re.findall(r"In the UI, search `(\S+)` for `(.+?)`", PAGE)
+EXPERIMENTS = ["quickstart", "quickstart-summary"]
 AWKWARD = """=<b>Tent</b> & "co" 50% |"""
 BY_THRESHOLD = {0.1: 70, 0.3: 80, 0.5: 60}
 
@@ -83,24 +90,46 @@ def test_every_column_is_documented(folder):
     assert [name for name in names if f"`{name}`" not in PAGE and not name.startswith(families)] == []
 
 
+@contextmanager
+def served(folder):
+    """Run the command that a run prints at its end. Gives the links, and then checks that SIGTERM leaves nothing."""
+    _, *arguments = shlex.split(Mirror(folder, None, None, print).ui_command)
+    with subprocess.Popen([DEYO, *arguments, "--port", str(free_port())], stdout=subprocess.PIPE, text=True) as ui:
+        try:
+            links = [ui.stdout.readline().split()[-1] for _ in range(2)]
+            family = psutil.Process(ui.pid).children(recursive=True)
+            assert {c.laddr.ip for process in family for c in process.net_connections()} == {"127.0.0.1"}
+            assert {process.environ()["MLFLOW_DISABLE_TELEMETRY"] for process in family} == {"true"}
+            yield links
+        finally:
+            ui.terminate()
+    assert (ui.returncode, psutil.wait_procs(family, timeout=60)[1]) == (0, [])
+
+
 @pytest.mark.slow
 def test_the_printed_command_opens_a_ui_that_answers_the_questions(folder, tmp_path):
     if not (chromium := shutil.which("chromium")):
         missing("needs chromium on the PATH")
     assert_mirrored(folder, experiment="quickstart", others=1)
-    with Server(tmp_path) as server, sync_playwright() as playwright:
-        server.start(Mirror(folder, None, None, print).ui_command)
+    with served(folder) as links, sync_playwright() as playwright:
+        address = links[0].partition("/#")[0]
         browser = playwright.chromium.launch(executable_path=chromium)
         context, outside = browser.new_context(viewport={"width": 2400, "height": 1000}), []
         context.set_default_timeout(120_000)
-        context.route(lambda url: not url.startswith(server.uri), lambda route: outside.append(route.request.url))
+        context.route(lambda url: not url.startswith(address), lambda route: outside.append(route.request.url))
 
         def shows(tab, text):
             expect(tab.get_by_text(text, exact=True).first).to_be_visible(timeout=120_000)
 
         home, tabs = context.new_page(), {}
-        for experiment, column in [("quickstart", "accuracy"), ("quickstart-summary", "accuracy_std")]:
-            home.goto(server.uri)
+        for experiment, column, link in zip(EXPERIMENTS, ["accuracy", "accuracy_std"], links, strict=True):
+            (printed := context.new_page()).goto(link)
+            shows(printed, column)
+            shows(printed, "60")  # An accuracy of the last row.
+            printed.screenshot(path=tmp_path / f"{experiment}.png")
+            printed.close()
+
+            home.goto(address)
             home.get_by_role("link", name=experiment, exact=True).first.click()
             with context.expect_page() as opened:
                 home.get_by_role("link", name="Open the results").click()
@@ -108,14 +137,14 @@ def test_the_printed_command_opens_a_ui_that_answers_the_questions(folder, tmp_p
             shows(opened.value, column)
 
         for number, (experiment, search) in enumerate([("quickstart", "params.method_name = 'tent'"), *SEARCHES]):
-            tab, runs = tabs[experiment], runs_in(server.uri, experiment, search)
+            tab, runs = tabs[experiment], runs_in(address, experiment, search)
             (box := tab.get_by_placeholder("metrics.rmse")).fill(search)
             box.press("Enter")
             shows(tab, f"{len(runs)} matching run{'s' * (len(runs) > 1)}")
             shows(tab, runs[0].info.run_name)  # The first search finds the awkward label, which must stay text.
             tab.screenshot(path=tmp_path / f"search-{number}.png")
 
-        (run,) = runs_in(server.uri, "quickstart-summary", "run_name = 'Tables and report'")
-        home.goto(f"{server.uri}/#/experiments/{run.info.experiment_id}/runs/{run.info.run_id}/artifacts/report.html")
+        (run,) = runs_in(address, "quickstart-summary", "run_name = 'Tables and report'")
+        home.goto(f"{address}/#/experiments/{run.info.experiment_id}/runs/{run.info.run_id}/artifacts/report.html")
         shows(home.frame_locator("iframe"), "The report")
         assert outside == []

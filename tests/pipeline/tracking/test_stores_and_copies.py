@@ -2,6 +2,7 @@
 
 import gzip
 import shutil
+import socket
 
 import pytest
 
@@ -124,6 +125,15 @@ def test_the_environment_never_changes_the_store_or_is_ignored_in_silence(lab, m
     assert not (lab.path / "second.db").exists()
     monkeypatch.delenv("MLFLOW_TRACKING_URI")
     assert f"store changes from {first} to {own}" in lab.run(**GRID).err
+
+
+def test_ui_mirrors_a_run_that_had_no_mirror_and_names_a_port_that_is_taken(lab):
+    lab.run("--tracking-uri", "none", **GRID)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        refused = deyo("ui", lab.out, "--port", port := taken.getsockname()[1])
+    assert (refused.code, refused.out) == (2, "")
+    assert f"Port {port} is in use" in refused.err
+    assert_mirrored(RunFolder(lab.out), experiment="grid")
 
 
 @pytest.mark.timeout(120)

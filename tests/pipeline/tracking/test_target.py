@@ -53,7 +53,7 @@ def test_a_malformed_uri_is_refused_at_once(folder, uri):
     assert "s3cret" not in str(error.value)
 
 
-def test_only_a_file_has_a_ui_command(folder):
-    assert Mirror(folder, None, None, print).ui_command.endswith(f"sqlite:///{folder.path}/mlflow.db")
-    assert Mirror(folder, "http://lab.test", None, print).ui_command is None
+def test_only_a_mirrored_run_has_a_ui_command(folder):
+    for uri in (None, "http://lab.test"):
+        assert Mirror(folder, uri, None, print).ui_command == f"deyo ui {folder.path}"
     assert Mirror(folder, "none", None, print).ui_command is None

@@ -84,12 +84,13 @@ def assert_mirrored(folder, uri=None, experiment="synthetic", others=0):
 class Server:
     """`mlflow server` on loopback. It keeps its port and its data in `directory` across a restart."""
 
-    def __init__(self, directory):
+    def __init__(self, directory, database):
+        directory.mkdir(exist_ok=True)
+        (directory / "server.db").write_bytes(database)
         self.directory, self.port, self.process = directory, free_port(), None
         self.uri = f"http://127.0.0.1:{self.port}"
 
     def start(self):
-        self.directory.mkdir(exist_ok=True)
         command = f"'{sys.executable}' -m mlflow server --backend-store-uri sqlite:///server.db"
         with (self.directory / "server.log").open("a") as log:
             self.process = subprocess.Popen(

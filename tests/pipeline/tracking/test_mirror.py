@@ -152,14 +152,13 @@ def test_a_stuck_writer_holds_up_nothing(tmp_path, monkeypatch):
 def test_a_real_server_that_is_stopped_and_restarted(tmp_path, empty_database):
     streams, told = make_grid(seeds=[1, 2], samples=1000), []
     folder = make_folder(tmp_path / "run", streams)
-    (tmp_path / "server.db").write_bytes(empty_database)
 
     def run(streams):
         for stream in streams:
             finish(folder, stream, 40 + stream.seed)
             mirror.update(stream)
 
-    with Server(tmp_path) as server:
+    with Server(tmp_path, empty_database) as server:
         server.start()
         mirror = Mirror(folder, server.uri, None, told.append)
         mirror.start()

@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Option
 
@@ -23,7 +23,7 @@ from pipeline.tables.formats import FORMATS
 
 def table(
     folders: Folders,
-    format: Annotated[str, Option(metavar="NAME", help=f"One of: {', '.join(FORMATS)}.")] = "text",
+    format: Annotated[Literal[*FORMATS], Option(help="How to write it.")] = "text",  # type: ignore[valid-type]
     metric: Annotated[
         list[str] | None, Option(metavar="NAME", help="Default: accuracy, or the groups' scores. Repeatable.")
     ] = None,

@@ -31,8 +31,9 @@ class Chart:
 def charts_of(block: Block) -> list[Chart]:
     parts = len({entry.stream.corruption for entry in block.entries})
     evidence = [found for row in block.rows if (found := Evidence(row, parts)).streams]
-    charts = [*_curves(block), _quartiles(block, evidence), _plane(evidence), _calibration(evidence), _cost(block)]
-    charts = [chart for chart in charts if chart.records]
+    series = {found.label: found.row for found in evidence}
+    pooled = _quartiles(block, evidence, series), _plane(evidence, series), _calibration(evidence)
+    charts = [chart for chart in (*_curves(block), *pooled, _cost(block)) if chart.records]
     if sum(not chart.wide for chart in charts) % 2:
         charts[-1].wide = True  # It would stand beside a gap.
     return charts
@@ -81,11 +82,7 @@ def _share(images: float, right: float) -> Record:
     return {"images": int(images), "accuracy": float(100 * right / images)}
 
 
-def _series(evidence: list[Evidence]) -> dict[str, Row]:
-    return {found.label: found.row for found in evidence}
-
-
-def _quartiles(block: Block, evidence: list[Evidence]) -> Chart:
+def _quartiles(block: Block, evidence: list[Evidence], series: dict[str, Row]) -> Chart:
     records, worst = [], []
     for found in evidence:
         keys: dict[tuple[str, str | None], str] = {("All images", None): "quartiles"}
@@ -104,10 +101,10 @@ def _quartiles(block: Block, evidence: list[Evidence]) -> Chart:
         users = {name: [label for group, label in worst if group == name] for name, _ in worst}
         names = [f"{name} for {', '.join(labels)}" if len(users) > 1 else name for name, labels in users.items()]
         caption += f" The worst group is {'; '.join(names)}. Its images are ranked among themselves."
-    return Chart("quartiles", "Accuracy by entropy quartile", caption, records, _series(evidence), wide=bool(worst))
+    return Chart("quartiles", "Accuracy by entropy quartile", caption, records, series, wide=bool(worst))
 
 
-def _plane(evidence: list[Evidence]) -> Chart:
+def _plane(evidence: list[Evidence], series: dict[str, Row]) -> Chart:
     records: list[Record] = []
     for found in evidence:
         if "plane" not in found.counts or not found.counts["plane"].any():
@@ -132,7 +129,7 @@ def _plane(evidence: list[Evidence]) -> Chart:
             " PLPD was measured only for images that passed the entropy filter, so the two areas on the right are "
             "counted as one. A row with entropy_filter: false shows all four."
         )
-    return Chart("plane", "Entropy and PLPD", caption, records, _series(evidence), wide=len(panels) > 1)
+    return Chart("plane", "Entropy and PLPD", caption, records, series, wide=len(panels) > 1)
 
 
 def mostly_unmeasured(records: list[Record]) -> bool:

@@ -9,8 +9,6 @@ from pipeline.tables.layout import Cell, Column, Line, Table, lay_out, mark_best
 from pipeline.tables.marks import MARKS, explain_marks, listed
 from pipeline.tables.measures import Measure, measure_named
 
-_GLANCE = ("ece", "nll", "selected_percent", "passes_per_image", "seconds", "peak_memory_mb")
-
 
 def gains(table: Table) -> Table | None:
     """Each row's gain over the unadapted model under the same conditions, seed by seed. None without such a pair."""
@@ -51,7 +49,8 @@ def overall(block: Block, measure: Measure) -> list[Cell]:
 
 
 def at_a_glance(block: Block) -> Table:
-    measures = [measure_named(name) for name in _GLANCE]
+    names = "ece", "nll", "selected_percent", "passes_per_image", "seconds", "peak_memory_mb"
+    measures = [measure_named(name) for name in names]
     columns = [Column(measure.name, measure.title, measure) for measure in measures]
     cells = zip(*(overall(block, measure) for measure in measures), strict=True)
     lines = [Line(row, list(own)) for row, own in zip(block.rows, cells, strict=True)]

@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any, TypeVar
 
 from pipeline.plan.resolved import Data
@@ -96,12 +97,8 @@ def load_blocks(
     wanted = [entry for entry in planned if id(entry.stream) in chosen]
     copies = grouped(planned, lambda entry: entry.stream.id)
     outcomes = {name: _outcomes(copies[name], metrics) for name in dict.fromkeys(entry.stream.id for entry in wanted)}
-    places = grouped(wanted, lambda entry: _place(entry.stream))
+    places = grouped(wanted, lambda e: itemgetter("dataset", "model", "scenario", "severity")(e.stream.axes))
     return [_block(entries, outcomes) for entries in places.values()]
-
-
-def _place(stream: Stream) -> Hashable:
-    return stream.dataset, stream.model.label, stream.scenario.label, stream.severity
 
 
 def _key(traits: dict[str, Any]) -> str:

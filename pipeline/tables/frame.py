@@ -118,6 +118,4 @@ def _type_of(values: Sequence[Any]) -> pa.DataType:
 
 
 def _array(values: list[Any], kind: pa.DataType) -> pa.Array:
-    if kind == pa.string():
-        values = [None if value is None else as_text(value) for value in values]
-    return pa.array(values, kind)
+    return pa.array([as_text(value) if kind == pa.string() and value is not None else value for value in values], kind)

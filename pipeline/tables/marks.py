@@ -48,7 +48,7 @@ def listed(words: Iterable[object], most: int = 4, separator: str = ", ") -> str
 
 
 def explain_marks(block: Block, measures: list[Measure]) -> list[str]:
-    cases = defaultdict(list)
+    cases: dict[str, list[str]] = defaultdict(list)
     for row in block.rows:
         for mark in {mark for measure in measures for mark in marks_of(row.entries, measure)}:
             hit = [entry for entry in row.entries if any(_marks(entry, measure).get(mark) for measure in measures)]

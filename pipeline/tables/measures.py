@@ -22,15 +22,12 @@ class Measure:
     decimals: int = 1
     short_title: str = ""  # Only measures of groups have one. It heads their column when they stand side by side.
     needs_calibration: bool = False
+    by_part: bool = False  # A stream over several parts stores it for each of them.
 
     def of_visit(self, result: Result, visit: Visit) -> float | None:
         """The figure for one visit of a stream over several parts. Only measures that are `by_part` have one."""
         accuracy = result.scores.of_visit(visit)
         return 100 - accuracy if accuracy is not None and self.name == "error" else accuracy
-
-    @property
-    def by_part(self) -> bool:
-        return self.name in ("accuracy", "error")
 
 
 _COSTS = (
@@ -45,8 +42,9 @@ _COSTS = (
 def measure_named(name: str) -> Measure:
     if metric := METRICS.get(name):
         title = f"{metric.title} ({metric.unit})" if metric.unit else metric.title
+        by_part = name in ("accuracy", "error")
         look = metric.higher_is_better, metric.decimals, _BIASED.get(name, ""), metric.needs_calibration
-        return Measure(name, title, lambda result: result.scores.metrics.get(name), *look)
+        return Measure(name, title, lambda result: result.scores.metrics.get(name), *look, by_part)
     if (group := name.removeprefix(_GROUP)) != name:
         title, short = f"Accuracy in group {group} (%)", told_apart(group, "group")
         return Measure(name, title, lambda result: result.scores.group_accuracy.get(group), True, short_title=short)

@@ -106,6 +106,6 @@ def _explain(lines: list[Line]) -> list[str]:
     for label, words in own:
         if rest := [word for word in words if word not in shared]:
             notes.append(f"Not as in the paper, for {label}: {'; '.join(rest)}.")
-    return (
-        ["The model, the settings, the seeds and the number of images are the paper's."] if own and not notes else notes
-    )
+    if own and not notes:
+        return ["The model, the settings, the seeds and the number of images are the paper's."]
+    return notes

@@ -25,17 +25,12 @@ def differences(traits: Traits, block: list[Traits], namesakes: list[Traits]) ->
     """The conditions that vary within the block, and the settings that vary among the rows with the same label."""
     shared = conditions(traits)
     keys = [key for key in traits if key not in _CAVEATS and _varies(key, block if key in shared else namesakes)]
-    # Another method or network differs in most of its settings too, and its name says it all.
+    # Another method or network differs in most of its settings too. Show only its name, if that tells the rows apart.
     for name, implied in (("method.name", "method."), ("model.architecture", "model.weights")):
-        if name in keys and len({(other.get(name), _implied(other, implied)) for other in namesakes}) == len(
-            {other.get(name) for other in namesakes}
-        ):
+        setups = {(t.get(name), repr([item for item in t.items() if item[0].startswith(implied)])) for t in namesakes}
+        if name in keys and len(setups) == len({other.get(name) for other in namesakes}):
             keys = [key for key in keys if key == name or not key.startswith(implied)]
     return [_describe(key, traits[key]) for key in keys]
-
-
-def _implied(traits: Traits, prefix: str) -> str:
-    return repr({key: value for key, value in traits.items() if key.startswith(prefix)})
 
 
 def _varies(key: str, rows: list[Traits]) -> bool:

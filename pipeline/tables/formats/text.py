@@ -1,7 +1,7 @@
 """Tables as text that fits a terminal."""
 
 import textwrap
-from itertools import zip_longest
+from itertools import accumulate, zip_longest
 
 from rich.cells import cell_len, chop_cells
 
@@ -86,9 +86,7 @@ class _Page:
 
 def _cut(columns: list[Column], widths: list[int], room: int) -> list[slice]:
     """Runs of columns that fit the room. A family stays together unless it is too wide by itself."""
-    ends, position = [], 0
-    for _, span in families(columns):
-        ends.append(position := position + span)
+    ends = list(accumulate(span for _, span in families(columns)))
     cuts, start = [], 0
     while start < len(columns):
         fitting = [end for end in range(start + 1, len(columns) + 1) if sum(widths[start:end]) <= room] or [start + 1]

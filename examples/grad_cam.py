@@ -4,7 +4,7 @@
 
 Each image stands beside its tile-shuffled version. A prediction that survives the shuffle, and so has a low PLPD, did
 not rest on the object's shape. A run keeps no adapted weights, so the figure shows the model as it is before the
-stream's first update. The script reads the run folder through the pipeline's internals, and so goes with this checkout.
+stream's first update.
 """
 
 import argparse
@@ -17,16 +17,7 @@ from matplotlib.figure import Figure
 from torch import nn
 
 import deyo
-from pipeline.data.dataset import Dataset
-from pipeline.data.loader import open_images
-from pipeline.errors import InputError
-from pipeline.models.network import built
-from pipeline.models.speed import run_as
-from pipeline.models.state_dicts import from_bytes
-from pipeline.plan.images import StreamImages
-from pipeline.plan.selection import select
-from pipeline.store.folder import RunFolder
-from pipeline.store.weights import StoredWeights
+import pipeline
 
 
 def grad_cam(model, images, classes=None):
@@ -41,7 +32,7 @@ def grad_cam(model, images, classes=None):
     with layer.register_forward_hook(lambda _, __, output: seen.append(output)):
         logits = model(images.clone().requires_grad_())
     chosen = logits.gather(1, (logits.argmax(1) if classes is None else classes)[:, None])
-    features, (gradients,) = seen[0].detach(), torch.autograd.grad(chosen.sum(), seen[0])
+    features, gradients = seen[0].detach().float(), torch.autograd.grad(chosen.sum(), seen[0])[0].float()
     if features.dim() == 3:  # Tokens [B, N, D], to [B, D, h, w].
         features, gradients = (
             tokens[:, model.num_prefix_tokens :].mT.unflatten(2, model.patch_embed.grid_size)
@@ -51,32 +42,26 @@ def grad_cam(model, images, classes=None):
     return logits.detach(), maps / maps.amax((1, 2), keepdim=True).clamp(min=1e-12)
 
 
-def examine(folder, stream, dataset, count):
+def examine(stream, count):
     """A dictionary for each of the stream's first `count` images."""
-    source = StreamImages.of(stream, dataset.location, folder.file)
-    order = source.order(stream.seed, min(count, stream.samples))
-    labels, found, preprocessing = source.describe(order)["label"].to_pylist(), [], stream.model.preprocessing
-    with built(stream.model, folder.file) as network, open_images(dataset, stream.parts) as images:
-        network.load_state_dict(from_bytes(StoredWeights(folder.path, stream.model).load()))
-        run_as(network, dataset.kept_logits, "float32")
-        batch_statistics = stream.method.name != "source" and any(
-            isinstance(m, nn.BatchNorm2d) for m in network.modules()
-        )
-        method = (deyo.BN if batch_statistics else deyo.Source)(network, mean=preprocessing.mean, std=preprocessing.std)
-        for pixels in images.batches(order, stream.scenario.batch_size, preprocessing, workers=1):
-            with deyo.seeded(stream.seed, len(found)):
-                shuffled = deyo.destroy_shape(plain := method.normalise(pixels.contiguous()))
-            logits, maps = grad_cam(method.model, plain)
-            shuffled_logits, shuffled_maps = grad_cam(method.model, shuffled, logits.argmax(1))
-            columns = {
-                "pictures": zip(pixels, method.to_pixels(shuffled), strict=True),
-                "maps": zip(maps, shuffled_maps, strict=True),
-                "prediction": logits.argmax(1).tolist(),
-                "entropy": deyo.entropy(logits).tolist(),
-                "plpd": deyo.probability_drop(logits, shuffled_logits).tolist(),
-            }
-            found += [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    return [image | {"label": label} for image, label in zip(found, labels, strict=True)]
+    method, found = stream.method, []
+    for images, labels in stream.batches:
+        with deyo.seeded(method.seed, len(found)):
+            shuffled = deyo.destroy_shape(images)
+        logits, maps = grad_cam(method.model, images)
+        shuffled_logits, shuffled_maps = grad_cam(method.model, shuffled, logits.argmax(1))
+        columns = {
+            "pictures": zip(method.to_pixels(images), method.to_pixels(shuffled), strict=True),
+            "maps": zip(maps, shuffled_maps, strict=True),
+            "label": labels.tolist(),
+            "prediction": logits.argmax(1).tolist(),
+            "entropy": deyo.entropy(logits).tolist(),
+            "plpd": deyo.probability_drop(logits, shuffled_logits).tolist(),
+        }
+        found += [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        if len(found) >= count:
+            break
+    return found[:count]
 
 
 def draw(images, classes, title, rows):
@@ -105,26 +90,23 @@ def draw(images, classes, title, rows):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("run", type=RunFolder, help="a run folder")
+    parser.add_argument("run", type=Path, help="a run folder")
     parser.add_argument("stream_id", nargs="?", help="the stream, unless --only names it")
     parser.add_argument("--only", action="append", default=[], metavar="AXIS=VALUE")
     parser.add_argument("--images", type=int, default=512, help="how many of the stream's first images to choose from")
     parser.add_argument("--rows", type=int, default=4)
     parser.add_argument("--out", type=Path, default=Path("grad_cam.png"))
     arguments = parser.parse_args()
-    folder, only = arguments.run, arguments.only + [f"stream_id={arguments.stream_id}"] * bool(arguments.stream_id)
-    if len(streams := list(filter(folder.result, select(folder.plan.streams, only)))) != 1:
-        listing = "".join(f"\n  {stream.id}  {stream.title}" for stream in streams[:20])
-        raise InputError(f"name one finished stream, by its id or with --only. {len(streams)} match.{listing}")
-    dataset = Dataset.open(folder.plan.data.location)
-    images = examine(folder, streams[0], dataset, arguments.images)
-    draw(images, dataset.classes, streams[0].title, arguments.rows).savefig(arguments.out, dpi=130)
+    only = [*arguments.only, f"stream_id={arguments.stream_id}"] if arguments.stream_id else arguments.only
+    with pipeline.open_stream(arguments.run, *only) as stream:
+        images = examine(stream, arguments.images)
+    draw(images, stream.classes, stream.title, arguments.rows).savefig(arguments.out, dpi=130)
     print(arguments.out)
 
 
 if __name__ == "__main__":
     try:
         main()
-    except InputError as error:
+    except pipeline.InputError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)

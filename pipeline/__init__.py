@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,9 @@ from pipeline.worker.openmp import wait_policy
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["InputError", "StreamsFailed", "load_results", "run"]
+    from pipeline.driver.reopening import OpenStream
+
+__all__ = ["InputError", "StreamsFailed", "load_results", "open_stream", "run"]
 
 
 def run(
@@ -64,3 +67,10 @@ def load_results(out: str | Path) -> "pd.DataFrame":
     for damage in folder.damage:
         warnings.warn(f"{damage}, so that stream is left out.", stacklevel=2)
     return frame
+
+
+def open_stream(out: str | Path, *only: str, device: str = "cpu") -> "AbstractContextManager[OpenStream]":
+    """In a `with` block, rebuild the model, method and batches of the stream that `only` picks, as `--only` does."""
+    from pipeline.driver.reopening import reopened
+
+    return reopened(out, only, device)

@@ -9,6 +9,7 @@ from torch import nn
 import deyo
 from deyo.catalogue import BUILT_IN
 from deyo.defaults import paper_settings
+from deyo.first_settings import added_settings
 from deyo.workloads import workload_of
 from pipeline.data.dataset import Dataset
 from pipeline.data.manifest import Part
@@ -44,6 +45,7 @@ class MethodResolver:
         with method_class(named, fetch) as kind:
             settings = paper_settings(kind, self.network, entry.settings, **situation)
             paper = settings if named.plugin else paper_settings(kind, self.network, {}, **situation)
+            others = {name: {k: v for k, v in entry.settings.items() if k != name} for name in added_settings(kind)}
             workload = workload_of(kind)
             declared = dict(
                 self.inputs.configured(entry.name, entry.label, settings),  # A default may name a file too.
@@ -52,6 +54,7 @@ class MethodResolver:
                 departures=tuple(f"{key}={value}" for key, value in settings.items() if value != paper[key]),
                 uses_order=kind.uses_order,
                 uses_seed=kind.uses_seed,
+                added={name: paper_settings(kind, self.network, others[name], **situation)[name] for name in others},
                 passes=workload.passes,
                 trial=dict(workload.trial),
             )

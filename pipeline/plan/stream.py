@@ -113,11 +113,18 @@ class Method(Configured):
     clean: Clean | None = None
     uses_order: bool = True  # False where each image's result is independent of the rest of the stream.
     uses_seed: bool = True
+    added: dict[str, Any] = {}  # The defaults of settings that are newer than the first release.
     # The rest is not in the id. Plans that were stored without it get what the built-in methods' settings imply.
     learns: bool = Field(default_factory=lambda m: "lr" in _built_in_settings(m))
     rows: int = Field(default_factory=lambda m: 1 if m.get("uses_order") else _built_in_settings(m).get("views", 1))
     passes: float = 3  # Forward and backward, for each image, roughly.
     trial: dict[str, Any] = {}  # Settings that make the trial step before launch cheap.
+
+    @property
+    def identifying(self) -> dict[str, Any]:
+        """The settings in the id. An added one counts only away from its default, even if it is then None."""
+        kept = {key: value for key, value in self.settings.items() if (key, value) not in self.added.items()}
+        return {key: "null" if value is None and key in self.added else value for key, value in kept.items()}
 
 
 def _built_in_settings(method: dict[str, Any]) -> dict[str, Any]:
@@ -209,7 +216,7 @@ class Stream(Frozen):
             "method.name": method.plugin.attribute if method.plugin else method.name,
             "method.code": method.plugin and method.plugin.code,
             "method.revision": method.revision,
-            **{f"method.{key}": value for key, value in method.with_files(method.settings).items()},
+            **{f"method.{key}": value for key, value in method.with_files(method.identifying).items()},
             "clean_data": method.clean and method.clean.digest,
             "scenario.name": scenario.name,
             **{f"scenario.{key}": value for key, value in scenario.settings.items()},

@@ -31,7 +31,8 @@ def results_frame(folder: RunFolder, results: Mapping[str, Result] | None = None
 
 def settings(stream: Stream) -> dict[str, Any]:
     """The stream's setup, under names that SQL and `DataFrame.query` take without quotes: `method_lr`."""
-    return {key.replace(".", "_"): value for key, value in stream.setup.items()}
+    added = {f"method.{key}": stream.method.settings[key] for key in stream.method.added}  # Also at their defaults.
+    return {key.replace(".", "_"): value for key, value in (stream.setup | added).items() if value is not None}
 
 
 def measures(result: Result) -> dict[str, float | None]:

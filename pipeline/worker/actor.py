@@ -1,7 +1,6 @@
 """The object that lives in each actor."""
 
 import gc
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,6 @@ from pipeline.errors import InputError
 from pipeline.models.network import built
 from pipeline.models.speed import speed_up
 from pipeline.models.state_dicts import from_bytes
-from pipeline.plugins.loading import loaded
 from pipeline.store.checkpoints import Checkpoint
 from pipeline.worker import machine
 from pipeline.worker.allocator import collecting_garbage
@@ -50,13 +48,12 @@ class Worker:
     def _stream(self, task: StreamTask, link: Link) -> Checkpoint | None:
         # The thread count decides the order of sums, so a resumed stream keeps the one that it began with.
         threads = task.checkpoint.usage.threads if task.checkpoint else link.threads
-        plugin = task.stream.model.plugin
         with machine.prepared(link.gpus > 0, threads, task.stream.precision) as device:
-            network = self._network(task, link, device)
-            with collecting_garbage(), loaded(plugin, link.fetch) if plugin else nullcontext():
+            network = self.network(task, link, device)
+            with collecting_garbage():
                 return StreamRun(task, link, device).run(network, self.preparations)
 
-    def _network(self, task: StreamTask, link: Link, device: torch.device) -> nn.Module:
+    def network(self, task: StreamTask, link: Link, device: torch.device) -> nn.Module:
         model, precision = task.stream.model, task.stream.precision
         if (key := (model.weights, task.weights_digest, precision)) not in self.networks:
             with link.patient(), built(model, link.fetch) as network:

@@ -1,21 +1,26 @@
 """The stream loop: shards, batches, method, predictions."""
 
 import time
-from collections.abc import Iterable, Iterator, MutableMapping
-from contextlib import ExitStack, closing
+from collections.abc import Generator, Iterator, MutableMapping
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
+import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
 import deyo
 from cluster import Link
-from pipeline.data.loader import open_images
+from pipeline.data.loader import Images, open_images
+from pipeline.data.preprocessing import Preprocessing
 from pipeline.environment import environment
 from pipeline.models.adapting import adapt, method_class
 from pipeline.models.speed import Normaliser, run_as
 from pipeline.models.state_dicts import from_bytes, to_bytes
 from pipeline.plan.images import StreamImages, clean_labels, draw_clean, open_dataset
+from pipeline.plan.scenarios import Indices
+from pipeline.plan.stream import Clean
+from pipeline.plugins.loading import loaded
 from pipeline.store.checkpoints import Checkpoint
 from pipeline.store.outcomes import LOOP_REVISION, Usage
 from pipeline.worker import machine
@@ -27,17 +32,23 @@ Preparations = MutableMapping[Any, dict[str, Tensor]]
 
 
 class StreamRun:
-    """One stay of a stream on a worker: from its start or a checkpoint, to its end or a request to stop."""
+    """Runs a stream from its start or a checkpoint, until it ends or the driver asks it to stop."""
 
     def __init__(self, task: StreamTask, link: Link, device: torch.device) -> None:
         self.task, self.stream, self.link, self.device = task, task.stream, link, device
         self.dataset = open_dataset(task.data.location, task.stream.parts)
-        self.normalise = Normaliser(task.stream.model.preprocessing, device)
+        self.start = task.checkpoint.position if task.checkpoint else 0
 
-    def run(self, network: nn.Module, preparations: Preparations) -> Checkpoint | None:
+    @contextmanager
+    def opened(
+        self, network: nn.Module, preparations: Preparations
+    ) -> Iterator[tuple[deyo.Method, pa.Table, Iterator[Tensor]]]:
+        """Give the method, a row for each of the stream's images, and the normalised batches that are still to come."""
         task, stream, link = self.task, self.stream, self.link
         run_as(network, self.dataset.kept_logits, stream.precision, task.execution.compile)
         with ExitStack() as stack:
+            if stream.model.plugin:
+                stack.enter_context(loaded(stream.model.plugin, link.fetch))
             kind = stack.enter_context(method_class(stream.method, link.fetch))
             method = adapt(kind, network, stream.model, stream.method, stream.scenario, stream.seed, link.fetch)
             with link.patient():
@@ -45,22 +56,23 @@ class StreamRun:
             if task.checkpoint:
                 method.load_state_dict(from_bytes(task.checkpoint.state))
             elif stream.method.clean:
-                self._prepare(method, preparations)
+                self._prepare(method, stream.method.clean, preparations)
             source = StreamImages.of(stream, task.data.location, link.fetch)
             order = source.order(stream.seed, stream.limit)
-            position = task.checkpoint.position if task.checkpoint else 0
-            batch_size, save_logits = stream.scenario.batch_size, task.execution.save_logits
-            recorder = Recorder(source.describe(order), position, task.data.classes, batch_size, save_logits)
-            batches = images.batches(order[position:], batch_size, stream.model.preprocessing, *self._loading())
-            stack.enter_context(closing(batches))
+            batches = self._batches(images, order[self.start :], stream.model.preprocessing)
+            yield method, source.describe(order), stack.enter_context(closing(batches))
 
+    def run(self, network: nn.Module, preparations: Preparations) -> Checkpoint | None:
+        task, link, save_logits = self.task, self.link, self.task.execution.save_logits
+        with self.opened(network, preparations) as (method, images, batches):
+            position, batch_size = self.start, self.stream.scenario.batch_size
+            recorder = Recorder(images, position, task.data.classes, batch_size, save_logits)
             started = time.perf_counter()
             due = started + task.execution.checkpoint_seconds
-            for pixels in batches:
-                logits = method(self.normalise(pixels))
-                recorder.add(logits, method.records, len(pixels))
-                link.progress(position := position + len(pixels))
-                if position < len(order) and ((now := time.perf_counter()) >= due or link.stopping):
+            for batch in batches:
+                recorder.add(method(batch), method.records, len(batch))
+                link.progress(position := position + len(batch))
+                if position < len(images) and ((now := time.perf_counter()) >= due or link.stopping):
                     rows, state = recorder.take(), to_bytes(method.state_dict())
                     link.send(Checkpoint(position, self._usage(method, started), save_logits, state, rows))
                     if link.stopping:
@@ -70,15 +82,14 @@ class StreamRun:
             rows = recorder.take()
             return Checkpoint(position, self._usage(method, started), save_logits, b"", rows)
 
-    def _loading(self) -> tuple[int, bool]:
-        """How many threads decode, and whether into pinned memory."""
-        return (self.link.threads, True) if self.device.type == "cuda" else (1, False)
+    def _batches(self, images: Images, order: Indices, preprocessing: Preprocessing) -> Generator[Tensor, None, None]:
+        on_gpu, size = self.device.type == "cuda", self.stream.scenario.batch_size
+        with closing(images.batches(order, size, preprocessing, self.link.threads if on_gpu else 1, on_gpu)) as batches:
+            yield from map(Normaliser(self.stream.model.preprocessing, self.device), batches)
 
-    def _prepare(self, method: deyo.Method, preparations: Preparations) -> None:
-        """Show the method its clean images, unless this worker holds the outcome of an equal look."""
-        stream, clean = self.stream, self.stream.method.clean
-        assert clean
-        batch_size = stream.scenario.batch_size
+    def _prepare(self, method: deyo.Method, clean: Clean, preparations: Preparations) -> None:
+        """Show the method its clean images. If this worker has done the same before, reuse the outcome."""
+        stream, batch_size = self.stream, self.stream.scenario.batch_size
         shared = {key: value for key, value in stream.setup.items() if not key.startswith(("method.", "scenario."))}
         code = stream.method.plugin and stream.method.plugin.code
         inputs = (repr(shared), code, self.task.weights_digest, stream.seed, batch_size, torch.get_num_threads())
@@ -91,17 +102,14 @@ class StreamRun:
         order = draw_clean(labels, clean, stream.seed)
         targets = torch.from_numpy(labels[order]).to(self.device).split(batch_size)
 
-        def sign_of_life() -> None:
-            self.link.progress(0)
-
-        def with_labels(batches: Iterable[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
-            for pixels, target in zip(batches, targets, strict=True):
-                sign_of_life()
-                yield self.normalise(pixels), target
+        def with_labels(batches: Iterator[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
+            for pair in zip(batches, targets, strict=True):
+                self.link.progress(0)  # A sign of life.
+                yield pair
 
         with (
-            open_images(clean_dataset, clean.parts, sign_of_life) as images,
-            closing(images.batches(order, batch_size, clean.preprocessing, *self._loading())) as batches,
+            open_images(clean_dataset, clean.parts, lambda: self.link.progress(0)) as images,
+            closing(self._batches(images, order, clean.preprocessing)) as batches,
         ):
             method.prepare(with_labels(batches))
         if own_key is not None:

@@ -134,15 +134,17 @@ def test_a_callers_gradient_mode_changes_nothing(cls, mode):
     assert_identical(actual, expected)
 
 
-def test_the_promises_about_seed_and_order_hold(cls):
-    batch = images(3)
-    logits = build(cls)(batch)
-    if not cls.uses_seed:
-        assert_identical(build(cls, seed=1)(batch), logits)
-    if not cls.uses_order:
-        method = build(cls, batch_size=1)
-        torch.testing.assert_close(torch.cat([method(batch[[i]]) for i in (2, 0, 1)]), logits[[2, 0, 1]])
-    assert logits.isfinite().all()
+def test_uses_order_is_false_exactly_where_order_and_batch_size_do_not_matter(cls):
+    batch, order = images(4), [2, 0, 3, 1]
+    together, method = build(cls)(batch), build(cls, batch_size=1)
+    one_by_one = torch.cat([method(batch[[index]]) for index in order])
+    assert torch.allclose(one_by_one, together[order], atol=1e-4) == (not cls.uses_order)
+
+
+@pytest.mark.parametrize("cls", [cls for cls in METHODS.values() if not (cls.uses_order and cls.uses_seed)])
+def test_where_streams_share_a_pass_uses_seed_says_whether_the_seed_matters(cls):
+    first, second = (torch.cat([step[0] for step in run(build(cls, seed=seed), stream(SHORT))]) for seed in (0, 1))
+    assert torch.equal(first, second) == (not cls.uses_seed)
 
 
 def test_it_works_on_a_torchvision_model_in_float64(cls):

@@ -8,25 +8,33 @@ from pipeline.store.checkpoints import join
 from pipeline.worker.recorder import Recorder
 
 
-def recorder(rows, classes):
-    return Recorder(pa.table({"position": np.arange(rows), "label": np.zeros(rows, int)}), 0, classes, 3, False)
+def recorder(rows, classes, batch_size=3, save_logits=False):
+    images = pa.table({"position": np.arange(rows), "label": np.zeros(rows, int)})
+    return Recorder(images, 0, classes, batch_size, save_logits)
 
 
 def test_rows_do_not_depend_on_when_the_buffers_are_read():
-    logits = torch.randn(20, 40_000, generator=torch.Generator().manual_seed(0))  # Six rows fill the buffer.
+    logits = torch.randn(20, 40_000, generator=torch.Generator().manual_seed(0))
 
-    def record(take_every):
-        made, pieces = recorder(20, 40_000), []
+    def record(capacity, take_every):
+        made, pieces = recorder(20, 40_000, capacity, save_logits=True), []
         for step, batch in enumerate(logits.split(3), start=1):
             records = {"late": torch.full([len(batch)], step if step < 5 else step + 0.5)} if step > 2 else {}
             made.add(batch, records, len(batch))
             if step % take_every == 0 or step == 7:
                 pieces.append(made.take())
-        return join(pieces).to_pydict()
+        return join(pieces)
 
-    assert record(1) == record(2) == (whole := record(7))
-    assert whole["prediction"] == logits.argmax(1).tolist()
-    assert whole["late"][::3] == [None, None, 3, 4, 5.5, 6.5, 7.5]
+    whole = record(capacity=20, take_every=7)
+    assert whole["late"].num_chunks == 1
+    for capacity, take_every, reads in [(20, 1, 7), (7, 7, 4), (9, 7, 3), (7, 3, 5)]:
+        in_pieces = record(capacity, take_every)
+        assert in_pieces["position"].num_chunks == reads
+        assert in_pieces.equals(whole)  # The columns' types too.
+    assert whole["position"].to_pylist() == list(range(20))
+    assert whole["prediction"].to_pylist() == logits.argmax(1).tolist()
+    np.testing.assert_array_equal(whole["logits"].chunk(0).flatten(), logits.flatten())
+    assert whole["late"].to_pylist()[::3] == [None, None, 3, 4, 5.5, 6.5, 7.5]
 
 
 def test_no_record_can_take_the_name_of_one_of_the_benchmarks_columns():

@@ -1,0 +1,45 @@
+"""Rebuilding one stream of a run folder, for a user's own analysis."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+import deyo
+from cluster.link import Link, Mailbox
+from cluster.sizing import Shape
+from pipeline.driver.planning import relocated
+from pipeline.errors import InputError
+from pipeline.plan.resolved import Execution
+from pipeline.plan.selection import select
+from pipeline.store.folder import RunFolder
+from pipeline.store.weights import StoredWeights
+from pipeline.worker.actor import Worker
+from pipeline.worker.loop import StreamRun
+from pipeline.worker.tasks import StreamTask
+
+
+class OpenStream(NamedTuple):
+    title: str
+    classes: Sequence[str]
+    model: torch.nn.Module  # The source model.
+    method: deyo.Method  # As it is before the first batch.
+    batches: Iterator[tuple[torch.Tensor, torch.Tensor]]  # Normalised images [B, 3, H, W] and labels [B], in order.
+
+
+@contextmanager
+def reopened(out: str | Path, only: Sequence[str], device: str) -> Iterator[OpenStream]:
+    plan = relocated((folder := RunFolder(out)).plan, folder)
+    if len(streams := select(plan.streams, only)) != 1:
+        listing = "".join(f"\n  {stream.id}  {stream.title}" for stream in streams[:20])
+        raise InputError(f"name one stream, as in stream_id=ID or method=deyo. {len(streams)} match.{listing}")
+    if not (weights := StoredWeights(folder.path, (stream := streams[0]).model)).exists():
+        raise InputError(f"{stream.model.label} has no weights yet. `deyo resume {folder.path}` provides them.")
+    task = StreamTask(stream, plan.data, plan.clean_data, Execution(), weights.digest, checkpoint=None)
+    link = Link(Mailbox(), Shape(1, 0), lambda name: weights.load() if name == weights.digest else folder.file(name))
+    run = StreamRun(task, link, torch.device(device))
+    with run.opened(network := Worker().network(task, link, run.device), {}) as (method, images, batches):
+        labels = torch.tensor(images["label"].to_numpy(), dtype=torch.long).split(stream.scenario.batch_size)
+        yield OpenStream(stream.title, run.dataset.classes, network, method, zip(batches, labels, strict=True))

@@ -1,0 +1,47 @@
+"""A later release gives a built-in method, or all methods, one more setting."""
+
+import pytest
+
+import deyo
+from cluster import Link
+from tests.pipeline import lab as labs
+
+PLUG_IN = """
+import deyo
+
+class Ours(deyo.Tent):
+    class Settings(deyo.Tent.Settings):
+        margin: float = 0.5
+"""
+
+
+def add(monkeypatch, cls, **defaults):
+    """As if the fields had been written into the class's own file."""
+    members = {"__module__": cls.__module__, "__annotations__": dict.fromkeys(defaults, int | None), **defaults}
+    monkeypatch.setattr(cls, "Settings", type("Settings", (cls.Settings,), members))
+
+
+@pytest.mark.parametrize("default", [1, deyo.defaults.rule(lambda at: at.batch_size // 8)], ids=["plain", "rule"])
+def test_ids_stay_unless_the_setting_is_used(lab, monkeypatch, default):
+    lab.write("ours.py", f"{PLUG_IN}# Before: {lab.path}")
+    methods = ["tent", "source", "deyo", "ours.py:Ours"]
+    before = lab.ids(methods=methods)
+    for cls in (deyo.Tent, deyo.Source, deyo.DeYO):
+        add(monkeypatch, cls, rounds=default)
+    lab.write("ours.py", f"{PLUG_IN}# After: {lab.path}")  # A new comment gets the file imported again.
+    assert lab.ids(methods=methods) == before
+    swept = lab.ids(methods=[{"name": name, "rounds": {"sweep": [1, 2, None]}} for name in methods])
+    assert swept[::3] == before and len(set(swept)) == 12
+
+
+def test_an_earlier_plan_and_checkpoint_resume_and_new_results_show_the_default(lab, monkeypatch):
+    grid = {"methods": ["tent"], "limit": 16}
+    lab.run(out=lab.path / "quiet", **grid)
+    with monkeypatch.context() as hasty:
+        hasty.setattr(Link, "stopping", True)
+        lab.run(**grid)
+    add(monkeypatch, deyo.Tent, rounds=1)
+    assert "continues at image 8" in labs.deyo("resume", lab.out, "--in-process").err
+    assert labs.predictions(lab.out) == labs.predictions(lab.path / "quiet")
+    assert "0 of 1 streams to run" in lab.run(**grid).err
+    assert lab.results()["method_rounds"].tolist() == [1]

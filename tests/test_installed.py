@@ -112,7 +112,7 @@ def test_the_tutorial_leads_from_a_method_to_a_latex_table(shell):
 def test_an_install_from_git_runs_all_thirteen_methods_on_the_quickstarts_data(tmp_path):
     shell = install(tmp_path, "git")
     changes = [f"'methods=[{', '.join(BUILT_IN)}]'", "seeds=1", "limit=8", "domains=noise", "models.0.train.epochs=1"]
-    shell("deyo run quickstart --tracking-uri none --set " + " --set ".join(changes))
+    shell("deyo run quickstart --in-process --tracking-uri none --set " + " --set ".join(changes))
     assert pipeline.load_results(shell.cwd / "runs/quickstart").method.tolist() == list(BUILT_IN)
 
 

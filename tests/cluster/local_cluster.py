@@ -16,8 +16,10 @@ from unittest.mock import patch
 
 import psutil
 
+from cluster import Options
+from cluster.on_ray.connection import connect
 from cluster.on_ray.node import PRIVATE, LoopbackNode
-from tests.waiting import free_port
+from tests.waiting import free_port, wait_until
 
 MEMORY = 16 << 30
 
@@ -52,7 +54,8 @@ class LocalCluster:
         if job_server:
             head_settings |= {"include_dashboard": True, "dashboard_host": "127.0.0.1", "dashboard_port": free_port()}
             head_settings["dashboard_agent_listen_port"] = free_port()  # Or two clusters would want the same one.
-        config = {"enable_worker_prestart": False, "enable_metrics_collection": False, "health_check_period_ms": 1000}
+        config = {"enable_worker_prestart": False, "enable_metrics_collection": False}
+        config |= {"health_check_initial_delay_ms": 1000, "health_check_period_ms": 200}  # Notices a dead node soon.
         head = self._start("head", cpus, gpus, MEMORY, environment or {}, _system_config=config, **head_settings)
         self.address = head["address"]
         # As `ray start` does. Without it, a submitted job joins any cluster that it finds among the processes.
@@ -76,6 +79,15 @@ class LocalCluster:
         """Returns when the node is up. `Started.node` is its name, and its actors get `environment`."""
         self._start(name, cpus, gpus, memory, environment or {}, gcs_address=self.address)
         return self.nodes[name]
+
+    def remove_nodes(self):
+        """Kill all nodes but the head, and wait until it knows. That is cheaper than starting a new cluster."""
+        import ray
+
+        for name in set(self.nodes) - {"head"}:
+            self.nodes.pop(name).kill()
+        with self.joined(), connect(Options(self.address)):
+            wait_until(lambda: sum(node["Alive"] for node in ray.nodes()) == 1)
 
     def close(self):
         while self.nodes:

@@ -13,10 +13,17 @@ from tests.shared import ROOT
 from tests.waiting import free_port, wait_until
 
 
-@pytest.fixture
-def cluster():
-    with LocalCluster() as cluster, cluster.joined():
+@pytest.fixture(scope="module")
+def head():
+    with LocalCluster() as cluster:
         yield cluster
+
+
+@pytest.fixture
+def cluster(head):
+    with head.joined():
+        yield head
+    head.remove_nodes()
 
 
 @pytest.mark.slow

@@ -19,6 +19,17 @@ from tests.waiting import wait_until
 GRID = {"methods": ["source", "tent", LEARNING], "domains": "all", "seeds": [1, 2], "save_logits": True}
 
 
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    # These GPUs exist for Ray alone, so the node's workers are told not to try them.
+    unchecked = "sys.modules['pipeline.worker.gpu'] = types.SimpleNamespace(require_gpu=lambda link: None)"
+    site = tmp_path_factory.mktemp("site")
+    (site / "sitecustomize.py").write_text(f"import sys, types; {unchecked}")
+    with LocalCluster(job_server=True) as cluster:
+        cluster.add_node("gpus", cpus=2, gpus=2, environment={"PYTHONPATH": str(site)})
+        yield cluster
+
+
 @pytest.mark.slow
 def test_one_worker_two_workers_and_in_process_agree_and_mlflow_mirrors_them(lab, monkeypatch):
     lab.run(**GRID)
@@ -44,26 +55,33 @@ def test_one_worker_two_workers_and_in_process_agree_and_mlflow_mirrors_them(lab
 
 
 @pytest.mark.slow
-def test_two_actors_get_a_gpu_each_unless_their_streams_are_to_share(lab):
+def test_two_actors_get_a_gpu_each_unless_their_streams_are_to_share(lab, cluster):
     watched = Watched(lab, seeds=[1, 2])
-    # These GPUs exist for Ray alone, so the node's workers are told not to try them.
-    unchecked = "sys.modules['pipeline.worker.gpu'] = types.SimpleNamespace(require_gpu=lambda link: None)"
-    site = lab.write("site/sitecustomize.py", f"import sys, types; {unchecked}")
-    with LocalCluster() as cluster:
-        cluster.add_node("gpus", cpus=2, gpus=2, environment={"PYTHONPATH": str(site.parent)})
-        driver = watched.start("--address", cluster.address, environment=cluster.environment)
-        wait_until(lambda: len({step.pid for step in watched.steps()}) == 2 or driver.poll() is not None)
-        watched.hurry()
-        watched.assert_undisturbed(driver)
-        assert {step.gpu for step in watched.steps()} == {"0", "1"}
-        assert not lab.results().shared_device.any()
+    driver = watched.start("--address", cluster.address, environment=cluster.environment)
+    wait_until(lambda: len({step.pid for step in watched.steps()}) == 2 or driver.poll() is not None)
+    watched.hurry()
+    watched.assert_undisturbed(driver)
+    assert {step.gpu for step in watched.steps()} == {"0", "1"}
+    assert not lab.results().shared_device.any()
 
-        grid = {"scenarios": ["mild", "batch_size_1"], "seeds": [1, 2], "limit": 8}
-        for share, expected in ((None, [False, False, True, True]), (0.5, [True] * 4)):
-            flags = ["--out", lab.out, "--address", cluster.address, "--rerun", "--workers", 3]
-            driver = lab.start("run", lab.grid(**grid, gpus_per_worker=share), *flags, environment=cluster.environment)
-            assert driver.wait() == 0, driver.log()
-            assert lab.results().shared_device.tolist() == expected
+    grid = {"scenarios": ["mild", "batch_size_1"], "seeds": [1, 2], "limit": 8}
+    flags = ["--out", lab.out, "--address", cluster.address, "--rerun", "--workers", 3]
+    for share, expected in ((None, [False, False, True, True]), (0.5, [True] * 4)):
+        with cluster.joined():
+            ended = deyo("run", lab.grid(**grid, gpus_per_worker=share), *flags)
+        assert ended.code == 0, ended.err
+        assert lab.results().shared_device.tolist() == expected
+
+
+@pytest.mark.slow
+def test_a_stream_that_lacks_memory_on_a_shared_gpu_continues_on_a_whole_one(lab, cluster):
+    watched = Watched(lab, limit=8, gpus_per_worker=0.5)
+    watched.hurry()
+    watched.order("out of memory", 4)
+    with cluster.joined():
+        ended = deyo("run", lab.grid(**watched.changes), "--out", lab.out, "--address", cluster.address)
+    assert ended.code == 0 and "now gets a whole one. OutOfMemoryError" in ended.err, ended.err
+    assert predictions(lab.out) == watched.undisturbed
 
 
 @pytest.mark.slow
@@ -92,30 +110,20 @@ def test_data_in_s3_and_an_mlflow_server_that_restarts_serve_a_whole_run(lab, mo
 
 
 @pytest.mark.slow
-def test_a_job_sent_with_ray_job_submit_finishes(lab):
+def test_a_job_sent_with_ray_job_submit_finishes(lab, cluster):
     lab.write("job/ours.py", "import deyo\nclass Ours(deyo.Tent): pass")
     lab.write("job/pipeline.py", "raise SystemExit('the user has a pipeline.py too')")
     lab.write("job/grid.yaml", json.dumps(json.loads(lab.grid().read_text()) | {"methods": ["ours.py:Ours"]}))
-    with LocalCluster(job_server=True) as cluster:
-        cluster.add_node("worker")
-        submit = [
-            Path(DEYO).with_name("ray"),
-            "job",
-            "submit",
-            "--address",
-            cluster.job_address,
-            "--working-dir",
-            "job",
-        ]
-        lost, kept = (
-            subprocess.run(
-                [*submit, "--", DEYO, "run", "grid.yaml", "--out", out],
-                env=cluster.environment,
-                capture_output=True,
-                text=True,
-            )
-            for out in ("relative", lab.out)
+    submit = [Path(DEYO).with_name("ray"), "job", "submit", "--address", cluster.job_address, "--working-dir", "job"]
+    lost, kept = (
+        subprocess.run(
+            [*submit, "--", DEYO, "run", "grid.yaml", "--out", out],
+            env=cluster.environment,
+            capture_output=True,
+            text=True,
         )
+        for out in ("relative", lab.out)
+    )
     assert "Give --out as an absolute path" in lost.stdout
     assert kept.returncode == 0, kept.stdout + kept.stderr
     assert lab.counts() == {"done": 1}

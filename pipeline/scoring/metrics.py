@@ -66,6 +66,20 @@ def ece(rows: Predictions) -> float | None:
     return 100 * np.abs(confidence - right).sum() / count.sum() if count.sum() == len(rows.table) else None
 
 
+@metric("Mean entropy", "nats", higher_is_better=False, decimals=3)
+def mean_entropy(rows: Predictions) -> float:
+    return float(rows["entropy"].mean(dtype=np.float64))
+
+
+@metric("Information", "nats", decimals=3)
+def information(rows: Predictions) -> float | None:
+    """The entropy of the predicted classes' histogram, less the mean entropy. A collapse to one class scores <= 0."""
+    if (entropy := mean_entropy(rows)) is None:
+        return None
+    shares = np.unique(rows["prediction"], return_counts=True)[1] / len(rows.table)
+    return float(-(shares * np.log(shares)).sum()) - entropy
+
+
 @metric("Group mean accuracy", "%")
 def group_mean_accuracy(rows: Predictions) -> float | None:
     return fmean(rows.accuracy_by("group").values()) if rows.groups else None

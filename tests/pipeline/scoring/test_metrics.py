@@ -64,6 +64,8 @@ def test_each_metric_agrees_with_an_independent_implementation(sample):
         "balanced_accuracy": 100 * balanced,
         "nll": sklearn.log_loss(labels, p, labels=range(classes)),
         "ece": plain_ece(p.max(axis=1), predicted == labels),
+        "mean_entropy": stats.entropy(p, axis=1).mean(),
+        "information": stats.entropy(np.bincount(predicted)) - stats.entropy(p, axis=1).mean(),
         "group_mean_accuracy": sum(by_group) / 3,
         "worst_group_accuracy": min(by_group),
     }
@@ -104,6 +106,7 @@ def test_logits_that_are_not_finite_are_wrong_and_a_collapse(bad):
     assert table["prediction"].to_pylist() == [0, 0, 0, -1]
     assert all(math.isnan(table[name][3].as_py()) for name in ("confidence", "entropy", "nll"))
     assert [scores.metrics[name] for name in ("accuracy", "top5_accuracy", "nll", "ece")] == [75, 75, None, None]
+    assert scores.metrics["mean_entropy"] is scores.metrics["information"] is None
     assert scores.collapsed
     assert Scores.model_validate_json(scores.model_dump_json()) == scores
 

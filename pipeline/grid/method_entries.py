@@ -47,7 +47,7 @@ class MethodResolver:
             paper = settings if named.plugin else paper_settings(kind, self.network, {}, **situation)
             others = {name: {k: v for k, v in entry.settings.items() if k != name} for name in added_settings(kind)}
             workload = workload_of(kind)
-            declared = dict(
+            declared: dict[str, Any] = dict(
                 self.inputs.configured(entry.name, entry.label, settings),  # A default may name a file too.
                 revision=kind.revision,
                 settings=settings,

@@ -82,7 +82,7 @@ def _check_size(node: Node, values: Iterator[int], depth: int = 0) -> None:
         for key, value in node.value:
             if not isinstance(key, ScalarNode):
                 raise InputError(f"line {key.start_mark.line + 1}: a key must be a single word or number.")
-            if key.tag.endswith(":merge"):  # What is merged lands in this mapping, and not below it.
+            if key.tag == "tag:yaml.org,2002:merge":  # What is merged lands in this mapping, not below it.
                 _check_size(value, values, depth - 1 if isinstance(value, SequenceNode) else depth)
             else:
                 _check_size(value, values, depth + 1)

@@ -85,10 +85,10 @@ def test_a_stream_that_lacks_memory_on_a_shared_gpu_continues_on_a_whole_one(lab
 
 
 @pytest.mark.slow
-def test_data_in_s3_and_an_mlflow_server_that_restarts_serve_a_whole_run(lab, monkeypatch):
+def test_data_in_s3_and_an_mlflow_server_that_restarts_serve_a_whole_run(lab, monkeypatch, empty_database):
     watched = Watched(lab, seeds=[1, 2, 3], limit=40)
     monkeypatch.setenv("DEYO_CACHE_DIR", str(lab.path / "cache"))
-    with s3_server() as s3, Server(lab.path / "server").start() as server:
+    with s3_server() as s3, Server(lab.path / "server", empty_database).start() as server:
         s3.put(str(lab.dataset), "bucket/toy", recursive=True)
         for seed in (2, 3):  # These hold the run until the server has stopped, and until it is back.
             watched.order("wait", 20, seed=seed, always=True)

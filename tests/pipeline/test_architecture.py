@@ -1,0 +1,41 @@
+"""What docs/architecture.md says of the pipeline's files, and its examples as they are written."""
+
+import re
+from collections import Counter
+
+import numpy as np
+
+from pipeline.plan.scenarios import SCENARIOS, Scenario
+from pipeline.scoring import metrics
+from pipeline.store.folder import RunFolder
+from pipeline.tables import formats
+from pipeline.tables.table import render_table
+from tests.shared import ROOT
+
+
+def example(words):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.DOTALL)
+    return next(block for block in blocks if words in block)
+
+
+def test_no_two_modules_of_the_pipeline_have_one_name():
+    names = Counter(path.name for path in (ROOT / "pipeline").rglob("*.py"))
+    assert [name for name, count in names.items() if count > 1] == ["__init__.py"]
+
+
+def test_a_scenario_a_metric_and_a_format_are_added_as_the_page_shows(lab, monkeypatch):
+    for table, name in ((SCENARIOS, "by_class"), (metrics.METRICS, "rash")):
+        monkeypatch.setitem(table, name, None)  # So that the name is taken out again afterwards.
+        del table[name]
+    exec(example("class ByClass"), {"Scenario": Scenario, "np": np, "__name__": __name__})
+    exec(example("def rash"), vars(metrics).copy())
+    mine = lab.write("formats/tsv.py", example("def render")).parent
+    monkeypatch.setattr(formats, "__path__", [*formats.__path__, str(mine)])
+    monkeypatch.setattr("pipeline.tables.table.FORMATS", [*formats.FORMATS, "tsv"])
+
+    lab.run(scenarios=[{"name": "by_class", "reverse": True}], methods=["source"])
+    rows = (folder := RunFolder(lab.out)).predictions(folder.plan.streams[0]).to_pandas()
+    assert rows.label.tolist() == [2] * 20 + [1] * 20 + [0] * 20
+    rash = 100 * ((rows.confidence > 0.5) & (rows.prediction != rows.label)).mean()
+    assert rash > 0
+    assert render_table([folder], "tsv", ["rash"]).splitlines()[1].split("\t")[:2] == ["source", f"{rash:.1f}"]

@@ -1,8 +1,12 @@
 """What earlier runs have left in a folder, and what the user should know of it."""
 
+import ast
+import functools
 import json
 import os
+import re
 import shlex
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,8 +16,18 @@ from pipeline.environment import version
 from pipeline.errors import InputError
 from pipeline.messages import counted, say
 from pipeline.plan.stream import Stream
+from pipeline.plugins.bundle import syntax_nodes
 from pipeline.store.files import write_atomically
 from pipeline.store.folder import RunFolder
+
+
+def repeat_briefing(folder: RunFolder) -> None:
+    """Say again what the run opened with. The first release checked none of that, so its plans lack these lines."""
+    say(
+        "\n".join(folder.plan.briefing)
+        or "Warning: an earlier release planned this run. It did not check the image size, the normalisation or the "
+        f"class order. To check them, run the grid again with --out {shlex.quote(str(folder.path))} --dry-run."
+    )
 
 
 def tell_of_kept_results(ledger: Ledger) -> None:
@@ -21,7 +35,7 @@ def tell_of_kept_results(ledger: Ledger) -> None:
         say(f"{damage}, so that stream no longer counts as done.")
     kept = [ledger.done[stream.id] for stream in ledger.chosen if stream.id in ledger.done]
     if older := sum(result.usage.environment.get("deyo") != version() for result in kept):
-        say(f"{older} results come from other sources of deyo, and are kept. If you edited a method, use --rerun.")
+        say(f"Keeping {counted(older, 'result')} from another version of deyo. If you edited a method, use --rerun.")
     doubts = dict.fromkeys(_doubt(ledger, stream) for stream in ledger.chosen if stream.id in ledger.done)
     for doubt in filter(None, doubts):
         say(f"Warning: {doubt}. Compute those streams again with --rerun.")
@@ -35,10 +49,25 @@ def _doubt(ledger: Ledger, stream: Stream) -> str | None:
     earlier = f"the results of {stream.method.label} may be wrong. An earlier release"
     if "True" in usage.environment.get("compile", ""):
         return f"{earlier} ignored a plug-in's hooks under `compile`"
-    # The bundle is not compressed.
-    if (stream.kept_logits or stream.precision == "bf16") and b".forward_" in ledger.folder.file(plugin.bundle):
+    bundle = ledger.folder.file(plugin.bundle)
+    if (stream.kept_logits or stream.precision == "bf16") and b".forward_" in bundle:  # It is not compressed.
         return f"{earlier} left the class subset and the precision out of calls such as `forward_features`"
+    if re.search(r"\.requires_grad(_\(| = )", _code_of_steps(bundle)):
+        return f"{earlier} mishandled a step's change of `requires_grad` if the stream was resumed or reset"
     return None
+
+
+@functools.lru_cache(maxsize=8)
+def _code_of_steps(bundle: bytes) -> str:
+    """The source of each `step` in a bundle, and of the bundle's functions that it may call."""
+    functions: dict[str, str] = defaultdict(str)
+    for node in syntax_nodes(bundle):
+        if isinstance(node, ast.FunctionDef):
+            functions[node.name] += ast.unparse(node)
+    reached = ["step"]
+    for name in reached:
+        reached += set(re.findall(r"(\w+)\(", functions[name])).difference(reached)
+    return "\n".join(functions[name] for name in reached)
 
 
 def keep_earlier_grid(folder: RunFolder) -> None:

@@ -59,8 +59,7 @@ def resume(folder: RunFolder, where: Where) -> Ending:
     folder.check_format()
     with Interruption() as interruption, Lease(folder.path, say) as lease:
         plan = relocated(folder.plan, folder)
-        for line in plan.briefing:
-            say(line)
+        history.repeat_briefing(folder)
         mirror = open_mirror(folder, plan, where.tracking_uri, where.experiment, resuming=True)
         return _drive(Planned(folder, plan, {}, plan.own_streams), where, mirror, lease, interruption, rerun=False)
 

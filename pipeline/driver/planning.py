@@ -66,8 +66,8 @@ def try_out(planned: Planned, request: Request) -> None:
     from pipeline.grid.trial import try_methods
 
     def untried(stream: Stream) -> bool:
-        if stream.model.plugin and (result := folder.result(stream, metrics=())):
-            return result.usage.loop_revision == 1  # That revision took any last linear layer for the classifier.
+        if (stream.model.plugin or stream.method.plugin) and (result := folder.result(stream, metrics=())):
+            return result.usage.loop_revision == 1  # That release had no trial, so it may have missed a mistake.
         return not folder.has_result(stream)
 
     (folder := RunFolder(planned.folder.path)).adopt(planned.plan)

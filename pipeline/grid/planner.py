@@ -30,7 +30,6 @@ MEASURED_IMAGES = 16
 class Planner:
     def __init__(self, grid: Grid, notify: Callable[[str], None]) -> None:
         self.grid, self.notify, self.inputs = grid, notify, Inputs()
-        self.briefing: list[str] = []
         for axis, entries in (("models", grid.models), ("methods", grid.methods)):
             for entry in entries:
                 with blaming(f"{axis}.{entry.label}"):
@@ -39,8 +38,7 @@ class Planner:
             self.dataset = Dataset.open(grid.dataset)
         with blaming("clean_dataset"):
             self.clean_dataset = Dataset.open(grid.clean_dataset) if grid.clean_dataset else None
-        for doubt in self.dataset.doubts:
-            notify(doubt)
+        self.briefing = self.dataset.doubts
         with blaming("corruptions"):
             self.parts = self._parts()
         with blaming("subset"):

@@ -12,7 +12,6 @@ import re
 import signal
 import traceback
 import warnings
-import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import redirect_stderr, redirect_stdout, suppress
@@ -38,6 +37,7 @@ from pipeline.models.network import built
 from pipeline.models.speed import Normaliser, run_as
 from pipeline.models.threads import using_threads
 from pipeline.plan.stream import Fetch, Stream
+from pipeline.plugins.bundle import syntax_nodes
 
 IMAGES = 2
 SECONDS = 60
@@ -174,7 +174,6 @@ def _is_assigned(name: str | None, stream: Stream, fetch: Fetch) -> bool:
     """Whether the method's code may set this attribute somewhere: by assignment, or by name as `setattr` does."""
     if not stream.method.plugin:
         return False
-    with zipfile.ZipFile(io.BytesIO(fetch(stream.method.plugin.bundle))) as bundle:
-        nodes = [node for file in bundle.namelist() for node in ast.walk(ast.parse(bundle.read(file)))]
+    nodes = syntax_nodes(fetch(stream.method.plugin.bundle))
     assigned = {node.attr for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)}
     return name in assigned | {node.value for node in nodes if isinstance(node, ast.Constant)}

@@ -117,6 +117,12 @@ def _without_comments(tree: ast.Module) -> str:
     return ast.unparse(tree)
 
 
+def syntax_nodes(bundle: bytes) -> list[ast.AST]:
+    """Every node of the syntax trees of a zipped bundle's files."""
+    with zipfile.ZipFile(io.BytesIO(bundle)) as archive:
+        return [node for name in archive.namelist() for node in ast.walk(ast.parse(archive.read(name)))]
+
+
 def zipped(sources: Sources) -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:

@@ -68,6 +68,41 @@ def test_a_result_that_the_first_release_may_have_got_wrong_is_not_reused_in_sil
     assert "may be wrong" not in lab.run("--rerun", **grid).err
 
 
+THAWING = """
+import deyo
+
+def freeze(model):
+    model.fc.requires_grad_(False)
+
+class Ours(deyo.Tent):
+    def setup(self):
+        super().setup()
+        freeze(self.model)
+
+    def step(self, images):
+        {}
+        return super().step(images)
+"""
+
+
+@pytest.mark.parametrize(
+    ("line", "doubted"),
+    [("freeze(self.model)", True), ("self.model.fc.bias.requires_grad=False", True), ("images.requires_grad", False)],
+)
+def test_an_old_result_of_a_step_that_changes_requires_grad_is_doubted(lab, line, doubted):
+    lab.write("ours.py", THAWING.format(line))
+    assert "may be wrong" not in lab.run(methods=["ours.py:Ours"], limit=8).err
+    as_the_first_release_stored_them(lab)
+    assert ("change of `requires_grad`" in deyo("resume", lab.out).err) == doubted
+
+
+def test_an_old_result_of_a_step_that_returns_probabilities_is_flagged(lab):
+    lab.write("ours.py", "import deyo\nclass Ours(deyo.BN):\n def step(self, x): return self.model(x).softmax(1)")
+    lab.run(**(grid := {"methods": ["ours.py:Ours"], "limit": 8}))
+    as_the_first_release_stored_them(lab)
+    assert "returns probabilities" in lab.run(**grid).err
+
+
 def test_finished_streams_of_the_first_release_get_the_trial_that_they_never_had(lab, monkeypatch):
     layers = "torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), torch.nn.Linear(3, 3)"
     lab.write("net.py", f"import torch\ndef build(): return torch.nn.Sequential({layers})")

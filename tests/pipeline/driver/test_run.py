@@ -212,9 +212,9 @@ def test_a_limit_that_cuts_only_some_domains_leaves_one_row(lab):
 
 def test_results_from_other_sources_are_kept_with_a_notice(lab, monkeypatch):
     lab.run()
-    assert "other sources" not in lab.run().err
+    assert "another version" not in lab.run().err
     monkeypatch.setattr("pipeline.driver.history.version", lambda: "edited")
-    assert "1 results come from other sources" in lab.run().err
+    assert "Keeping 1 result from another version" in lab.run().err
 
 
 def test_sync_mirrors_a_run_with_its_tables_and_report(lab, quick_mirror, monkeypatch):

@@ -153,8 +153,9 @@ def test_a_run_warns_of_a_training_split_that_was_stored_as_a_domain_and_packing
     old = stored_by_an_earlier_release(packed, lambda manifest: manifest["parts"][0].update(training=False))
     assert old.default_parts() == ["Train", "day"]
     assert "did not record" in old.class_order
-    ended = lab.run("--dry-run", dataset=old.location, methods=["source"])
-    assert "'Train' counts as a test domain" in ended.out + ended.err
+    grid = {"dataset": old.location, "methods": ["source"]}
+    for said in (lab.run("--dry-run", **grid).out, lab.run(**grid).err, deyo("resume", lab.out).err):
+        assert said.count("'Train' counts as a test domain") == 1
     assert builders.image_folder(lab.path / "d", domains=["Train", "day"]).manifest == packed.manifest
 
 

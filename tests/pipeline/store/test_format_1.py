@@ -40,10 +40,12 @@ def test_it_resumes_and_its_grid_still_has_the_same_ids(run, quick_mirror):
     resumed = deyo("resume", run, "--in-process")
     assert (resumed.code, resumed.err.count("continues at image 4")) == (0, 3), resumed.err
     assert "damaged" not in resumed.err
+    assert "It did not check the image size" in resumed.err
     assert_mirrored(RunFolder(run), experiment="frozen")
     expected = json.loads((FROZEN / "nll.json").read_text())  # From an undisturbed run.
     assert dict(pipeline.load_results(run)[["stream_id", "nll"]].values) == pytest.approx(expected, abs=1e-4)
 
     again = deyo("run", run.parent / "grid.yaml", "--out", run, "--in-process", "--tracking-uri", "none")
     assert f"0 of {len(ids)} streams to run" in again.err
+    assert "  images: 16 px" in again.err
     assert [stream.id for stream in RunFolder(run).plan.streams] == ids

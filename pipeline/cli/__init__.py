@@ -7,7 +7,7 @@ import sys
 import typer
 
 from cluster import ClusterError
-from pipeline.cli import datasets, results, running
+from pipeline.cli import datasets, results, running, tune
 from pipeline.errors import InputError, StreamsFailed
 from pipeline.messages import say
 from pipeline.store.files import Damaged
@@ -25,6 +25,7 @@ for command in (
     running.run,
     running.resume,
     running.status,
+    tune.tune,
     results.table,
     results.report,
     results.sync,

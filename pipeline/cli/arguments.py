@@ -10,6 +10,11 @@ from pipeline.messages import say
 if TYPE_CHECKING:
     from pipeline.store.folder import RunFolder
 
+GridName = Annotated[str, Argument(metavar="GRID", help="A YAML file, or the name of a bundled grid.")]
+Out = Annotated[Path | None, Option(metavar="DIR", help="The run folder. Default: runs/<grid name>.")]
+Shards = Annotated[str | None, Option(metavar="DIR", help="Packed shards, in place of the grid's.")]
+Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change the grid. Repeatable.")]
+Rerun = Annotated[bool, Option("--rerun", help="Compute the chosen streams again.")]
 Folder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
 Folders = Annotated[list[Path], Argument(metavar="DIR...", help="Run folders, whose results are merged.")]
 Only = Annotated[list[str] | None, Option(metavar="AXIS=VALUE", help="Just the streams that match. Repeatable.")]

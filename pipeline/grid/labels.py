@@ -10,7 +10,7 @@ from pipeline.errors import InputError
 from pipeline.plugins.reference import is_plugin
 
 MAX_ENTRIES = 10_000
-_NOT_SETTINGS = ("name", "label", "only")
+_NOT_SETTINGS = ("name", "label", "only", "chosen_by")
 
 
 def labelled_entries(axis: str, entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -18,13 +18,13 @@ def labelled_entries(axis: str, entries: list[dict[str, Any]]) -> list[dict[str,
         if not isinstance(entry.get("name"), str):
             hint = "a name, or a mapping such as {name: tent, lr: 0.001}"
             raise InputError(f"{axis}.{position}: an entry is {hint}, but this is {entry.get('name', entry)!r}.")
-    if (count := sum(math.prod(map(len, _sweeps(axis, entry).values())) for entry in entries)) > MAX_ENTRIES:
+    if (count := sum(math.prod(map(len, sweeps_of(axis, entry).values())) for entry in entries)) > MAX_ENTRIES:
         raise InputError(f"{axis}: {count:,} entries once the sweeps are expanded; the limit is {MAX_ENTRIES:,}.")
     labelled, differing = [], _differing(entries)
     for entry in entries:
-        sweeps = _sweeps(axis, entry)
+        sweeps = sweeps_of(axis, entry)
         shown = [key for key in entry if key in sweeps or (_row(entry), key) in differing]
-        base = _plain_label(entry) if entry.get("label") is None else str(entry["label"])
+        base = plain_label(entry) if entry.get("label") is None else str(entry["label"])
         for values in itertools.product(*sweeps.values()):
             expanded = entry | dict(zip(sweeps, values, strict=True))
             details = ", ".join(f"{key}={_brief(expanded[key])}" for key in shown)
@@ -32,7 +32,7 @@ def labelled_entries(axis: str, entries: list[dict[str, Any]]) -> list[dict[str,
     return labelled
 
 
-def _sweeps(axis: str, entry: dict[str, Any]) -> dict[str, list[Any]]:
+def sweeps_of(axis: str, entry: dict[str, Any]) -> dict[str, list[Any]]:
     sweeps = {key: value for key, value in entry.items() if isinstance(value, dict) and "sweep" in value}
     for key, sweep in sweeps.items():
         if len(sweep) > 1 or not isinstance(sweep["sweep"], list) or not sweep["sweep"] or key in _NOT_SETTINGS:
@@ -40,14 +40,14 @@ def _sweeps(axis: str, entry: dict[str, Any]) -> dict[str, list[Any]]:
     return {key: sweep["sweep"] for key, sweep in sweeps.items()}
 
 
-def _plain_label(entry: dict[str, Any]) -> str:
+def plain_label(entry: dict[str, Any]) -> str:
     name: str = entry["name"]
     return name.rpartition(":")[2] if is_plugin(name) else name.lower()
 
 
 def _row(entry: dict[str, Any]) -> str | None:
     """Equal for unlabelled entries that would get the same row in a table."""
-    return json.dumps([_plain_label(entry), entry.get("only")], sort_keys=True) if entry.get("label") is None else None
+    return json.dumps([plain_label(entry), entry.get("only")], sort_keys=True) if entry.get("label") is None else None
 
 
 def _differing(entries: list[dict[str, Any]]) -> set[tuple[str, str]]:

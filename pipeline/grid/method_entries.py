@@ -57,6 +57,7 @@ class MethodResolver:
                 added={name: paper_settings(kind, self.network, others[name], **situation)[name] for name in others},
                 passes=workload.passes,
                 trial=dict(workload.trial),
+                chosen_by=entry.chosen_by,
             )
             if (key := fingerprint([entry.name, settings, scenario.batch_size])) not in self._built:
                 method = adapt(kind, self.network, self.model, Method(**declared), scenario, 0, fetch)

@@ -122,18 +122,7 @@ class Planner:
 
     def _parts(self) -> list[tuple[Part, ...]]:
         """The chosen parts, for each severity."""
-        known = {part.name.lower(): part.name for part in self.dataset.parts}
-        exact = set(known.values())
-        names = []
-        for name in self.grid.corruptions:
-            everything = name.lower() == "all" and name not in exact
-            names += (
-                self.dataset.default_parts()
-                if everything
-                else [name if name in exact else known.get(name.lower(), name)]
-            )
-        if not names:
-            raise InputError(f"`all` takes in none of this dataset's parts. Name some: {', '.join(sorted(exact))}.")
+        names = part_names(self.dataset, self.grid.corruptions)
         chosen = [tuple(self.dataset.part(name, severity) for name in names) for severity in self.grid.severities]
         if training := next((part for part in chosen[0] if part.training), None):
             raise InputError(f"{training.name} is the training split, which is never a test stream.")
@@ -178,7 +167,24 @@ class Planner:
                 wanted[axis] = {str(value).lower() for value in (values if isinstance(values, list) else [values])}
                 for value in wanted[axis] - (valid := {name.lower() for name in known[axis]}):
                     raise InputError(unknown(axis, value, sorted(valid)))
-        return lambda axis, *names: axis not in wanted or any(str(name).lower() in wanted[axis] for name in names)
+
+        def applies(axis: str, *names: object) -> bool:
+            # A tuned entry is for one label. The same word may be the name of several scenarios or models.
+            names = names[-1:] if entry.chosen_by else names
+            return axis not in wanted or any(str(name).lower() in wanted[axis] for name in names)
+
+        return applies
+
+
+def part_names(dataset: Dataset, written: list[str]) -> list[str]:
+    """A grid's `corruptions` in the dataset's own spelling, with `all` expanded."""
+    known = {part.name.lower(): part.name for part in dataset.parts}
+    exact = set(known.values())
+    names = []
+    for name in written:
+        everything = name.lower() == "all" and name not in exact
+        names += dataset.default_parts() if everything else [name if name in exact else known.get(name.lower(), name)]
+    return names
 
 
 def _data(dataset: Dataset) -> Data:

@@ -8,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from pipeline.errors import InputError, unknown
 from pipeline.grid.labels import labelled_entries
 from pipeline.grid.reading import ENTRY_AXES
+from pipeline.plan.choice import Choice
 from pipeline.plan.scenarios import SCENARIOS, Mild, Scenario
 
 Count = Annotated[int, Field(gt=0)]
@@ -77,6 +78,7 @@ class ModelEntry(Entry):
 class MethodEntry(Entry):
     model_config = ConfigDict(extra="allow")
     only: dict[str, Any] = {}
+    chosen_by: Choice | None = None
 
     @property
     def settings(self) -> dict[str, Any]:

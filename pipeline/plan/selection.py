@@ -29,20 +29,20 @@ def select(streams: Sequence[Stream], only: Iterable[str]) -> list[Stream]:
         conditions[axis_named(axis, (*AXES, "stream_id"))].append(value.strip())
     kept = list(streams)
     for axis, values in conditions.items():
-        known = {name for stream in streams for name in _names(stream, axis)}
+        known = {name for stream in streams for name in names_on(stream, axis)}
         # A label may itself hold a comma, so a value is a list only when it names nothing as a whole.
         wanted = [item for value in values for item in ([value] if value.lower() in known else value.split(","))]
         wanted = [value.strip().lower() for value in wanted]
         for value in wanted:
             if value not in known:
                 raise InputError(f"--only: {unknown(axis, value, sorted(known))}")
-        kept = [stream for stream in kept if _names(stream, axis).intersection(wanted)]
+        kept = [stream for stream in kept if names_on(stream, axis).intersection(wanted)]
     if conditions and not kept:
         raise InputError("--only: no stream meets all these conditions at once.")
     return kept
 
 
-def _names(stream: Stream, axis: str) -> set[str]:
+def names_on(stream: Stream, axis: str) -> set[str]:
     if axis == "stream_id":
         return {stream.id}
     entry = getattr(stream, axis)

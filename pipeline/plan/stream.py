@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SerializeAsA
 from pipeline.data.manifest import Part
 from pipeline.data.preprocessing import Preprocessing
 from pipeline.digests import fingerprint
+from pipeline.plan.choice import Choice
 from pipeline.plan.scenarios import SCENARIOS, Scenario
 
 AXES = ("dataset", "model", "method", "scenario", "corruption", "severity", "seed")
@@ -119,6 +120,7 @@ class Method(Configured):
     rows: int = Field(default_factory=lambda m: 1 if m.get("uses_order") else _built_in_settings(m).get("views", 1))
     passes: float = 3  # Forward and backward, for each image, roughly.
     trial: dict[str, Any] = {}  # Settings that make the trial step before launch cheap.
+    chosen_by: Choice | None = None
 
     @property
     def identifying(self) -> dict[str, Any]:

@@ -1,10 +1,8 @@
 """What somebody needs in order to get the same results again."""
 
-import io
 from typing import Any
 
-from ruamel.yaml import YAML
-
+from pipeline.grid.writing import as_yaml
 from pipeline.plan.stream import Model
 from pipeline.store.folder import RunFolder
 from pipeline.tables.blocks import Block, Entry, grouped
@@ -32,7 +30,7 @@ def provenance(folder: RunFolder, entries: list[Entry]) -> dict[str, Any]:
         (name if severity is None else f"{name}, severity {severity}", f"{part.size:,} images, digest {part.digest}")
         for (name, severity), part in parts.items()
     ]
-    return {"plan": plan, "path": folder.path, "grid": _yaml(plan.grid), "facts": facts, "parts": described}
+    return {"plan": plan, "path": folder.path, "grid": as_yaml(plan.grid), "facts": facts, "parts": described}
 
 
 def settings(block: Block) -> list[tuple[str, str]]:
@@ -56,11 +54,3 @@ def _origin(model: Model) -> str:
 
 def _pairs(values: dict[str, Any]) -> str:
     return ", ".join(f"{key}: {value}" for key, value in values.items())
-
-
-def _yaml(value: Any) -> str:
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.representer.sort_base_mapping_type_on_output = False
-    yaml.width = 110
-    yaml.dump(value, text)
-    return text.getvalue()

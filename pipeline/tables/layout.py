@@ -8,6 +8,7 @@ from pipeline.plan.stream import Stream, Visit
 from pipeline.scoring.seeds import OverSeeds, over_seeds
 from pipeline.store.outcomes import Result
 from pipeline.tables.blocks import Block, Row, grouped
+from pipeline.tables.choices import explain_choices
 from pipeline.tables.headings import AVERAGE, WHOLE, told_apart
 from pipeline.tables.marks import MARKS, explain_marks, explain_partial_data, marks_of
 from pipeline.tables.measures import Measure
@@ -193,4 +194,4 @@ def _table(block: Block, title: str, columns: list[Column]) -> Table:
     if len(editions) > 1:
         sources = (f"data #{n} is {rows[0].entries[0].folder.plan.data.location}" for n, rows in editions.items())
         notes.append(f"The runs read different images: {'; '.join(sources)}.")
-    return Table(block, title, columns, lines, notes + explain_partial_data(block))
+    return Table(block, title, columns, lines, notes + explain_partial_data(block) + explain_choices(block))

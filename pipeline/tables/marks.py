@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from pipeline.tables.blocks import Block, Entry, grouped
+from pipeline.tables.choices import is_oracle
 from pipeline.tables.measures import Measure
 
 MARKS = {  # By their names in CSV: the sign, and the note.
     "collapsed": ("†", "Collapsed, and counted like any other seed"),
     "never_selected": ("‡", "Never selected a sample, so nothing was learnt"),
     "failed": ("!", "Failed, and missing here (deyo status says why)"),
+    "oracle": ("◊", "An oracle, as its settings were chosen by the labels of these test images"),
     "uncalibrated": ("§", "The outputs are not calibrated logits, so NLL and ECE mean little"),
     "shared_device": ("¶", "Timed on a device that other streams shared"),
     "derived": ("≈", "Derived from a computation that several streams share, and timed at its rate"),
@@ -26,6 +28,7 @@ def marks_of(entries: list[Entry], measure: Measure) -> list[str]:
 def _marks(entry: Entry, measure: Measure) -> dict[str, object]:
     uncalibrated = measure.needs_calibration and not entry.stream.method.calibrated
     marks: dict[str, object] = {"failed": entry.failure, "uncalibrated": uncalibrated}
+    marks["oracle"] = is_oracle(entry.stream)
     if (result := entry.result) is None:
         return marks
     return marks | {

@@ -4,6 +4,7 @@ import csv
 import io
 from itertools import groupby
 
+from pipeline.tables.choices import how_chosen
 from pipeline.tables.formats import Options, printable
 from pipeline.tables.layout import Cell, Table
 
@@ -31,6 +32,8 @@ def render(tables: list[Table], options: Options) -> str:
                     "best": cell.best,
                     "flags": "; ".join(table.block.caveats + flags),
                 }
+                if chosen := how_chosen(row):
+                    record["chosen"] = chosen
                 if table.beside_paper:
                     theirs, gap = (line.cells[index] for line in asides) if asides else (Cell(), Cell())
                     record |= {"paper_mean": theirs.mean, "paper_std": theirs.std, "difference": gap.mean}

@@ -18,6 +18,7 @@ _MATH = {
     "‡": r"\ddagger",
     "§": r"\mathsection",
     "¶": r"\mathparagraph",
+    "◊": r"\diamond",
     "°": r"\circ",
     "·": r"\cdot",
     "±": r"\pm",

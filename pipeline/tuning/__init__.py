@@ -1,0 +1,1 @@
+"""`deyo tune`: a grid that writes a grid."""

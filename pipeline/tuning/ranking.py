@@ -1,0 +1,102 @@
+"""Ranking one method's candidates, for one model and scenario."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pipeline.errors import InputError
+from pipeline.grid.labels import sweeps_of
+from pipeline.plan.choice import Choice, Criterion
+from pipeline.plan.stream import Stream
+from pipeline.scoring.metrics import METRICS
+from pipeline.scoring.seeds import OverSeeds, over_seeds
+from pipeline.store.outcomes import Result
+from pipeline.tables.blocks import grouped
+from pipeline.tables.formats import printable
+from pipeline.tables.layout import Cell
+from pipeline.tables.measures import measure_named
+from pipeline.tuning.candidates import Candidate
+
+CRITERIA: dict[Criterion, str] = {"accuracy": "accuracy", "entropy": "mean_entropy", "information": "information"}
+
+
+@dataclass
+class Place:
+    candidate: Candidate
+    streams: list[Stream]
+    score: OverSeeds
+    flags: list[str]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.streams[0].method.settings
+
+
+class Ranking:
+    """`places` has the best first. Ties keep the grid's order, and a candidate without a score comes last."""
+
+    def __init__(
+        self, rivals: list[tuple[Candidate, list[Stream]]], results: Mapping[str, Result], criterion: Criterion
+    ) -> None:
+        self.criterion, self.metric = criterion, CRITERIA[criterion]
+        distinct = [same[0] for same in grouped(rivals, lambda rival: rival[1][0].id).values()]
+        sign = -1 if METRICS[self.metric].higher_is_better else 1
+        self.places = sorted(
+            (self._place(candidate, streams, results) for candidate, streams in distinct),
+            key=lambda place: math.inf if place.score.mean is None else sign * place.score.mean,
+        )
+        self.best = self.places[0]
+        stream = self.best.streams[0]
+        self.title = f"{self.best.candidate.method} · {stream.model.label} · {stream.scenario.label}"
+        if len({results[stream.id].usage.weights_digest for place in self.places for stream in place.streams}) > 1:
+            raise InputError(f"{self.title}: its streams used different weights. Compute them again with --rerun.")
+        if self.best.score.mean is None:
+            raise InputError(f"{self.title}: every value gave logits that are not finite. Sweep gentler ones.")
+
+    def _place(self, candidate: Candidate, streams: list[Stream], results: Mapping[str, Result]) -> Place:
+        parts = grouped(streams, lambda stream: (stream.corruption, stream.severity)).values()
+        score = over_seeds(*({s.seed: results[s.id].scores.metrics[self.metric] for s in own} for own in parts))
+        return Place(candidate, streams, score, sorted({flag for s in streams if (flag := results[s.id].flag)}))
+
+    @property
+    def tried(self) -> dict[str, list[Any]]:
+        """Each setting that was swept, or in which two entries differ, with every candidate's value."""
+        entries = [place.candidate.written for place in self.places]
+        swept = {key for entry in entries for key in sweeps_of("methods", entry)}
+        given = dict.fromkeys(key for entry in entries for key in entry if key in self.best.settings)
+        values = {key: [place.settings[key] for place in self.places] for key in given}
+        return {key: own for key, own in values.items() if key in swept or own.count(own[0]) < len(own)}
+
+    @property
+    def choice(self) -> Choice:
+        streams, edges = self.best.streams, {}
+        for key, values in self.tried.items():
+            numbers = {value for value in values if type(value) in (int, float)}
+            if len(numbers) > 1 and (chosen := self.best.settings[key]) in (min(numbers), max(numbers)):
+                edges[key] = "lowest" if chosen == min(numbers) else "highest"
+        return Choice(
+            criterion=self.criterion,
+            among=len(self.places),
+            settings={key: self.best.settings[key] for key in self.tried},
+            edges=edges,
+            dataset=streams[0].dataset,
+            parts=list(dict.fromkeys(part.name for stream in streams for part in stream.parts)),
+            severities=sorted({stream.severity for stream in streams if stream.severity}),
+            model=streams[0].model.label,
+            scenario=streams[0].scenario.label,
+        )
+
+    def __str__(self) -> str:
+        measure, keys, rows = measure_named(self.metric), list(self.tried), []
+        for place in self.places:
+            cell = Cell(**vars(place.score), decimals=measure.decimals + 1)
+            tied = place.score.mean == self.best.score.mean
+            remarks = ["chosen" if place is self.best else "tied" if tied else "", *place.flags]
+            settings = printable(", ".join(f"{key}={place.settings[key]}" for key in keys))
+            figure = " ± ".join(filter(None, [cell.figure, cell.spread]))
+            rows.append((settings, figure, ", ".join(filter(None, remarks))))
+        left, right = (max(len(row[column]) for row in rows) for column in (0, 1))
+        heading = f"{self.title}: {measure.title} on {', '.join(self.choice.parts)}, n = {len(self.best.score.seeds)}"
+        lines = [f"{rank:>3}  {a:<{left}}  {b:<{right}}  {c}".rstrip() for rank, (a, b, c) in enumerate(rows, 1)]
+        return "\n".join([printable(heading), *lines])

@@ -1,7 +1,7 @@
 """The benchmark: datasets, grids, streams, results and the `deyo` command. Only `__all__` is public."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -56,16 +56,24 @@ def run(
     return load_results(ending.folder.path)
 
 
-def load_results(out: str | Path) -> "pd.DataFrame":
-    """A row for each finished stream in a run folder, with the columns of results.parquet. Works during a run."""
+def load_results(out: str | Path | Iterable[str | Path], *others: str | Path) -> "pd.DataFrame":
+    """A row for each finished stream in the run folders, with the columns of results.parquet. Works during a run.
+
+    Given several folders or a list of them, a stream counts once, and the column `folder` says where it lies.
+    """
     import warnings
 
     from pipeline.store.folder import RunFolder
-    from pipeline.tables.frame import results_frame
+    from pipeline.tables.frame import merged_frame, results_frame
 
-    frame: pd.DataFrame = results_frame(folder := RunFolder(out)).to_pandas()
-    for damage in folder.damage:
-        warnings.warn(f"{damage}, so that stream is left out.", stacklevel=2)
+    paths = [out, *others] if isinstance(out, str | os.PathLike) else [*out, *others]
+    if not (folders := [RunFolder(path) for path in paths]):
+        raise InputError("load_results was given no run folder.")
+    notes: list[str] = []
+    table = results_frame(folders[0]) if paths == [out] else merged_frame(folders, notes.append)
+    for note in notes + [f"{damage}, so that stream is left out." for folder in folders for damage in folder.damage]:
+        warnings.warn(note, stacklevel=2)
+    frame: pd.DataFrame = table.to_pandas()
     return frame
 
 

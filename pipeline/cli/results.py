@@ -25,7 +25,8 @@ def table(
     folders: Folders,
     format: Annotated[Literal[*FORMATS], Option(help="How to write it.")] = "text",  # type: ignore[valid-type]
     metric: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Default: accuracy, or the groups' scores. Repeatable.")
+        list[str] | None,
+        Option(metavar="NAME", help="Or file.py:function. Default: accuracy, or the groups' scores. Repeatable."),
     ] = None,
     only: Only = None,
     paper: Annotated[bool, Option("--paper", help="Add the published figures and the difference.")] = False,

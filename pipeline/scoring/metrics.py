@@ -20,6 +20,7 @@ class Metric:
     higher_is_better: bool = True
     decimals: int = 1
     needs_calibration: bool = False  # It means little unless the outputs are calibrated logits.
+    uses_labels: bool = True  # Choosing a setting by it is then an oracle.
 
     def __call__(self, rows: Predictions) -> float | None:
         value = self.compute(rows)
@@ -66,12 +67,12 @@ def ece(rows: Predictions) -> float | None:
     return 100 * np.abs(confidence - right).sum() / count.sum() if count.sum() == len(rows.table) else None
 
 
-@metric("Mean entropy", "nats", higher_is_better=False, decimals=3)
+@metric("Mean entropy", "nats", higher_is_better=False, decimals=3, uses_labels=False)
 def mean_entropy(rows: Predictions) -> float:
     return float(rows["entropy"].mean(dtype=np.float64))
 
 
-@metric("Information", "nats", decimals=3)
+@metric("Information", "nats", decimals=3, uses_labels=False)
 def information(rows: Predictions) -> float | None:
     """The entropy of the predicted classes' histogram, less the mean entropy. A collapse to one class scores <= 0."""
     if (entropy := mean_entropy(rows)) is None:

@@ -11,6 +11,11 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+# Every other column is a value that the method recorded.
+OWN_COLUMNS = frozenset(
+    {"position", "key", "label", "group", "corruption", "prediction", "confidence", "entropy", "nll", "top5", "logits"}
+)
+
 
 @dataclass
 class Predictions:
@@ -26,6 +31,11 @@ class Predictions:
     @cached_property
     def correct(self) -> Array:
         return np.asarray(self["prediction"] == self["label"])
+
+    def recorded(self) -> dict[str, Array]:
+        """What the method recorded, as floats. True is 1, and an image without a value has NaN."""
+        names = [name for name in self.table.column_names if name not in OWN_COLUMNS]
+        return {name: np.asarray(self.table[name].cast(pa.float64(), safe=False).to_numpy()) for name in names}
 
     def accuracy_by(self, column: str) -> dict[Any, float]:
         """The accuracy for each value that occurs in the column."""

@@ -1,6 +1,6 @@
 """A stream's scores, as result.json keeps them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +9,7 @@ from pipeline.plan.stream import Frozen, Visit
 from pipeline.scoring.metrics import METRICS
 from pipeline.scoring.predictions import Array, Predictions, percent
 
+MEAN = "mean_"  # Followed by the name of a value that a method records.
 MAX_WINDOWS = 100
 MIN_WINDOW = 100  # Images. A window's accuracy then has a standard error of at most 5 points.
 MIN_EVIDENCE = 5  # Images. With fewer, chance alone would look like a collapse.
@@ -18,6 +19,7 @@ class Scores(Frozen):
     """All that is computed from a stream's predictions."""
 
     metrics: dict[str, float | None]  # accuracy, nll, worst_group_accuracy and so on. Never NaN or infinite.
+    recorded: dict[str, float | None] | None = None  # mean_plpd and so on. None in results of the first release.
     group_accuracy: dict[str, float] = {}  # Empty groups are left out.
     corruption_accuracy: dict[str, float] = {}  # For streams over several parts. A part's visits are pooled.
     # Each visit's accuracy, for the parts that were visited more than once. None in results of the first release.
@@ -26,10 +28,20 @@ class Scores(Frozen):
     selected: int | None = None  # None where the method does not select.
     collapsed: bool = False
 
+    @property
+    def numbers(self) -> dict[str, float | None]:
+        """The metrics, and the means of what the method recorded."""
+        return (self.recorded or {}) | self.metrics
+
+    def lack_any(self, names: Collection[str]) -> bool:
+        """Whether one of these numbers is newer than the scores, and so must come from the predictions."""
+        unknown = set(names) - self.metrics.keys()
+        return bool(unknown & METRICS.keys()) or (self.recorded is None and any(n.startswith(MEAN) for n in names))
+
     def completed_by(self, fresh: "Scores") -> "Scores":
         """These scores, with what an earlier release did not compute. Stored values stay as they are."""
         added = {"metrics": fresh.metrics | self.metrics, "visit_accuracy": fresh.visit_accuracy}
-        return self.model_copy(update=added)
+        return self.model_copy(update=added | {"recorded": fresh.recorded})
 
     def of_visit(self, visit: Visit) -> float | None:
         """The accuracy in one visit of a stream over several parts. None if a limit ended the stream before it."""
@@ -50,6 +62,7 @@ def score(predictions: pa.Table, classes: int, groups: Sequence[str], adapts: bo
     prediction = rows["prediction"]
     return Scores(
         metrics={name: metric(rows) for name, metric in METRICS.items()},
+        recorded={MEAN + name: _mean(values) for name, values in rows.recorded().items()},
         group_accuracy={groups[index]: value for index, value in rows.accuracy_by("group").items()} if groups else {},
         corruption_accuracy=rows.accuracy_by("corruption") if "corruption" in columns else {},
         visit_accuracy=_visits(rows) if "corruption" in columns else {},
@@ -57,6 +70,12 @@ def score(predictions: pa.Table, classes: int, groups: Sequence[str], adapts: bo
         selected=None if selected is None else int(selected.sum()),
         collapsed=bool((prediction < 0).any()) or (adapts and _one_class_took_over(rows["label"], prediction)),
     )
+
+
+def _mean(values: Array) -> float | None:
+    """Over the images that have a value. A method may measure only those that pass its filter."""
+    known = values[~np.isnan(values)]
+    return float(known.mean()) if len(known) and np.isfinite(known).all() else None
 
 
 def _visits(rows: Predictions) -> dict[str, list[float]]:

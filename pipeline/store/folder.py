@@ -84,7 +84,7 @@ class RunFolder:
             if touched and sha256(predictions.read_bytes()) != result.predictions_digest:
                 raise Damaged(predictions)
             lacks_visits = result.scores.visit_accuracy is None and stream.revisited
-            if result.scores.metrics.keys() >= METRICS.keys() & metrics and not lacks_visits:
+            if not result.scores.lack_any(metrics) and not lacks_visits:
                 return result
             fresh = score(self.predictions(stream), self.plan.data.classes, self.plan.data.groups)
             return result.model_copy(update={"scores": result.scores.completed_by(fresh)})

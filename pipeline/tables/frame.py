@@ -1,31 +1,59 @@
 """results.parquet: a row for each finished stream. MLflow gives the same values under the same names."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
+from pipeline.digests import fingerprint
+from pipeline.errors import several
 from pipeline.plan.resolved import Plan
 from pipeline.plan.stream import Stream, Visit
 from pipeline.scoring.metrics import METRICS
+from pipeline.scoring.scores import MEAN
 from pipeline.store.folder import RunFolder
 from pipeline.store.outcomes import Result
+from pipeline.tables.blocks import grouped
 
 FLAGS = ("collapsed", "never_selected", "derived", "partial_data", "shared_device")
 
 
 def results_frame(folder: RunFolder, results: Mapping[str, Result] | None = None) -> pa.Table:
     """The plan's finished streams, in its order. `results`, by stream id, saves reading them from the folder."""
-    rows = []
-    for stream in folder.plan.streams:
-        if result := folder.result(stream) if results is None else results.get(stream.id):
-            facts = {**measures(result), **flags(stream, result), **provenance(result)}
-            rows.append({"stream_id": stream.id, **settings(stream), **stream.axes, **facts})
+    found = [(s, folder.result(s) if results is None else results.get(s.id)) for s in folder.plan.streams]
+    return _frame([folder.plan], [_row(stream, result) for stream, result in found if result])
 
-    columns = _columns(folder.plan)
-    # What is left is the workers' versions and hardware, which the plan does not know.
-    columns |= {name: pa.string() for row in rows for name in row if name not in columns}
+
+def merged_frame(folders: Sequence[RunFolder], notify: Callable[[str], None]) -> pa.Table:
+    """As in tables, a stream that several folders ran with the same weights counts once, by its latest result."""
+    found = [(s, result, folder) for folder in folders for s in folder.plan.streams if (result := folder.result(s))]
+    rows, meanings = [], defaultdict(set)
+    for (_, weights), copies in grouped(found, lambda copy: (copy[0].id, copy[1].usage.weights_digest)).items():
+        stream, (_, result, folder) = copies[0][0], max(copies, key=lambda copy: copy[1].finished)
+        rows.append(_row(stream, result) | {"folder": str(folder.path)})
+        place = stream.method.label, *(value for axis, value in stream.axes.items() if axis != "seed")
+        meanings[place].add(fingerprint([stream.setup, weights, [part.digest for part in stream.parts]]))
+    if mixed := dict.fromkeys(place[0] for place, own in meanings.items() if len(own) > 1):
+        notify(
+            f"The rows of {several(mixed)} differ in their settings, weights or images, so do not average them by "
+            "label alone. `deyo table` on these folders shows what differs."
+        )
+    return _frame([folder.plan for folder in folders], rows)
+
+
+def _row(stream: Stream, result: Result) -> dict[str, Any]:
+    facts = {**measures(result), **flags(stream, result), **provenance(result)}
+    return {"stream_id": stream.id, **settings(stream), **stream.axes, **facts}
+
+
+def _frame(plans: list[Plan], rows: list[dict[str, Any]]) -> pa.Table:
+    columns = _columns(plans)
+    # The plan does not know what the methods record, nor the workers' versions and hardware.
+    unplanned = dict.fromkeys(name for row in rows for name in row if name not in columns)
+    columns |= {name: pa.float64() for name in unplanned if name.startswith(MEAN)}
+    columns |= {name: pa.string() for name in unplanned if name not in columns}
     return pa.table({name: _array([row.get(name) for row in rows], kind) for name, kind in columns.items()})
 
 
@@ -38,6 +66,7 @@ def settings(stream: Stream) -> dict[str, Any]:
 def measures(result: Result) -> dict[str, float | None]:
     scores, usage = result.scores, result.usage
     return {
+        **(scores.recorded or {}),
         **{name: scores.metrics.get(name) for name in METRICS},
         **{f"group_accuracy_{name}": value for name, value in scores.group_accuracy.items()},
         **{f"corruption_accuracy_{name}": value for name, value in scores.corruption_accuracy.items()},
@@ -76,21 +105,22 @@ def _visit_column(visit: Visit) -> str:
     return f"visit_accuracy_{visit.part}_{visit.number}"
 
 
-def _columns(plan: Plan) -> dict[str, pa.DataType]:
+def _columns(plans: list[Plan]) -> dict[str, pa.DataType]:
     """Names and types come from the whole plan, so that they do not change as streams finish."""
+    streams = [stream for plan in plans for stream in plan.streams]
     values: dict[str, list[Any]] = {"limit": [], "subset": [], "precision": []}
-    for stream in plan.streams:
+    for stream in streams:
         for name, value in settings(stream).items():
             values.setdefault(name, []).append(value)
     setup = {name: _type_of(found) for name, found in values.items()}
-    corruptions = [part.name for stream in plan.streams if len(stream.parts) > 1 for part in stream.parts]
-    visits = [visit for s in plan.streams if (again := s.revisited) for visit in s.visits if visit.part in again]
+    corruptions = [part.name for stream in streams if len(stream.parts) > 1 for part in stream.parts]
+    visits = [visit for s in streams if (again := s.revisited) for visit in s.visits if visit.part in again]
     text, whole, real = pa.string(), pa.int64(), pa.float64()
     return {
         **dict.fromkeys(["stream_id", "dataset", "model", "method", "scenario", "corruption"], text),
         **dict.fromkeys(["severity", "seed", "samples"], whole),
         **dict.fromkeys(["accuracy", "seconds", *METRICS], real),
-        **{f"group_accuracy_{name}": real for name in plan.data.groups},
+        **{f"group_accuracy_{name}": real for plan in plans for name in plan.data.groups},
         **{f"corruption_accuracy_{name}": real for name in corruptions},
         **{_visit_column(visit): real for visit in visits},
         "selected_percent": real,

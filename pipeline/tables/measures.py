@@ -1,11 +1,14 @@
-"""What a table can show of a finished stream: its metrics, one group's accuracy, or its cost."""
+"""What a table can show of a finished stream: its metrics, one group's accuracy, a recorded value, or its cost."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
-from pipeline.errors import InputError, unknown
+from pipeline.errors import InputError, several, unknown
 from pipeline.plan.stream import Visit
 from pipeline.scoring.metrics import METRICS
+from pipeline.scoring.scores import MEAN
 from pipeline.store.outcomes import Result
 from pipeline.tables.headings import told_apart
 
@@ -23,6 +26,7 @@ class Measure:
     short_title: str = ""  # Only measures of groups have one. It heads their column when they stand side by side.
     needs_calibration: bool = False
     by_part: bool = False  # A stream over several parts stores it for each of them.
+    uses_labels: bool = True
 
     def of_visit(self, result: Result, visit: Visit) -> float | None:
         """The figure for one visit of a stream over several parts. Only measures that are `by_part` have one."""
@@ -30,12 +34,13 @@ class Measure:
         return 100 - accuracy if accuracy is not None and self.name == "error" else accuracy
 
 
+_cost = partial(Measure, uses_labels=False)
 _COSTS = (
-    Measure("selected_percent", "Samples selected (%)", lambda result: result.selected_percent, None),
+    _cost("selected_percent", "Samples selected (%)", lambda result: result.selected_percent, None),
     # Not `usage.seconds`, which is zero for a derived stream.
-    Measure("seconds", "Seconds", lambda result: result.seconds_per_image * result.samples, False),
-    Measure("passes_per_image", "Passes per image", lambda result: result.passes_per_image, False, 2),
-    Measure("peak_memory_mb", "Peak memory (MB)", lambda result: result.usage.peak_memory_mb, False, 0),
+    _cost("seconds", "Seconds", lambda result: result.seconds_per_image * result.samples, False),
+    _cost("passes_per_image", "Passes per image", lambda result: result.passes_per_image, False, 2),
+    _cost("peak_memory_mb", "Peak memory (MB)", lambda result: result.usage.peak_memory_mb, False, 0),
 )
 
 
@@ -44,18 +49,40 @@ def measure_named(name: str) -> Measure:
         title = f"{metric.title} ({metric.unit})" if metric.unit else metric.title
         by_part = name in ("accuracy", "error")
         look = metric.higher_is_better, metric.decimals, _BIASED.get(name, ""), metric.needs_calibration
-        return Measure(name, title, lambda result: result.scores.metrics.get(name), *look, by_part)
+        return Measure(name, title, lambda result: result.scores.metrics.get(name), *look, by_part, metric.uses_labels)
     if (group := name.removeprefix(_GROUP)) != name:
         title, short = f"Accuracy in group {group} (%)", told_apart(group, "group")
         return Measure(name, title, lambda result: result.scores.group_accuracy.get(group), True, short_title=short)
     return next(cost for cost in _COSTS if cost.name == name)
 
 
-def check_metric(name: str, groups: Sequence[str]) -> None:
+def recorded_measures(results: Sequence[Result]) -> dict[str, Measure]:
+    """The mean of each value that a method recorded in one of these results, by the name that `--metric` takes."""
+
+    def measure(name: str) -> Measure:
+        def read(result: Result) -> float | None:
+            return result.scores.numbers.get(name)
+
+        return Measure(name, f"Mean {name.removeprefix(MEAN)}", read, None, decimals_for(map(read, results)))
+
+    names = dict.fromkeys(name for result in results for name in result.scores.recorded or ())
+    return {name: measure(name) for name in names}
+
+
+def decimals_for(values: Iterable[float | None]) -> int:
+    """Enough to give the largest value three digits, and at least one."""
+    largest = max((abs(value) for value in values if value), default=1)
+    return min(max(2 - math.floor(math.log10(largest)), 1), 12)
+
+
+def check_metric(name: str, groups: Sequence[str], recorded: Iterable[str] = ()) -> None:
     """Refuse a name that means nothing for datasets with these groups between them."""
-    valid = [*METRICS, *(cost.name for cost in _COSTS), "groups", *(_GROUP + group for group in groups)]
+    valid = [*METRICS, *recorded, *(cost.name for cost in _COSTS), "groups", *(_GROUP + group for group in groups)]
     if (name in ("groups", *_BIASED) or name.startswith(_GROUP)) and not groups:
         raise InputError(f"--metric {name} needs a dataset with groups, such as ColoredMNIST or Waterbirds.")
+    if name not in valid and name.startswith(MEAN):
+        means = several(each for each in valid if each.startswith(MEAN))
+        raise InputError(f"--metric {name}: no finished stream recorded {name.removeprefix(MEAN)!r}. There is {means}.")
     if name not in valid:
         raise InputError(f"--metric: {unknown('metric', name, valid)}")
 

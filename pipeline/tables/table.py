@@ -9,7 +9,8 @@ from pipeline.store.folder import RunFolder
 from pipeline.tables.blocks import Block, load_blocks
 from pipeline.tables.formats import FORMATS, Options
 from pipeline.tables.layout import Table, lay_out
-from pipeline.tables.measures import check_metric, choose_measures
+from pipeline.tables.measures import check_metric, choose_measures, recorded_measures
+from pipeline.tables.own_metrics import own_measure
 from pipeline.tables.paper import beside_paper
 
 
@@ -24,13 +25,21 @@ def render_table(
     """`options` are those of `Options`. The result ends with a newline."""
     if format not in FORMATS:
         raise InputError(f"--format: {unknown('format', format, FORMATS)}")
-    for metric in metrics:
-        check_metric(metric, [group for folder in folders for group in folder.plan.data.groups])
-    blocks, names = load_blocks(folders, only, metrics), dict.fromkeys(metrics or [""])
-    tables = [table for name in names for block in blocks for table in tables_of(block, name)]
+    blocks = load_blocks(folders, only, metrics)
+    tables = [table for name in dict.fromkeys(metrics or [""]) for table in _tables(blocks, name)]
     if paper:
         tables = [beside_paper(table) for table in tables]
     return str(import_module(f"pipeline.tables.formats.{format}").render(tables, Options(**options)))
+
+
+def _tables(blocks: list[Block], metric: str) -> list[Table]:
+    entries = [entry for block in blocks for entry in block.entries]
+    recorded = recorded_measures([entry.result for entry in entries if entry.result])
+    if measure := own_measure(metric, entries) if ".py" in metric else recorded.get(metric):
+        return [table for block in blocks for table in lay_out(block, [measure])]
+    if metric:
+        check_metric(metric, [group for block in blocks for group in block.data.groups], recorded)
+    return [table for block in blocks for table in tables_of(block, metric)]
 
 
 def tables_of(block: Block, metric: str = "") -> list[Table]:

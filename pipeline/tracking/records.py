@@ -80,8 +80,8 @@ def _summaries(name: str, cells: list[list[Stream]], results: Mapping[str, Resul
             continue
         values: dict[str, float | None] = {"seeds": len(seeds), "seeds_planned": len({s.seed for s in streams})}
         values["seeds_collapsed"] = sum(map(bool, seeds.values()))
-        for metric in METRICS:
-            found = over_seeds(*({seed: part[seed].metrics.get(metric) for seed in part} for part in parts))
+        for metric in dict.fromkeys([*METRICS, *(name for own in scores.values() for name in own.recorded or ())]):
+            found = over_seeds(*({seed: part[seed].numbers.get(metric) for seed in part} for part in parts))
             if found.mean is not None:
                 values |= {f"{metric}_mean": found.mean, f"{metric}_std": found.std}
 

@@ -3,6 +3,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from pipeline import InputError, load_results
 from pipeline.scoring.metrics import METRICS
 from pipeline.tables.frame import results_frame
 from tests.pipeline.synthetic import finish, make_folder, make_grid, make_method, make_run, make_stream
@@ -98,3 +99,29 @@ def test_a_setting_gets_the_type_that_holds_all_its_values(tmp_path, values, kin
     methods = [make_method(f"ours{index}", knob=value) for index, value in enumerate(values)]
     column = results_frame(make_run(tmp_path, [make_stream(method) for method in [*methods, "source"]]))["method_knob"]
     assert (column.type, column.to_pylist()) == (kind, [*stored, None])
+
+
+def test_several_folders_give_each_stream_once_by_its_latest_result(tmp_path):
+    one = make_run(tmp_path / "one", make_grid([make_method("ours", knob=1)], ["fog"], [1, 2]), 10)
+    grid = make_grid([make_method("ours", knob=1), make_method("deyo", knob="all")], ["fog"], [2])
+    other = make_run(tmp_path / "other", grid, 40)
+    frame = load_results(one.path, str(other.path))
+    assert frame[["method", "seed", "accuracy", "method_knob", "folder"]].to_numpy().tolist() == [
+        ["ours", 1, 10, "1", str(one.path)],
+        ["ours", 2, 40, "1", str(other.path)],
+        ["deyo", 2, 40, "all", str(other.path)],
+    ]
+    assert frame.mean_plpd.notna().tolist() == [False, False, True]
+    assert load_results([one.path, other.path, one.path]).equals(frame)
+    assert "folder" not in load_results(out=one.path)
+    with pytest.raises(InputError, match="no run folder"):
+        load_results(tmp_path.glob("nothing*"))
+
+
+@pytest.mark.parametrize(("lr", "usage"), [(0.5, {}), (0.001, {"weights_digest": "other"})])
+def test_one_label_for_two_setups_gets_a_warning(tmp_path, lr, usage):
+    one = make_run(tmp_path / "one", [make_stream("tent")])
+    other = make_folder(tmp_path / "other", [stream := make_stream(make_method("tent", lr=lr))])
+    finish(other, stream, usage=usage)
+    with pytest.warns(UserWarning, match="rows of tent differ"):
+        assert len(load_results(one.path, other.path)) == 2

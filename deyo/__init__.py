@@ -8,6 +8,7 @@ A method adapts its own copy of the model, so the caller's is never changed.
 
 from deyo import defaults, views
 from deyo.clean import Batches
+from deyo.gradient_settings import optimizer_for, shared_settings
 from deyo.layers import Layers, batch_norms
 from deyo.losses import entropy, symmetric_cross_entropy
 from deyo.method import Method
@@ -15,6 +16,7 @@ from deyo.passes import use_batch_statistics, use_source_statistics
 from deyo.seeding import seeded
 from deyo.settings import Count, Fraction, NonNegative, Positive, Range, Settings
 from deyo.shape import Destroy, destroy_shape, plpd, probability_drop
+from deyo.windowed import Windowed
 from deyo.workloads import workload
 
 # isort: split
@@ -58,13 +60,16 @@ __all__ = [
     "Settings",
     "Source",
     "Tent",
+    "Windowed",
     "batch_norms",
     "defaults",
     "destroy_shape",
     "entropy",
+    "optimizer_for",
     "plpd",
     "probability_drop",
     "seeded",
+    "shared_settings",
     "symmetric_cross_entropy",
     "use_batch_statistics",
     "use_source_statistics",

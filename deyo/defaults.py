@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
+from deyo import gradient_settings
+from deyo.layers import top_of
 from deyo.settings import Settings, checked, nearest
 
 if TYPE_CHECKING:
@@ -93,11 +95,18 @@ def memo_optimizer(at: Situation) -> str:
 
 @rule
 def memo_learning_rate(at: Situation) -> float:
-    return 1e-5 if at.settings["optimizer"] == "adamw" else 2.5e-4
+    return 1e-5 if at.settings["optimizer"] in ("adam", "adamw") else 2.5e-4
 
 
 def setting_names(cls: "type[Method]") -> list[str]:
-    return [field.name for field in dataclasses.fields(cls.Settings)]
+    return [*(field.name for field in dataclasses.fields(cls.Settings)), *gradient_settings.offered(cls)]
+
+
+def layers_fall_back(cls: "type[Method]", model: nn.Module, given: Mapping[str, Any]) -> str | None:
+    """Where `layers` was left at a default that this model does not have, the words that say so."""
+    if "layers" in given or getattr(cls.Settings, "layers", None) != "lower" or top_of(model):
+        return None
+    return f"`layers` is `all`, since the default, `lower`, is not defined for {type(model).__name__}"
 
 
 def paper_settings(
@@ -124,7 +133,10 @@ def resolve(
     for name in given:
         if name not in names:
             known = f"Its settings are {', '.join(names)}." if names else "It has no settings."
-            raise ValueError(f"{cls.__name__} has no setting {name!r}.{nearest(name, names)} {known}")
+            why = f": {reason}." if (reason := gradient_settings.refused(cls).get(name)) else f".{nearest(name, names)}"
+            raise ValueError(f"{cls.__name__} has no setting {name!r}{why} {known}")
+    if layers_fall_back(cls, model, given):
+        given = {**given, "layers": "all"}
     values: dict[str, Any] = {}
     for field in dataclasses.fields(cls.Settings):
         default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
@@ -136,7 +148,9 @@ def resolve(
     for name, default in rules.items():
         situation = Situation(_is_transformer(model), batch_size, scenario, dataset, values)
         values[name] = checked(cls.Settings, name, default.decide(situation))
-    return cls.Settings(**values)
+    settings, shared = cls.Settings(**values), gradient_settings.shared_values(cls, given)
+    vars(settings).update({name: getattr(shared, name) for name in gradient_settings.offered(cls)})
+    return settings
 
 
 _TRANSFORMERS: weakref.WeakKeyDictionary[nn.Module, bool] = weakref.WeakKeyDictionary()

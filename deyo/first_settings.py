@@ -6,6 +6,7 @@ So a built-in method can gain a setting, and stored results stay valid. The defa
 import dataclasses
 import inspect
 
+from deyo.gradient_settings import offered
 from deyo.method import Method
 
 # Never add to this table: users' stream ids contain exactly these settings. A new method needs no row.
@@ -34,8 +35,9 @@ def added_settings(cls: type[Method]) -> list[str]:
             always.update(_FIRST_RELEASE.get(base.__qualname__.removesuffix(".Settings"), "").split())
         else:  # A plug-in's own settings. Adding one changes its code, and so its id.
             always.update(inspect.get_annotations(base))
-    return [
+    declared = [
         field.name
         for field in dataclasses.fields(cls.Settings)
         if field.name not in always and not field.default is field.default_factory is dataclasses.MISSING
     ]
+    return declared + offered(cls)

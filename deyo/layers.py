@@ -53,14 +53,19 @@ def _matching(pattern: str, norms: dict[str, nn.Module]) -> list[nn.Module]:
 
 
 def _lower(model: nn.Module, norms: dict[str, nn.Module]) -> set[nn.Module]:
+    if not (top := top_of(model)):
+        raise ValueError(
+            f"layers: lower is defined for the ResNets and ViTs of timm and torchvision, and {type(model).__name__} is "
+            f"neither. {_way_out(norms)}"
+        )
+    return set(norms.values()) - {module for part in top for module in part.modules()}
+
+
+def top_of(model: nn.Module) -> list[nn.Module]:
+    """The parts that `lower` leaves out, or none where it is not defined."""
+    norms = set(adaptable_norms(model).values())
     # The backbone may sit inside a wrapper, as long as the wrapper has no normalisation layers of its own.
-    for backbone in model.modules():
-        if (top := _top(backbone)) and set(backbone.modules()) >= set(norms.values()):
-            return set(norms.values()) - {module for part in top for module in part.modules()}
-    raise ValueError(
-        f"layers: lower is defined for the ResNets and ViTs of timm and torchvision, and {type(model).__name__} is "
-        f"neither. {_way_out(norms)}"
-    )
+    return next((top for part in model.modules() if (top := _top(part)) and set(part.modules()) >= norms), [])
 
 
 def _top(model: nn.Module) -> list[nn.Module]:

@@ -18,15 +18,17 @@ from deyo import checks, defaults, passes
 from deyo.classifier import HOW_TO_NAME, ClassifierCheck, classifier_name
 from deyo.clean import Batches, CleanBatches
 from deyo.copying import copy_of
+from deyo.gradient_settings import optimizer_for, shared_values
 from deyo.layers import Layers, norm_parameters
 from deyo.seeding import seeded
 from deyo.settings import NonNegative
 from deyo.settings import Settings as BaseSettings
 from deyo.state import Snapshot
 
+_COUNTS = ("position", "batches", "forward_images", "backward_images")
 _OWNED = frozenset(
     {"settings", "seed", "batch_size", "device", "dtype", "learning", "source_values", "classifier", "can_update"}
-    | {"position", "batches", "records", "forward_images", "backward_images"}
+    | {"records", *_COUNTS}
 )
 
 
@@ -41,7 +43,7 @@ class Method(nn.Module):
         seed: With the position in the stream, decides every random draw.
         batch_size: The B of the stream, which sets the default learning rate. 64 unless given.
         mean, std: How the images were normalised. By default timm's values for the model, or else ImageNet's.
-        settings: Fields of `Settings`. Those left out get the paper's values.
+        settings: Fields of `Settings`, and those that all gradient methods share. The rest get the paper's values.
     """
 
     class Settings(BaseSettings):
@@ -105,7 +107,8 @@ class Method(nn.Module):
         like = next((p for p in model.parameters() if p.is_floating_point()), torch.empty(0))
         vars(self).update(settings=defaults.resolve(type(self), model, settings, size), records={})
         vars(self).update(seed=operator.index(seed), batch_size=size, device=like.device, dtype=like.dtype)
-        vars(self).update(position=0, batches=0, forward_images=0, backward_images=0)
+        vars(self).update(dict.fromkeys(_COUNTS, 0))
+        self._deyo_shared = shared_values(type(self), settings)
         self._given_without_batch_size = settings if batch_size is None else None
         self._rows = 0
         self._prepared: dict[str, Tensor] | None = None
@@ -116,6 +119,8 @@ class Method(nn.Module):
             self._classifier_check = ClassifierCheck(model)
             self.model = copy_of(model).eval().requires_grad_(False)
             self._build()
+        if words := defaults.layers_fall_back(type(self), model, settings):
+            warnings.warn(f"{type(self).__name__}: {words}.", stacklevel=2)
 
     # What a subclass writes.
 
@@ -133,7 +138,7 @@ class Method(nn.Module):
         raise NotImplementedError
 
     def make_optimizer(self) -> torch.optim.Optimizer:
-        return torch.optim.SGD(self.learning, lr=self.settings.lr, momentum=0.9, foreach=True)
+        return optimizer_for(self)
 
     def preparation_key(self) -> Hashable | None:
         """Equal keys promise that `study` leaves equal states, given one model, seed, batch size and data."""
@@ -212,12 +217,17 @@ class Method(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """Adapt to the stream's next batch, normalised [B, 3, H, W], and return its logits [B, C]."""
+        if self._deyo_shared.episodic and self.position:
+            counts = {name: getattr(self, name) for name in _COUNTS}
+            Method.reset(self)
+            vars(self).update(counts)
         with self._running(self.position) as counted:
             images = self._accept(images)
             if not self.position:
                 self._check_start(len(images))
-            vars(self).update(records={}, _rows=len(images))
-            logits = self.step(images)
+            for left in reversed(range(self._deyo_shared.steps)):
+                vars(self).update(records={}, _rows=len(images))
+                logits = self.step(images.clone() if left else images)  # A step may change its images in place.
             checks.logits(logits, len(images), f"{type(self).__name__}.step")
             if not self.can_update and "selected" in self.records:
                 self.record(selected=False)

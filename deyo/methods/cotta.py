@@ -31,7 +31,7 @@ class CoTTA(deyo.Method):
                 self.followers.append(follower)
 
     def make_optimizer(self) -> torch.optim.Optimizer:
-        return torch.optim.SGD(self.learning, lr=self.settings.lr, momentum=0.9, nesterov=True)
+        return deyo.optimizer_for(self, nesterov=True)
 
     def step(self, images: Tensor) -> Tensor:
         settings = self.settings

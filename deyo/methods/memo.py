@@ -8,13 +8,16 @@ from torch import Tensor
 
 import deyo
 
+ONE_STEP = "each image gets one step of a fresh optimizer, which is then undone"
+
 
 @deyo.workload(passes=200, rows=lambda memo: memo.settings.views, trial={"views": 2})
+@deyo.shared_settings(refuse=dict.fromkeys(["momentum", "weight_decay", "steps", "episodic"], ONE_STEP))
 class MEMO(deyo.Method):
     """For each image alone, take one step towards agreement among its views, predict, and forget the step."""
 
     class Settings(deyo.Settings):
-        optimizer: Literal["sgd", "adamw"] = deyo.defaults.memo_optimizer
+        optimizer: Literal["sgd", "adam", "adamw"] = deyo.defaults.memo_optimizer
         lr: deyo.NonNegative = deyo.defaults.memo_learning_rate
         views: deyo.Count = 64
         bn_prior: deyo.Positive = 16.0
@@ -29,6 +32,8 @@ class MEMO(deyo.Method):
     def make_optimizer(self) -> torch.optim.Optimizer:
         if self.settings.optimizer == "adamw":
             return torch.optim.AdamW(self.learning, lr=self.settings.lr, weight_decay=0.01)
+        if self.settings.optimizer == "adam":
+            return torch.optim.Adam(self.learning, lr=self.settings.lr)
         return torch.optim.SGD(self.learning, lr=self.settings.lr, foreach=True)
 
     def step(self, images: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from torch import Tensor
 import deyo
 
 
+@deyo.shared_settings(refuse=dict.fromkeys(["steps", "episodic"], "it restarts by its own count of steps"))
 class RDumb(deyo.ETA):
     """ETA, started afresh at fixed intervals."""
 

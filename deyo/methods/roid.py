@@ -11,7 +11,7 @@ import deyo
 
 
 @deyo.workload(rows=lambda roid: roid.settings.window_length if roid.batch_size == 1 else roid.batch_size)
-class ROID(deyo.Method):
+class ROID(deyo.Windowed):
     """Learn from certain and diverse predictions, stay near the source weights, and correct for the class prior."""
 
     class Settings(deyo.Settings):
@@ -28,31 +28,23 @@ class ROID(deyo.Method):
     settings: Settings
 
     def setup(self) -> None:
+        super().setup()
         self.calibrated = not self.settings.prior_correction
         self.rows_interact = bool(deyo.batch_norms(self.model))
         self.recent: Tensor | None = None
-        self.window: list[Tensor] = []
 
     def make_optimizer(self) -> torch.optim.Optimizer:
-        return torch.optim.SGD(self.learning, lr=self.settings.lr, momentum=0.9, nesterov=True, foreach=True)
+        return deyo.optimizer_for(self, nesterov=True)
 
     def step(self, images: Tensor) -> Tensor:
-        if self.batch_size > 1:
-            logits, selected = self.adapt(images)
-            self.record(selected=selected)
-            return logits
-
-        if len(images) > 1:
-            raise ValueError(f"ROID was built with batch_size=1 and got {len(images)} images at once.")
-        self.window = [*self.window, images.clone()][-self.settings.window_length :]
-        if (self.position + 1) % self.settings.window_length == 0:
-            logits, selected = self.adapt(torch.cat(self.window))
-            self.record(selected=selected[-1])
+        if (batch := self.full_window(images)) is not None:
+            logits, selected = self.adapt(batch)
+            self.record(selected=selected[-len(images) :])
         else:
             with torch.no_grad():
                 logits = self.model(torch.cat(self.window) if self.rows_interact else images)
             self.record(selected=False)
-        return logits[-1:]
+        return logits[-len(images) :]
 
     def adapt(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """One step on images [n, 3, H, W]. Return their logits [n, C] and which of them were selected [n]."""

@@ -3,12 +3,14 @@
 A wrong size, normalisation or class order gives a plausible table and no error. So each is stated with its origin.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from torch import nn
 
 import deyo
+from deyo import gradient_settings
+from deyo.defaults import layers_fall_back
 from deyo.inspection import left_out_norms
 from deyo.layers import adaptable_norms
 from pipeline.data.dataset import Dataset
@@ -110,6 +112,16 @@ def learning(method: deyo.Method) -> str:
         kinds = ", ".join(dict.fromkeys(strange.values()))
         words.append(f"LEFT OUT, since `layers` cannot adapt {kinds}: {_some(list(strange))}")
     return "; ".join(words)
+
+
+def surprises(kind: type[deyo.Method], network: nn.Module, given: Mapping[str, object]) -> Iterator[str]:
+    """Where a setting does not do what its name suggests."""
+    if words := layers_fall_back(kind, network, given):
+        yield words
+    refused = gradient_settings.refused(kind)
+    for name in gradient_settings.own(kind):
+        if name not in refused or (name == "optimizer" and kind.make_optimizer is deyo.Method.make_optimizer):
+            yield f"`{name}` is the method's own setting, so only its own code acts on it"
 
 
 def _some(names: Sequence[str]) -> str:

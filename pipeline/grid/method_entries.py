@@ -10,12 +10,13 @@ import deyo
 from deyo.catalogue import BUILT_IN
 from deyo.defaults import paper_settings
 from deyo.first_settings import added_settings
+from deyo.gradient_settings import shared_values
 from deyo.workloads import workload_of
 from pipeline.data.dataset import Dataset
 from pipeline.data.manifest import Part
 from pipeline.digests import fingerprint
 from pipeline.errors import InputError, unknown
-from pipeline.grid.briefing import learning
+from pipeline.grid.briefing import learning, surprises
 from pipeline.grid.inputs import Inputs
 from pipeline.grid.model_entries import own_preprocessing
 from pipeline.grid.schema import MethodEntry, ModelEntry
@@ -45,7 +46,10 @@ class MethodResolver:
         with method_class(named, fetch) as kind:
             settings = paper_settings(kind, self.network, entry.settings, **situation)
             paper = settings if named.plugin else paper_settings(kind, self.network, {}, **situation)
-            others = {name: {k: v for k, v in entry.settings.items() if k != name} for name in added_settings(kind)}
+            added = {name: settings[name] for name in added_settings(kind)}
+            for name in added.keys() & entry.settings.keys():
+                others = {key: value for key, value in entry.settings.items() if key != name}
+                added[name] = paper_settings(kind, self.network, others, **situation)[name]
             workload = workload_of(kind)
             declared: dict[str, Any] = dict(
                 self.inputs.configured(entry.name, entry.label, settings),  # A default may name a file too.
@@ -54,15 +58,17 @@ class MethodResolver:
                 departures=tuple(f"{key}={value}" for key, value in settings.items() if value != paper[key]),
                 uses_order=kind.uses_order,
                 uses_seed=kind.uses_seed,
-                added={name: paper_settings(kind, self.network, others[name], **situation)[name] for name in others},
-                passes=workload.passes,
+                added=added,
+                passes=workload.passes * shared_values(kind, settings).steps,
                 trial=dict(workload.trial),
                 chosen_by=entry.chosen_by,
             )
+            label = entry.label.partition(" (")[0]  # Without its swept values, so that a sweep is named once.
+            for words in surprises(kind, self.network, entry.settings):
+                self.learning.setdefault(words, {})[label] = None
             if (key := fingerprint([entry.name, settings, scenario.batch_size])) not in self._built:
                 method = adapt(kind, self.network, self.model, Method(**declared), scenario, 0, fetch)
-                # The label without its swept values, so that a sweep is named once.
-                self.learning.setdefault(learning(method), {})[entry.label.partition(" (")[0]] = None
+                self.learning.setdefault(learning(method), {})[label] = None
                 self._built[key] = {
                     "calibrated": method.calibrated,
                     "rows": int(workload.rows(method)),

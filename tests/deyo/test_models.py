@@ -31,6 +31,12 @@ def test_lower_leaves_out_the_top_of_torchvisions_models_and_of_a_wrapped_one():
     assert layers_of(deyo.Tent(nn.Sequential(network()))) == {f"0.{name}" for name in layers_of(deyo.Tent(network()))}
 
 
+def test_where_lower_is_not_defined_the_default_is_all_and_the_caller_is_told():
+    with pytest.warns(UserWarning, match="Tent: `layers` is `all`, since .* not defined for Sequential"):
+        method = deyo.Tent(small(nn.BatchNorm2d(4)))
+    assert (method.settings.layers, layers_of(method)) == ("all", {"1"})
+
+
 def test_layers_can_be_named_by_patterns():
     chosen = layers_of(deyo.Tent(network(), layers=["bn1", "layer[23].*.bn2", "layer4"]))
     assert chosen == {"bn1", "layer2.0.bn2", "layer3.0.bn2", "layer4.0.bn1", "layer4.0.bn2", "layer4.0.downsample.1"}
@@ -39,8 +45,8 @@ def test_layers_can_be_named_by_patterns():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: deyo.Tent(small(nn.BatchNorm2d(4))), "Sequential is neither. Set layers to all"),
-        (lambda: deyo.Tent(nn.Sequential(network(), nn.LayerNorm(5))), "Sequential is neither"),
+        (lambda: deyo.Tent(small(nn.BatchNorm2d(4)), layers="lower"), "Sequential is neither. Set layers to all"),
+        (lambda: deyo.Tent(nn.Sequential(network(), nn.LayerNorm(5)), layers="lower"), "Sequential is neither"),
         (lambda: deyo.Tent(network(), layers=["bn1", "stage9"]), "'stage9' matches no normalisation layer"),
         (lambda: deyo.Tent(network(), layers=[]), "nothing to adapt"),
         (lambda: deyo.Tent(small(nn.ReLU()), layers="all"), "nothing to adapt.*source, memo or lame"),

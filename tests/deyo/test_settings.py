@@ -150,7 +150,8 @@ def test_values_get_one_form_so_that_equal_settings_are_stored_alike():
     stored = filled(Everything, batch_size=4, **given)
     assert json.dumps(stored) == (
         '{"lr": 1.0, "layers": "all", "needed": 3, "file": "a.npy", "pair": [2.0, "b"], "sizes": [1, 2], '
-        '"table": {"x": 1.0}, "choice": 0, "share": 0.25}'
+        '"table": {"x": 1.0}, "choice": 0, "share": 0.25, "optimizer": "sgd", "momentum": 0.9, "weight_decay": 0.0, '
+        '"steps": 1, "episodic": false}'
     )
     settings = Everything(network(), **stored).settings
     assert (settings.file, settings.pair) == (Path("a.npy"), (2.0, "b"))

@@ -94,6 +94,12 @@ def test_norm_layers_that_cannot_adapt_are_named(lab):
     assert "tent: 2 of 6 tensors learn; LEFT OUT, since `layers` cannot adapt FrozenBatchNorm2d: body.1" in said
 
 
+def test_a_users_network_adapts_all_its_layers_by_default_and_the_run_says_so(lab):
+    said, _ = told(lab, methods=["tent", "come", {"name": "deyo", "layers": "all"}])
+    assert "  tent: `layers` is `all`, since the default, `lower`, is not defined for" in said
+    assert said.count("`layers` is") == 1 and "tent, come, deyo: 2 of 6 tensors learn" in said
+
+
 def test_only_the_hubs_weights_are_shown_with_their_tag(lab):
     tuned = SCRATCH | {"label": "tuned", "train": {"epochs": 2}}
     grid = {"models": [lab.model, SCRATCH], "methods": ["source"]}

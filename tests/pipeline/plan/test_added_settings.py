@@ -34,6 +34,31 @@ def test_ids_stay_unless_the_setting_is_used(lab, monkeypatch, default):
     assert swept[::3] == before and len(set(swept)) == 12
 
 
+OWN_NAMES = """
+import deyo
+
+class Ours(deyo.ROID):
+    class Settings(deyo.ROID.Settings):
+        momentum: float = 0.9
+        steps: int = 1
+"""
+
+
+def test_a_shared_setting_is_in_the_id_once_it_is_used_and_a_plug_ins_own_always(lab):
+    lab.write("ours.py", OWN_NAMES)
+    plain = {"name": "tent", "label": "plain", "optimizer": "sgd", "momentum": 0.9, "steps": 1, "episodic": False}
+    assert lab.ids(methods=[plain]) == lab.ids(methods=["tent"])
+    plan = lab.plan(methods=["tent", {"name": "tent", "optimizer": "adam", "steps": 3}, "ours.py:Ours"])
+    shared = {f"method.{name}" for name in ("optimizer", "momentum", "weight_decay", "steps", "episodic")}
+    assert [{key: value for key, value in s.setup.items() if key in shared} for s in plan.streams] == [
+        {},
+        {"method.optimizer": "adam", "method.steps": 3},
+        {"method.momentum": 0.9, "method.steps": 1},
+    ]
+    assert plan.streams[1].cost == 3 * plan.streams[0].cost
+    assert "  Ours: `steps` is the method's own setting, so only its own code acts on it" in plan.briefing
+
+
 def test_an_earlier_plan_and_checkpoint_resume_and_new_results_show_the_default(lab, monkeypatch):
     grid = {"methods": ["tent"], "limit": 16}
     lab.run(out=lab.path / "quiet", **grid)

@@ -82,7 +82,8 @@ def test_the_quickstart_ends_with_a_table_in_which_adapting_helps(shell):
 def test_the_manuals_commands_run(shell):
     shutil.copytree(ROOT / "examples", shell.cwd / "examples")
     lines = [line for block in blocks("(?:ba)?sh") for line in block.replace("\\\n", "").splitlines()]
-    commands = [line for line in lines if re.match(r"(deyo|python examples/).*(quickstart|grids)", line)]
+    # `deyo ui` serves until it is stopped. test_queries.py runs it.
+    commands = [line for line in lines if re.match(r"(deyo (?!ui )|python examples/).*(quickstart|grids)", line)]
     assert len(commands) > 10
     for command in commands:
         shell(command)

@@ -101,7 +101,7 @@ class SharedJob(StreamJob):
 
 class TrainingJob(Job):
     priority = math.inf  # Streams wait for it.
-    saves_on_stop = False  # It saves after each epoch alone.
+    saves_on_stop = False  # It saves only at the end of an epoch.
 
     def __init__(self, ledger: Ledger, model: Model) -> None:
         super().__init__(ledger, model)

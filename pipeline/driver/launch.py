@@ -1,4 +1,4 @@
-"""A driver's life: take the folder, store the plan, compute what is missing, and bring the mirror up to date."""
+"""The steps of a run: take the folder, store the plan, compute what is missing, and bring MLflow up to date."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -71,7 +71,7 @@ def _drive(
     ledger = Ledger(folder, streams, rerun and not history.rerun_is_under_way(folder, streams))
     ledger.on_stored = mirror.update
 
-    # All that can still be refused, a bad address included, comes before any result is deleted.
+    # Check everything, including the cluster's address, before --rerun deletes any result.
     if work := ledger.work():
         for data in folder.plan.datasets.values():
             Dataset.open(data.location)
@@ -111,7 +111,7 @@ def _drive(
 
 @contextmanager
 def _wrapping_up(ledger: Ledger, schedule: Schedule, mirror: Mirror, lease: Lease) -> Iterator[None]:
-    """Start the mirror, and leave results.parquet true to the folder however the work ends."""
+    """Start the mirror. However the work ends, bring results.parquet up to date and say what is saved."""
     try:
         ledger.write_frame()
         mirror.start()

@@ -44,7 +44,7 @@ class Ledger:
         self.total, self.failed = len(self.pending), 0
         self._file = functools.lru_cache(maxsize=32)(folder.file)
         self._frame_due = 0.0
-        # The computations whose time some stream's result already accounts for.
+        # A computation's time is counted in one stream's result. These have been counted already.
         self._counted = {name for result in self.done.values() for name in result.accounts_for}
 
     def is_done(self, stream: Stream) -> bool:
@@ -120,7 +120,7 @@ class Ledger:
             raise RuntimeError(f"{stream.title} has {len(predictions)} predictions for {stream.samples} images")
         data, stored = self.plan.data, _parquet(predictions)
         scores = score(predictions, data.classes, data.groups, adapts=stream.method.uses_order)
-        # Tent and its like have no filter, and yet learn nothing where BatchNorm meets one value in every step.
+        # A method with no filter can also fail to learn: no step is made if BatchNorm gets one value per channel.
         usage = fields["usage"]
         if stream.method.learns and not (stream.computations or usage.backward_images or usage.weights_moved):
             scores = scores.model_copy(update={"selected": 0})

@@ -1,4 +1,4 @@
-"""From the arguments of `deyo run` to a plan, and to the streams of it that this call is to compute."""
+"""Making a plan from the arguments of `deyo run`, and choosing the streams to compute."""
 
 import os
 import re
@@ -119,7 +119,7 @@ def _digits(home: Path, scratch: Path | None) -> str:
     if scratch:
         return pack("digits", [], scratch / "digits").location
     home.parent.mkdir(parents=True, exist_ok=True)
-    # No driver holds the folder yet, so the data appears in one step.
+    # Another driver may be starting here too. So pack elsewhere, and move the data in when it is complete.
     with tempfile.TemporaryDirectory(dir=home.parent, prefix=".") as packing:
         packed = pack("digits", [], Path(packing, "digits")).location
         if not home.exists():

@@ -11,7 +11,7 @@ from pipeline.store.weights import StoredWeights
 
 
 def provide_weights(folder: RunFolder, models: Iterable[Model]) -> None:
-    """Afterwards each model has sound weights there, or a sound state for its training to go on from."""
+    """Store each model's weights, or those that its training starts from. A damaged file is made again."""
     for model in {model.weights: model for model in models}.values():
         stored = StoredWeights(folder.path, model)
         try:

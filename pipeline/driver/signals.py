@@ -1,4 +1,4 @@
-"""Ctrl-C, and the SIGTERM with which a scheduler warns."""
+"""Handling Ctrl-C, and the SIGTERM that a scheduler sends before it ends a job."""
 
 import signal
 import threading

@@ -51,7 +51,7 @@ class Feeding:
         )
 
     def notes(self) -> Iterator[str]:
-        """Where the model sees other images than a reader of the table would think."""
+        """Warn if the model sees the images at a size that a reader of the table would not expect."""
         side, benchmark = self.preprocessing.input_size, self.dataset.manifest.preprocessing.image_size
         odd = [size for size in self.sizes if size not in ((side, side), (benchmark, benchmark))]
         small = [size for size in self.sizes if min(size) < side]

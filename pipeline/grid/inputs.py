@@ -26,7 +26,8 @@ class Inputs(dict[str, bytes]):
     def take_in(self, name: str) -> None:
         """Read the code of a model or method, if it is a plug-in. Call it for all of them before `configured`.
 
-        Plug-ins share a bundle, so that a method and a network see the same classes. Two whose files clash do not.
+        Plug-ins share a bundle, so that a method and a network see the same classes. If two have different files of
+        the same name, each gets its own bundle.
         """
         if is_plugin(name) and name not in self._plugins:
             code, sources = gather(name)

@@ -151,7 +151,7 @@ class Planner:
         return scenario, lengths
 
     def _filter(self, entry: MethodEntry) -> Callable[..., bool]:
-        """From a method's `only`, a test of whether it applies to a value, given by its names, on an axis."""
+        """Turn a method's `only` into a test such as `applies("model", name, label)`."""
         grid = self.grid
         known = {
             "model": [name for model in grid.models for name in (model.name, model.label)],

@@ -1,7 +1,7 @@
 """Before launch, each method takes one step on each model, so that a mistake shows in seconds.
 
 The trial differs from a stream: it has two images, runs on the CPU, and lacks any weights that are yet to be downloaded
-or trained. So only an error that none of this can explain refuses the grid. Any other gives a warning.
+or trained. An error that these differences might cause gives a warning. Any other refuses the grid.
 """
 
 import ast

@@ -9,7 +9,7 @@ class Data(Frozen):
     """A packed dataset, as the plan remembers it."""
 
     location: str
-    beside_run: str | None = None  # The same relative to the run folder, for when both have moved.
+    beside_run: str | None = None  # Its path from the run folder. It is used if both have moved together.
     name: str
     kind: str
     classes: int
@@ -36,7 +36,7 @@ class Plan(Frozen):
     execution: Execution = Execution()
     streams: list[Stream]  # The whole grid, in table order, each id once.
     aliases: list[Stream] = []  # Streams that the grid lists again under another label. Tables show these too.
-    computations: list[Stream] = []  # Passes of order-free methods, which streams index into.
+    computations: list[Stream] = []  # Passes that several streams share. See computations.py.
     briefing: tuple[str, ...] = ()  # The lines that a run opens with: what each model is fed, and what learns.
     shard: list[str] | None = None  # With `--shard`, the ids that this folder is to compute.
     tracking_uri: str | None = None  # As last given, without any password.

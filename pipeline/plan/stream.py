@@ -115,7 +115,7 @@ class Method(Configured):
     uses_order: bool = True  # False where each image's result is independent of the rest of the stream.
     uses_seed: bool = True
     added: dict[str, Any] = {}  # The defaults of settings that are newer than the first release.
-    # The rest is not in the id. Plans that were stored without it get what the built-in methods' settings imply.
+    # The fields below are not in the id. An older plan lacks them, so they are worked out from its settings.
     learns: bool = Field(default_factory=lambda m: "lr" in _built_in_settings(m))
     rows: int = Field(default_factory=lambda m: 1 if m.get("uses_order") else _built_in_settings(m).get("views", 1))
     passes: float = 3  # Forward and backward, for each image, roughly.
@@ -124,7 +124,7 @@ class Method(Configured):
 
     @property
     def identifying(self) -> dict[str, Any]:
-        """The settings in the id. An added one counts only away from its default, even if it is then None."""
+        """The settings in the id. An added setting counts whenever it differs from its default, even if it is None."""
         kept = {key: value for key, value in self.settings.items() if (key, value) not in self.added.items()}
         return {key: "null" if value is None and key in self.added else value for key, value in kept.items()}
 
@@ -158,11 +158,11 @@ class Stream(Frozen):
     parts: tuple[Part, ...]
     kept_logits: str | None = None  # A digest of the classes that the logits are cut to.
     subset: int | str | None = None  # A count, or the run folder's copy of a list of keys.
-    limit: int | None = None  # None also where the grid's limit does not cut this stream short.
+    limit: int | None = None  # Set only if the grid's limit cuts this stream short.
     precision: Literal["float32", "tf32", "bf16"] = "float32"
     samples: int
     cost: float = 0.0  # A rough relative estimate, for scheduling alone.
-    computations: tuple[str, ...] = ()  # The computations that this stream indexes into, if any.
+    computations: tuple[str, ...] = ()  # The shared passes in which it looks its predictions up, if any.
 
     @property
     def axes(self) -> dict[str, Any]:

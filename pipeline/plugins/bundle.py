@@ -13,7 +13,7 @@ from pipeline.digests import fingerprint
 from pipeline.errors import InputError
 from pipeline.plugins.reference import module_file, parse
 
-Sources = dict[str, bytes]  # By their path below the folder that they are imported from.
+Sources = dict[str, bytes]  # Each file's content, by its path in the bundle.
 
 _OURS = ("deyo", "pipeline", "cluster")
 _LIBRARIES = {*sys.stdlib_module_names, "torch", "torchvision", "timm", "numpy"}  # Never copied, even from a checkout.

@@ -1,8 +1,8 @@
 """One driver to a run folder, and what that driver is running now.
 
 File locks are unreliable between the hosts of a network file system, and can outlive their holder. So each driver
-takes the next number under drivers/, which only one can, and keeps a heartbeat there. The highest number owns the
-folder for as long as its heart beats.
+takes the next number under drivers/, which only one can, and keeps a heartbeat there. The driver with the highest
+number owns the folder until its heartbeat stops.
 """
 
 import json
@@ -83,7 +83,7 @@ def _newest(run: Path) -> int:
 
 
 def _place(run: Path) -> list[Any]:
-    """Equal for two processes that see the same process ids and the same folder, not a copy of it."""
+    """Where a driver runs. If this is equal for two processes, one can look the other up by its process id."""
     namespace = Path("/proc/self/ns/pid")
     return [platform.node(), namespace.stat().st_ino if namespace.exists() else None, run.stat().st_ino]
 

@@ -48,7 +48,7 @@ class Result(Frozen):
     samples: int
     scores: Scores
     usage: Usage  # Time and passes are zero for a derived stream, so that sums count them once.
-    derived: bool = False  # It indexes into a computation that another stream accounts for.
+    derived: bool = False  # Its predictions come from a shared pass, whose time another stream counts.
     accounts_for: tuple[str, ...] = ()  # The computations whose time and passes are in `usage`.
     seconds_per_image: float  # These two are the method's cost, for derived streams too.
     passes_per_image: float

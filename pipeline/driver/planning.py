@@ -11,6 +11,7 @@ from typing import Any
 
 from pipeline.environment import environment
 from pipeline.errors import InputError
+from pipeline.grid.inputs import blaming
 from pipeline.grid.reading import DIGITS, read_grid
 from pipeline.grid.schema import Grid
 from pipeline.messages import say
@@ -41,7 +42,7 @@ class Planned:
 
 def make_plan(request: Request, scratch: Path | None = None) -> Planned:
     """With `scratch`, the bundled digits are packed there and not into the run folder."""
-    try:
+    with blaming(str(request.grid)):
         written = read_grid(request.grid, request.settings, None if request.dataset is None else str(request.dataset))
         grid = Grid.checked(written)
         folder = RunFolder(request.out or Path("runs", re.sub(r"[^\w-]+", "-", grid.name)))
@@ -53,8 +54,6 @@ def make_plan(request: Request, scratch: Path | None = None) -> Planned:
 
         planner = Planner(grid, say)
         plan = planner.plan(written)
-    except InputError as error:
-        raise InputError(f"{request.grid}: {error}") from None
     shard = shard_of(plan, request.shard) if request.shard else None
     plan = _with_data(plan, lambda data: _anchored(data, folder), shard=shard, environment=environment())
     wanted = {stream.id for stream in select(plan.streams + plan.aliases, request.only)}
@@ -72,10 +71,8 @@ def try_out(planned: Planned, request: Request) -> None:
 
     (folder := RunFolder(planned.folder.path)).adopt(planned.plan)
     left = [stream for stream in planned.selected if request.rerun or untried(stream)]
-    try:
+    with blaming(str(request.grid)):
         try_methods(left, planned.plan.data.location, planned.files.__getitem__)
-    except InputError as error:
-        raise InputError(f"{request.grid}: {error}") from None
 
 
 def relocated(plan: Plan, folder: RunFolder) -> Plan:

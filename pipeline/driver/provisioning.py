@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from pipeline.errors import InputError
+from pipeline.grid.inputs import blaming
 from pipeline.messages import say
 from pipeline.plan.stream import Model
 from pipeline.store.files import Damaged
@@ -22,8 +22,6 @@ def provide_weights(folder: RunFolder, models: Iterable[Model]) -> None:
             stored.clear()
         from pipeline.models.network import starting_weights  # Only now is torch needed.
 
-        try:
+        with blaming(f"model {model.label}"):
             weights = starting_weights(model, folder.file)
-        except InputError as error:
-            raise InputError(f"model {model.label}: {error}") from None
         (stored.save_training if model.recipe else stored.save)(weights)

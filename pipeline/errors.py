@@ -1,6 +1,7 @@
 """The errors that users see as a message and an exit status, never as a traceback."""
 
 import difflib
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -24,6 +25,11 @@ def expanded(path: str | Path) -> Path:
         return Path(path).expanduser()
     except RuntimeError:
         raise InputError(f"{path} names the home folder of a user who does not exist. Did you mean ~/...?") from None
+
+
+def is_there(path: str | Path) -> bool:
+    """Unlike `Path.exists`, it is also False for a path in somebody else's closed folder."""
+    return os.path.exists(path)  # noqa: PTH110
 
 
 def several(names: Iterable[object], most: int = 20) -> str:

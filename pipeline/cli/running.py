@@ -80,15 +80,20 @@ def status(folder: Folder, as_json: Annotated[bool, Option("--json", help="Print
     print(json.dumps(found, indent=2) if as_json else status.describe(found))
 
 
-def grids(name: Annotated[str | None, Argument(metavar="[NAME]", help="A bundled grid to print.")] = None) -> None:
-    """Show the grids that come with deyo: all their names, or one's text."""
+def grids(
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="A bundled grid, or a run folder.")] = None,
+) -> None:
+    """List the grids that come with deyo, or print one of them or a run's own grid."""
     from pipeline.grid.reading import bundled_grids
+    from pipeline.grid.writing import grid_to_grow
 
     texts = {name: path.read_text(encoding="utf-8") for name, path in bundled_grids().items()}
     if name is None:
         print("\n".join(f"{name:<12}{text.splitlines()[0].removeprefix('# ')}" for name, text in texts.items()))
     elif name in texts:
         print(texts[name], end="")
+    elif (run := open_run(Path(name))).path.is_dir():
+        print(grid_to_grow(run.plan, run.file), end="")
     else:
         raise InputError(unknown("bundled grid", name, texts))
 

@@ -78,7 +78,7 @@ def _drive(
     for name, content in planned.files.items():
         folder.save_file(name, content)
     history.tell_of_kept_results(ledger)
-    provide_weights(folder, (job.model for job in work))
+    provide_weights(folder, (job.model for job in work), planned.home)
     history.keep_earlier_grid(folder)
     folder.save_plan(folder.plan)
 

@@ -5,12 +5,13 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from pipeline.environment import environment
-from pipeline.errors import InputError
+from pipeline.errors import InputError, expanded, is_there
+from pipeline.grid.held import Held
 from pipeline.grid.inputs import blaming
 from pipeline.grid.reading import DIGITS, read_grid
 from pipeline.grid.schema import Grid
@@ -38,6 +39,7 @@ class Planned:
     plan: Plan
     files: dict[str, bytes]
     selected: list[Stream]
+    home: Path | None = None  # The grid file's folder.
 
 
 def make_plan(request: Request, scratch: Path | None = None) -> Planned:
@@ -49,15 +51,34 @@ def make_plan(request: Request, scratch: Path | None = None) -> Planned:
         _check_out(folder)
         if grid.dataset == DIGITS:
             grid.dataset = _digits(folder.path / "digits", scratch)
+        held = _take_over(folder, grid, written, home := expanded(request.grid).resolve().parent)
 
         from pipeline.grid.planner import Planner  # It imports torch, which a malformed grid need not wait for.
 
-        planner = Planner(grid, say)
+        planner = Planner(grid, say, held)
         plan = planner.plan(written)
     shard = shard_of(plan, request.shard) if request.shard else None
     plan = _with_data(plan, lambda data: _anchored(data, folder), shard=shard, environment=environment())
     wanted = {stream.id for stream in select(plan.streams + plan.aliases, request.only)}
-    return Planned(folder, plan, planner.inputs, [stream for stream in plan.own_streams if stream.id in wanted])
+    return Planned(folder, plan, planner.inputs, [stream for stream in plan.own_streams if stream.id in wanted], home)
+
+
+def _take_over(folder: RunFolder, grid: Grid, written: dict[str, Any], home: Path) -> Held:
+    """What the folder's earlier plan can give this grid. Datasets that are not there are replaced at once."""
+    try:
+        earlier = RunFolder(folder.path).plan
+    except InputError:  # A new folder, or a damaged plan.
+        return Held()
+    held = replace(Held.by(earlier, folder.file), base=home, notify=say)
+    now = relocated(earlier, folder).datasets
+    datasets = {old.location: now[key].location for key, old in earlier.datasets.items()}
+    datasets = {old: new for old, new in datasets.items() if is_there(new)}
+    for key, path in grid:
+        missing = key.endswith("dataset") and path and "://" not in path and not is_there(path)
+        if missing and (found := held.instead_of(path, datasets)):
+            setattr(grid, key, found)
+            written[key] = found
+    return held
 
 
 def try_out(planned: Planned, request: Request) -> None:
@@ -79,7 +100,7 @@ def relocated(plan: Plan, folder: RunFolder) -> Plan:
     """The plan with each dataset where it lies now, if it has moved along with the run folder."""
 
     def moved(data: Data) -> dict[str, Any]:
-        if data.beside_run and not Path(data.location).exists() and (now := folder.path / data.beside_run).exists():
+        if data.beside_run and not is_there(data.location) and is_there(now := folder.path / data.beside_run):
             return {"location": str(now.resolve())}
         return {}
 

@@ -1,6 +1,7 @@
 """Putting each model's weights into the run folder before launch."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
 from pipeline.grid.inputs import blaming
 from pipeline.messages import say
@@ -10,11 +11,16 @@ from pipeline.store.folder import RunFolder
 from pipeline.store.weights import StoredWeights
 
 
-def provide_weights(folder: RunFolder, models: Iterable[Model]) -> None:
-    """Store each model's weights, or those that its training starts from. A damaged file is made again."""
+def provide_weights(folder: RunFolder, models: Iterable[Model], lender: Path | None = None) -> None:
+    """Store each model's weights, or those that its training starts from. A damaged file is made again.
+
+    If `lender` is a run folder with the model's weights, they are copied. So tuned.yaml runs on those it was tuned on.
+    """
     for model in {model.weights: model for model in models}.values():
         stored = StoredWeights(folder.path, model)
         try:
+            if lender and not stored.exists() and (lent := StoredWeights(lender, model)).exists():
+                stored.save(lent.load())
             if stored.load() if stored.exists() else stored.load_training():
                 continue
         except Damaged as damage:

@@ -6,16 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.digests import file_name
-from pipeline.errors import InputError
+from pipeline.errors import InputError, is_there
+from pipeline.grid.held import Held
 from pipeline.grid.reading import names_file
 from pipeline.plan.stream import Configured, Plugin
-from pipeline.plugins.bundle import Sources, gather, zipped
+from pipeline.plugins.bundle import Sources, exists, gather, unzipped, zipped
 from pipeline.plugins.loading import users_traceback
 from pipeline.plugins.reference import is_plugin, parse, without_folder
 
 
 class Inputs(dict[str, bytes]):
-    def __init__(self) -> None:
+    def __init__(self, held: Held) -> None:
+        self.held = held
         self._plugins: dict[str, tuple[str, Sources]] = {}
         self._bundles: list[Sources] = []
 
@@ -30,7 +32,10 @@ class Inputs(dict[str, bytes]):
         the same name, each gets its own bundle.
         """
         if is_plugin(name) and name not in self._plugins:
-            code, sources = gather(name)
+            if not exists(name) and (kept := self.held.instead_of(name, self.held.plugins)):
+                code, sources = kept.code, unzipped(self.held.fetch(kept.bundle))
+            else:
+                code, sources = gather(name)
             fitting = (old for old in self._bundles if old | sources == sources | old)
             if (bundle := next(fitting, None)) is None:
                 self._bundles.append(bundle := {})
@@ -43,23 +48,34 @@ class Inputs(dict[str, bytes]):
             return Configured(label=label, name=name.lower())
         (_, module, attribute), (code, sources) = parse(name), self._plugins[name]
         plugin = Plugin(module=module, attribute=attribute, bundle=self.add(zipped(sources), ".zip"), code=code)
-        files = {path: self.add(read(path), Path(path).suffix) for path in _paths(settings)}
+        paths = [text for text in _texts(settings) if _is_file(text) or self._copy_of(text)]
+        files = {path: self.add(self.read(path), Path(path).suffix) for path in paths}
         return Configured(label=label, name=without_folder(name), plugin=plugin, files=files)
 
+    def read(self, path: str) -> bytes:
+        if copy := self._copy_of(path):
+            return self.held.fetch(copy)
+        try:
+            return Path(path).read_bytes()
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}.") from None
 
-def _paths(value: Any) -> Iterator[str]:
+    def _copy_of(self, path: str) -> str | None:
+        """The run folder's copy of a file that is not there. A mere word names no file."""
+        missing = ("." in path or "/" in path) and not is_there(path)
+        return self.held.instead_of(path, self.held.files) if missing else None
+
+
+def _texts(value: Any) -> Iterator[str]:
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _paths(item)
-    elif isinstance(value, str) and Path(value).is_absolute() and names_file(value, Path("/")):
+            yield from _texts(item)
+    elif isinstance(value, str):
         yield value
 
 
-def read(path: str) -> bytes:
-    try:
-        return Path(path).read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}.") from None
+def _is_file(text: str) -> bool:
+    return Path(text).is_absolute() and names_file(text, Path("/"))
 
 
 @contextmanager

@@ -13,8 +13,9 @@ from pipeline.data.dataset import Dataset
 from pipeline.data.manifest import Part
 from pipeline.data.preprocessing import Preprocessing
 from pipeline.digests import fingerprint, sha256
-from pipeline.errors import InputError, unknown
+from pipeline.errors import InputError, is_there, unknown
 from pipeline.grid.briefing import Feeding, Size
+from pipeline.grid.held import Held
 from pipeline.grid.inputs import Inputs
 from pipeline.grid.schema import ModelEntry, TrainEntry
 from pipeline.grid.training_classes import untrained_classes
@@ -57,7 +58,9 @@ def resolve_model(
 
 def _take_weights(model: Blueprint, network: nn.Module) -> str:
     """Load the checkpoint, if there is one. Say where the weights come from."""
-    if model.checkpoint:
+    if model.checkpoint and not is_there(model.checkpoint):
+        origin = f"the run folder's, from {Path(model.checkpoint).name}"
+    elif model.checkpoint:
         origin = load_checkpoint(network, Path(model.checkpoint), new_head=model.recipe is not None)
     elif model.from_hub:
         origin = _hub_weights(model, network)
@@ -79,8 +82,13 @@ def _blueprint(entry: ModelEntry, dataset: Dataset, inputs: Inputs) -> Blueprint
         architecture=None if named.plugin else _architecture(entry.name),
         kwargs=new_head | entry.kwargs,
         checkpoint=entry.checkpoint,
-        checkpoint_digest=file_digest(Path(entry.checkpoint)) if entry.checkpoint else None,
+        checkpoint_digest=_checkpoint_digest(entry.checkpoint, inputs.held) if entry.checkpoint else None,
     )
+
+
+def _checkpoint_digest(path: str, held: Held) -> str:
+    known = None if is_there(path) else held.instead_of(path, held.checkpoints)
+    return known or file_digest(Path(path))
 
 
 def _weights_name(model: Blueprint, network: nn.Module, preprocessing: Preprocessing) -> str:

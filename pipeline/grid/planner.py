@@ -8,7 +8,8 @@ from pipeline.data.dataset import Dataset
 from pipeline.data.manifest import Part
 from pipeline.digests import fingerprint
 from pipeline.errors import InputError, unknown
-from pipeline.grid.inputs import Inputs, blaming, read
+from pipeline.grid.held import Held
+from pipeline.grid.inputs import Inputs, blaming
 from pipeline.grid.method_entries import MethodResolver
 from pipeline.grid.model_entries import resolve_model
 from pipeline.grid.samples import sample_images
@@ -28,8 +29,8 @@ MEASURED_IMAGES = 16
 
 
 class Planner:
-    def __init__(self, grid: Grid, notify: Callable[[str], None]) -> None:
-        self.grid, self.notify, self.inputs = grid, notify, Inputs()
+    def __init__(self, grid: Grid, notify: Callable[[str], None], held: Held) -> None:
+        self.grid, self.notify, self.inputs = grid, notify, Inputs(held)
         for axis, entries in (("models", grid.models), ("methods", grid.methods)):
             for entry in entries:
                 with blaming(f"{axis}.{entry.label}"):
@@ -131,7 +132,7 @@ class Planner:
     def _subset(self) -> int | str | None:
         if not isinstance(subset := self.grid.subset, str):
             return subset
-        text = normalised(decode_text(read(subset), subset))
+        text = normalised(decode_text(self.inputs.read(subset), subset))
         if not (keys := sorted({line.strip() for line in text.splitlines()} - {""})):
             raise InputError(f"{subset} is empty. It should hold one key on each line.")
         return self.inputs.add("\n".join(keys).encode(), ".txt")
@@ -139,7 +140,9 @@ class Planner:
     def _runs(self, entry: Scenario) -> tuple[Scenario, dict[tuple[Part, ...], int]]:
         """A scenario with its files taken in, and the parts and the length of each of its streams."""
         with blaming(f"scenarios.{entry.label}"):
-            copies = {key: self.inputs.add(read(getattr(entry, key)), ".npy") for key in entry.file_settings}
+            copies = {
+                key: self.inputs.add(self.inputs.read(getattr(entry, key)), ".npy") for key in entry.file_settings
+            }
             scenario = entry.model_copy(update=copies)
             if scenario.spans_parts and not scenario.parts_in_turn and len(set(self.parts[0])) < len(self.parts[0]):
                 raise InputError("`corruptions` names a part twice, which would double its share of the mix.")

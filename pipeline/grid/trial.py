@@ -27,7 +27,7 @@ from torch import Tensor, nn
 import deyo
 from deyo.inspection import are_probabilities
 from pipeline.data.dataset import Dataset
-from pipeline.errors import InputError
+from pipeline.errors import InputError, is_there
 from pipeline.grid.inputs import plugin_fault
 from pipeline.grid.samples import sample_images
 from pipeline.messages import say
@@ -67,7 +67,7 @@ def try_methods(streams: Iterable[Stream], location: str, fetch: Fetch) -> None:
         if not (pictures := sample_images(dataset, first.parts[:1], IMAGES)):
             continue
         with built(model, fetch) as network:
-            if model.checkpoint:
+            if model.checkpoint and is_there(model.checkpoint):  # Or only the run folder has its weights.
                 load_checkpoint(network, Path(model.checkpoint), new_head=model.recipe is not None)
             run_as(network, dataset.kept_logits, "float32")
             for stream in by_method.values():

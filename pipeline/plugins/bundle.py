@@ -56,6 +56,12 @@ def gather(name: str) -> tuple[str, Sources]:
     return fingerprint([attribute, code.pop(module, None), code]), sources
 
 
+def exists(name: str) -> bool:
+    folder, module, _ = parse(name)
+    root = folder or _root_on_path(module.split(".")[0])
+    return root is not None and module_file(root, module) is not None
+
+
 def _users_root(module: str, root: Path, package: str) -> Path | None:
     """The folder that `module` is imported from, if it is the user's code and not an installed library."""
     top = module.split(".")[0]
@@ -119,8 +125,12 @@ def _without_comments(tree: ast.Module) -> str:
 
 def syntax_nodes(bundle: bytes) -> list[ast.AST]:
     """Every node of the syntax trees of a zipped bundle's files."""
+    return [node for source in unzipped(bundle).values() for node in ast.walk(ast.parse(source))]
+
+
+def unzipped(bundle: bytes) -> Sources:
     with zipfile.ZipFile(io.BytesIO(bundle)) as archive:
-        return [node for name in archive.namelist() for node in ast.walk(ast.parse(archive.read(name)))]
+        return {name: archive.read(name) for name in archive.namelist()}
 
 
 def zipped(sources: Sources) -> bytes:

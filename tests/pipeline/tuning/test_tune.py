@@ -163,3 +163,10 @@ def test_bad_input_is_refused_before_anything_runs(lab, flags, methods, words):
 
 def test_a_dry_run_counts_the_sweeps_alone(lab):
     assert "grid-tuning: 3 streams" in tune(lab, "--on", "day", "--dry-run", methods=["source", TENT]).out
+
+
+def test_the_tuned_run_takes_the_weights_that_the_tuning_trained(lab):
+    model = lab.model | {"checkpoint": None, "train": {"epochs": 1, "pretrained": False}}
+    assert "epoch 1" in tune(lab, "--on", "day", models=[model], methods=[dial(lab, scale={"sweep": [1]})]).err
+    assert "epoch 1" not in run_tuned(lab).err
+    assert set(lab.results().weights_digest) == set(pipeline.load_results(lab.path / "tuning").weights_digest)

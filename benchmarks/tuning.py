@@ -19,11 +19,11 @@ from pipeline.store.folder import RunFolder
 from pipeline.tuning.tuner import Tuner
 
 RATES = [0.003, 0.01, 0.03, 0.1, 0.3, 1.0]
-SWEEPS = [f"methods.{name}.lr={{sweep: {RATES}}}" for name in ("tent", "deyo")]
+SETTINGS = ["threads_per_worker=1", *(f"methods.{name}.lr={{sweep: {RATES}}}" for name in ("tent", "deyo"))]
 
 
 def chosen_rates(folder: RunFolder, parts: list[str], criterion: Criterion) -> dict[str, float]:
-    request = Request("quickstart", settings=SWEEPS, only=[f"domain={','.join(parts)}"])
+    request = Request("quickstart", settings=SETTINGS, only=[f"domain={','.join(parts)}"])
     rankings = Tuner(request, parts, criterion).rank(folder)
     return {ranking.best.candidate.method: ranking.best.settings["lr"] for ranking in rankings}
 
@@ -31,7 +31,7 @@ def chosen_rates(folder: RunFolder, parts: list[str], criterion: Criterion) -> d
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--out", type=Path, default=Path("runs/tuning-benchmark"), metavar="DIR")
-    request = Tuner(Request("quickstart", parser.parse_args().out, settings=SWEEPS), ["all"], "accuracy").request
+    request = Tuner(Request("quickstart", parser.parse_args().out, settings=SETTINGS), ["all"], "accuracy").request
     folder = launch.run(request, launch.Where(cluster.Options(in_process=True), "none")).folder
     results = pipeline.load_results(folder.path)
     accuracy = results.pivot_table("accuracy", ["method_name", "method_lr"], "corruption", sort=False)

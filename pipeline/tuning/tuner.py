@@ -9,6 +9,7 @@ from typing import Any
 from pipeline.data.dataset import Dataset
 from pipeline.driver.planning import Request
 from pipeline.errors import InputError
+from pipeline.grid.inputs import blaming
 from pipeline.grid.labels import labelled_entries
 from pipeline.grid.reading import read_grid
 from pipeline.grid.schema import Grid
@@ -32,14 +33,12 @@ class Tuner:
 
     def __init__(self, request: Request, on: Sequence[str], criterion: Criterion) -> None:
         self.criterion = criterion
-        try:
+        with blaming(str(request.grid)):
             dataset = None if request.dataset is None else str(request.dataset)
             self.written = read_grid(request.grid, request.settings, dataset)
             self.grid = Grid.checked(self.written)
             if not (swept := swept_entries(self.written["methods"])):
                 raise InputError("no method has a sweep to tune. Write one as {name: tent, lr: {sweep: [0.01, 0.1]}}.")
-        except InputError as error:
-            raise InputError(f"{request.grid}: {error}") from None
         if not (parts := list(dict.fromkeys(filter(None, (name.strip() for name in ",".join(on).split(",")))))):
             raise InputError("--on names no part. Give corruptions or domains, or `all` for those of the grid.")
         changes = {

@@ -4,12 +4,14 @@ Processes share the cache through file locks, which the system releases even if 
 folder with one part. Its name ends in the part's size, so its space is reserved before anything is copied.
 """
 
+import errno
 import fcntl
 import hashlib
 import math
 import os
 import re
 import shutil
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -40,11 +42,13 @@ def cached_parts(
             f"the stream needs {needed / 1e9:.3g} GB of {dataset.location} on this node, but the cache in {root} may "
             f"hold {bound / 1e9:.3g} GB. Raise DEYO_CACHE_GB on the workers."
         )
-    with _wait_for_room(root, entries, bound, on_progress) as pins:
+    with _explained(root):
+        pins = _wait_for_room(root, entries, bound, on_progress)
+    with pins:
         _held.append(pins)
         pins.callback(_held.remove, pins)
         for part, index, entry in zip(parts, indices, entries, strict=True):
-            with _exclusive(entry / "copying.lock", on_progress):
+            with _explained(root), _exclusive(entry / "copying.lock", on_progress):
                 for number, shard in enumerate(index.shards):
                     target = entry / shard_name(number)
                     if not target.exists() or target.stat().st_size != shard.size:
@@ -52,9 +56,26 @@ def cached_parts(
         yield entries
 
 
+@contextmanager
+def _explained(root: Path) -> Iterator[None]:
+    """Say what to do about a disk that does not suit the cache."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise InputError(
+                f"the cache in {root} needs file locks (flock), and its disk has none. "
+                "Set DEYO_CACHE_DIR on the workers to a folder on a local disk."
+            ) from None
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):  # It stays an OSError, since another node may have room.
+            advice = "Set DEYO_CACHE_DIR on the workers to a larger disk, or lower DEYO_CACHE_GB."
+            raise OSError(error.errno, f"the disk of the cache in {root} is full. {advice}") from None
+        raise
+
+
 def _settings() -> tuple[Path, float]:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "deyo"
-    root = expanded(os.environ.get("DEYO_CACHE_DIR") or default) / "parts"
+    chosen = os.environ.get("DEYO_CACHE_DIR")
+    root = expanded(chosen or _default_folder()) / "parts"
     given = os.environ.get("DEYO_CACHE_GB") or DEFAULT_GIGABYTES
     try:
         gigabytes = float(given)
@@ -63,10 +84,19 @@ def _settings() -> tuple[Path, float]:
     if not gigabytes > 0:
         raise InputError(f"DEYO_CACHE_GB must be a number of gigabytes above 0, not {given!r}.")
     try:
+        if not chosen:  # It may lie among other users' temporary files.
+            root.parent.mkdir(0o700, parents=True, exist_ok=True)
         root.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"cannot create the cache {root}: {error.strerror}. Set DEYO_CACHE_DIR.") from error
     return root, gigabytes * 1e9
+
+
+def _default_folder() -> Path:
+    """On a Slurm cluster the home folder is a network disk with a quota, so a job uses its node's own."""
+    if "SLURM_JOB_ID" in os.environ:
+        return Path(os.environ.get("SLURM_TMPDIR") or tempfile.gettempdir(), f"deyo-cache-{os.getuid()}")
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "deyo")
 
 
 def _entry_name(index: PartIndex) -> str:

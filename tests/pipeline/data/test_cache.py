@@ -1,3 +1,4 @@
+import errno
 import os
 import subprocess
 import sys
@@ -144,6 +145,38 @@ def test_a_copy_that_rots_is_fetched_again(dataset, cache):
 def test_a_bad_size_is_named(dataset, monkeypatch, value):
     monkeypatch.setenv("DEYO_CACHE_GB", value)
     with pytest.raises(InputError, match=f"DEYO_CACHE_GB must be .* '{value}'"):
+        pixels(dataset)
+
+
+@pytest.mark.parametrize(
+    ("variables", "folder"),
+    [([], "XDG_CACHE_HOME"), (["SLURM_JOB_ID"], "tmp"), (["SLURM_JOB_ID", "SLURM_TMPDIR"], "SLURM_TMPDIR")],
+)
+def test_a_slurm_job_keeps_the_cache_on_its_nodes_own_disk(dataset, tmp_path, monkeypatch, variables, folder):
+    for name in ("DEYO_CACHE_DIR", "SLURM_JOB_ID", "SLURM_TMPDIR"):
+        monkeypatch.delenv(name, raising=False)
+    for name in ("XDG_CACHE_HOME", *variables):
+        monkeypatch.setenv(name, str(tmp_path / name))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "tmp"))
+    pixels(dataset)
+    [made] = {path.parent for path in tmp_path.glob("*/deyo*/parts")}
+    assert made.parent.name == folder and cached(made, dataset) == ["a"] and not made.stat().st_mode & 0o077
+
+
+@pytest.mark.parametrize(
+    ("call", "number", "kind", "words"),
+    [
+        ("fcntl.flock", errno.ENOSYS, InputError, "needs file locks"),  # Lustre without the option `flock`.
+        ("fcntl.flock", errno.ENOLCK, InputError, "needs file locks"),  # NFS without its lock daemon.
+        ("os.fsync", errno.ENOSPC, OSError, "is full"),
+    ],
+)
+def test_a_disk_that_does_not_suit_the_cache_is_named(dataset, cache, monkeypatch, call, number, kind, words):
+    def refuse(*_):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(call, refuse)
+    with pytest.raises(kind, match=f"cache in {cache}/parts {words}.*DEYO_CACHE_DIR"):
         pixels(dataset)
 
 

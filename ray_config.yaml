@@ -56,7 +56,10 @@ setup_commands:
   - sudo apt-get update -q && sudo apt-get install -qy -o DPkg::Lock::Timeout=600 python3-venv
   - python3 -m venv ~/venv
   - grep -q venv/bin/activate ~/.bashrc || echo 'source ~/venv/bin/activate' >> ~/.bashrc
-  - ~/venv/bin/pip install -q 'ray[default]==2.61.0' boto3 "$HOME/checkout[s3]"
+  # A spot node may join days after the head. These pins give it the same libraries, and so the same predictions.
+  - >-
+    ~/venv/bin/pip install -q 'ray[default]==2.61.0' torch==2.14.1 torchvision==0.29.1 timm==1.0.32 numpy==2.4.6
+    pillow==13.0.0 pyarrow==26.0.1 pydantic==2.14.4 safetensors==0.8.0 boto3 "$HOME/checkout[s3]"
 head_setup_commands: []
 worker_setup_commands: []
 

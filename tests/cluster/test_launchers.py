@@ -41,12 +41,13 @@ def test_the_cloud_cluster_has_spot_gpus_and_opens_only_ssh(config):
     assert "security_group" not in config["provider"] and "0.0.0.0" not in str(config)
 
 
-def test_the_cloud_cluster_installs_this_checkout_with_a_ray_that_it_supports(config):
+def test_the_cloud_cluster_installs_this_checkout_with_pinned_libraries_that_it_supports(config):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    [ray] = [r for r in map(Requirement, project["project"]["dependencies"]) if r.name == "ray"]
+    allowed = {r.name: r.specifier for r in map(Requirement, project["project"]["dependencies"])}
     for node in ("head", "worker"):
-        [version] = re.findall(r"ray\[default\]==([\d.]+)", " ".join(config[f"{node}_setup_commands"]))
-        assert version in ray.specifier
+        pins = dict(re.findall(r"(\w+)(?:\[default\])?==([\d.]+)", " ".join(config[f"{node}_setup_commands"])))
+        assert pins.keys() >= {"ray", "torch", "torchvision", "timm", "numpy", "pillow", "pyarrow"}
+        assert all(version in allowed[name] for name, version in pins.items())
     needed = {*project["tool"]["hatch"]["build"]["targets"]["wheel"]["only-include"], "pyproject.toml", "README.md"}
     assert set(config["file_mounts"].values()) == needed and "ray-wheels" not in str(config)
 

@@ -7,7 +7,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from cluster.events import Event, Failed, Finished, Message, Notice, Progress, Retrying
@@ -25,10 +25,16 @@ class Ticket:
 
     job: Job
     number: int
-    errors: int = 0
-    losses: int = 0
-    losses_in_silence: int = 0
+    node: str = ""  # Where it runs, or last ran.
+    errors: list[str] = field(default_factory=list)  # These three hold the node of each.
+    losses: list[str] = field(default_factory=list)
+    losses_in_silence: list[str] = field(default_factory=list)
     whole_gpu: bool = False
+
+    def forgive(self, node: str) -> None:
+        """Give back the attempts that a bad node has cost."""
+        for faults in (self.errors, self.losses, self.losses_in_silence):
+            faults[:] = [other for other in faults if other != node]
 
 
 class Pool(ABC):
@@ -92,11 +98,15 @@ class Pool(ABC):
     def _enqueue(self, ticket: Ticket) -> None:
         bisect.insort(self._queues[self._shape_for(ticket)], ticket, key=lambda t: (t.job.cost, -t.number))
 
-    def _take(self, shape: Shape | None = None) -> tuple[Ticket, Any] | None:
-        """The costliest queued job and its payload."""
+    def _take(
+        self, shape: Shape | None = None, suits: Callable[[Ticket], bool] = lambda _: True
+    ) -> tuple[Ticket, Any] | None:
+        """The costliest queued job that suits the worker, and its payload."""
         queue = self._queues[shape]
-        while queue and not self._stopping:
-            ticket = queue.pop()
+        for place in reversed(range(len(queue))):
+            if self._stopping or not suits(queue[place]):
+                continue
+            ticket = queue.pop(place)
             try:
                 return ticket, ticket.job.payload()
             except Permanent as error:
@@ -113,7 +123,7 @@ class Pool(ABC):
         if report.progress is not None:
             self._outbox.append(Progress(job_id, report.progress[0]))
         if report.message is not None:
-            ticket.losses_in_silence = 0
+            ticket.losses_in_silence.clear()
             self._outbox.append(Message(job_id, pickle.loads(report.message)))
         if isinstance(report.outcome, Fault):
             self._settle(ticket, report.outcome)
@@ -132,15 +142,15 @@ class Pool(ABC):
             ticket.whole_gpu = True
             reason = f"it ran out of memory on a shared GPU, and now gets a whole one. {reason}"
         elif fault.kind != "lost":
-            ticket.errors += 1
-            if ticket.errors >= attempts:
+            ticket.errors.append(ticket.node)
+            if len(ticket.errors) >= attempts:
                 error = fault.reason
         else:
-            ticket.losses += 1
-            ticket.losses_in_silence += 1
+            ticket.losses.append(ticket.node)
+            ticket.losses_in_silence.append(ticket.node)
             # Allow twice as many losses as attempts, so that unreliable machines do not fail a sound job.
-            if ticket.losses_in_silence >= 2 * attempts or ticket.losses >= MAX_LOSSES:
-                error = f"lost its worker {ticket.losses} times, the last time because {fault.reason}"
+            if len(ticket.losses_in_silence) >= 2 * attempts or len(ticket.losses) >= MAX_LOSSES:
+                error = f"lost its worker {len(ticket.losses)} times, the last time because {fault.reason}"
         if error is not None:
             self._open.remove(ticket.job.id)
             self._outbox.append(Failed(ticket.job.id, error, fault.traceback))

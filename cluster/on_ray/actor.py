@@ -27,6 +27,7 @@ class Actor:
     launched: float = field(default_factory=time.monotonic)
     ticket: Ticket | None = None
     shared_sent: int = 0
+    avoids: frozenset[str] = frozenset()  # The nodes that it was asked not to start on.
 
     def ask(self, now: float, method: str, *arguments: Any) -> None:
         self.since, self.answer = now, self.handle.call.remote(method, *arguments)
@@ -49,7 +50,8 @@ class Launcher:
             runtime_env=self._runtime_env,
             label_selector={"ray.io/node-id": f"!in({','.join(avoid)})"} if avoid else None,
         ).remote(self._users_folders, str(Path(__file__).resolve().parents[2]))
-        return Actor(handle, shape, answer=handle.locate.remote(shape.threads, shape.gpus, self._hang_seconds))
+        located = handle.locate.remote(shape.threads, shape.gpus, self._hang_seconds)
+        return Actor(handle, shape, answer=located, avoids=frozenset(avoid))
 
 
 def _actor_class() -> Any:

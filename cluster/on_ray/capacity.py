@@ -38,6 +38,10 @@ class Capacity:
             self.refresh()
         return self._nodes[node].name if node in self._nodes else "an unknown node"
 
+    def holding(self, shape: Shape) -> set[str]:
+        """The usable nodes that are large enough for such a worker."""
+        return {key for key, machine in self._usable().items() if shape.count([machine])}
+
     def started(self, node: str) -> None:
         self._failed_starts.pop(node, None)
 
@@ -64,7 +68,10 @@ class Capacity:
         return f"{need}: the nodes that had that are gone. Add one, or interrupt and resume later."
 
     def _machines(self) -> list[Machine]:
-        return [node.machine for key, node in self._nodes.items() if node.alive and key not in self.refused]
+        return list(self._usable().values())
+
+    def _usable(self) -> dict[str, Machine]:
+        return {key: node.machine for key, node in self._nodes.items() if node.alive and key not in self.refused}
 
 
 def _power(machines: list[Machine]) -> tuple[float, float]:

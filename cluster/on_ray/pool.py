@@ -5,6 +5,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import ray
@@ -15,6 +16,7 @@ from cluster.events import Notice, Started
 from cluster.jobs import Options
 from cluster.on_ray.actor import Actor, Launcher, fault_of
 from cluster.on_ray.capacity import Capacity
+from cluster.on_ray.suspects import PROOFS, Suspects
 from cluster.pool import Pool, Ticket
 from cluster.runner import POLL_SECONDS, Fault, Report
 from cluster.sizing import Shape
@@ -33,6 +35,8 @@ class RayPool(Pool):
         # An embedded node has the environment already, and actors start much sooner without one of their own.
         self._launcher = Launcher(options.hang_seconds, {} if embedded else options.environment)
         self._actors: list[Actor] = []
+        self._suspects = Suspects()
+        self._last_fault: dict[str, str] = {}  # On each node.
         self._now = 0.0  # Counts only time spent listening, so that a slow driver makes no actor look hung.
         self._surveyed = self._served = 0.0
         self._told = ""
@@ -69,14 +73,25 @@ class RayPool(Pool):
         # Give the GPU up to light jobs that are far costlier. Otherwise they would run last.
         outranked = own and light and light is not own and light[-1].job.cost > 2 * own[-1].job.cost
         unneeded = not own and (any(self._queues.values()) or self._now - actor.since > IDLE_SECONDS)
-        if unneeded or (outranked and self._uncovered()[self._capacity.light] > 0):
+        refused = actor.node in self._capacity.refused
+        nodes = self._capacity.holding(actor.shape) | {actor.node}
+        if unneeded or refused or (outranked and self._uncovered()[self._capacity.light] > 0):
             self._dismiss(actor)
-        elif taken := self._take(actor.shape):
+        elif taken := self._take(actor.shape, lambda ticket: actor.node in self._suspects.places(ticket, nodes)):
             ticket, payload = taken
+            ticket.node = actor.node
             news = dict(itertools.islice(self._shared.items(), actor.shared_sent, None))
             actor.state, actor.ticket, actor.shared_sent = "busy", ticket, len(self._shared)
             actor.ask(self._now, "start", cloudpickle.dumps(payload), news)
             self._outbox.append(Started(ticket.job.id, self._capacity.name(actor.node)))
+        elif own:  # All these jobs wait for other nodes.
+            self._dismiss(actor)
+
+    def _avoided(self, shape: Shape) -> set[str]:
+        """The nodes where a worker of this size is of no use now."""
+        queue = self._queues[shape]
+        shunned = self._suspects.shunned(queue, self._capacity.holding(shape)) if queue else set()
+        return {*self._capacity.refused, *shunned}
 
     def _uncovered(self) -> dict[Shape, int]:
         """How many queued jobs have no idle or starting actor. Negative if there are spare actors."""
@@ -86,8 +101,10 @@ class RayPool(Pool):
     def _scale(self) -> None:
         """Ask for an actor for each queued job, the costliest first, as far as the cluster could hold them."""
         uncovered, capacity = self._uncovered(), self._capacity
+        avoided = {shape: self._avoided(shape) for shape in uncovered}
         for actor in self._actors[::-1]:
-            if actor.state == "unplaced" and uncovered[actor.shape] < 0:
+            # One that avoids a node which is wanted again might wait for ever.
+            if actor.state == "unplaced" and (uncovered[actor.shape] < 0 or actor.avoids - avoided[actor.shape]):
                 uncovered[actor.shape] += 1
                 self._dismiss(actor)
         part = {shape: 1 / count if count else math.inf for shape, count in capacity.at_most.items()}
@@ -97,7 +114,7 @@ class RayPool(Pool):
             if not wanted:
                 return
             shape = max(wanted, key=lambda shape: self._queues[shape][uncovered[shape] - 1].job.cost)
-            self._actors.append(self._launcher.launch(shape, avoid=capacity.refused))
+            self._actors.append(self._launcher.launch(shape, avoid=avoided[shape]))
             uncovered[shape] -= 1
             room -= part[shape]
 
@@ -158,8 +175,9 @@ class RayPool(Pool):
             self._capacity.started(actor.node)
 
     def _follow(self, actor: Actor, report: Report) -> None:
-        assert actor.ticket
-        self._receive(actor.ticket, report)
+        ticket = actor.ticket
+        assert ticket
+        self._receive(ticket, report)
         if isinstance(report.outcome, Fault) and report.outcome.kind != "permanent":
             self._dismiss(actor)  # The error may have spoiled the process, as a CUDA error does.
             if report.outcome.kind == "unfit":
@@ -168,6 +186,29 @@ class RayPool(Pool):
                 self._refuse(actor.node, f"On {self._capacity.name(actor.node)}, {report.outcome.reason}")
         elif report.outcome is not None:
             actor.state, actor.since, actor.ticket = "idle", self._now, None
+            if not isinstance(report.outcome, Fault):
+                for node in self._suspects.finished(ticket.job.id, actor.node):
+                    self._give_up_on(node)
+
+    def _settle(self, ticket: Ticket, fault: Fault) -> None:
+        if fault.kind in ("error", "spoiled", "lost"):
+            if ticket.node in self._capacity.refused:  # The job had started there before that was known.
+                fault = replace(fault, kind="unfit")
+            else:
+                self._suspects.failed(ticket.job.id, ticket.node)
+                self._last_fault[ticket.node] = fault.reason
+        super()._settle(ticket, fault)
+
+    def _give_up_on(self, node: str) -> None:
+        running = [actor.ticket for actor in self._actors if actor.ticket]
+        for ticket in itertools.chain(running, *self._queues.values()):
+            ticket.forgive(node)
+        if node in self._capacity.holding(self._capacity.light):  # A node that has gone needs no refusal.
+            self._refuse(
+                node,
+                f"{PROOFS} jobs failed on {self._capacity.name(node)} and then finished elsewhere, so its failures "
+                f"cost no attempt. The last was: {self._last_fault[node].rstrip('.')}.",
+            )
 
     def _lose(self, actor: Actor, fault: Fault) -> None:
         self._dismiss(actor)

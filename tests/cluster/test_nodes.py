@@ -154,3 +154,42 @@ def test_a_node_that_cannot_run_the_jobs_does_not_drain_the_queue(cluster, tmp_p
     assert len(results(events)) == 4
     assert [event.node for event in only(Started, events)].count("bare") == 1
     assert any("On bare, there is no /data." in event.text for event in only(Notice, events))
+
+
+@pytest.mark.slow
+def test_a_node_that_always_raises_is_named_and_costs_no_attempt(cluster, tmp_path):
+    """The good node is held up until the bad one has had every job, and each job needs both its attempts there."""
+    names = "abcde"
+
+    def work(name):
+        def attempt(link):
+            if "BAD_GPU" in os.environ:
+                (tmp_path / f"bad-{name}").touch()
+                raise RuntimeError("uncorrectable ECC error")
+            wait_until(lambda: len(list(tmp_path.glob("bad-*"))) >= len(names) - 1)
+            if name == "e" and not (tmp_path / "flaked").exists():
+                (tmp_path / "flaked").touch()
+                raise OSError("a passing fault")
+
+        return attempt
+
+    cluster.add_node("faulty", environment={"BAD_GPU": "1"})
+    cluster.add_node("sound")
+    with toy_pool(address=cluster.address, attempts=2) as pool:
+        events = run(pool, *(job(name, work(name)) for name in names))
+    assert results(events).keys() == set(names)
+    [notice] = [event for event in only(Notice, events) if "failed on" in event.text]
+    assert "3 jobs failed on faulty" in notice.text and "uncorrectable ECC error" in notice.text
+    assert [event.node for event in only(Started, events) if event.job_id == "e"] == ["faulty", "sound", "sound"]
+    assert {event.node for event in only(Started, events[events.index(notice) :])} == {"sound"}
+
+
+@pytest.mark.slow
+def test_a_job_that_fails_everywhere_is_tried_on_each_node_and_blames_none(cluster):
+    cluster.add_node("one")
+    cluster.add_node("two")
+    with toy_pool(address=cluster.address, workers=1) as pool:
+        events = run(pool, job("broken", lambda link: 1 / 0))
+    first, second, _ = only(Started, events)
+    assert first.node != second.node and "ZeroDivisionError" in only(Failed, events)[0].error
+    assert not [event for event in only(Notice, events) if "without that node" in event.text]

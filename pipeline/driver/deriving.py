@@ -1,30 +1,40 @@
 """A stream's predictions, looked up in the computations that it shares with other streams."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow as pa
 
-from pipeline.plan.images import StreamImages
+from pipeline.plan.images import Listing, StreamImages, with_record
 from pipeline.plan.stream import Fetch, Stream
 from pipeline.store.checkpoints import join
 from pipeline.store.folder import RunFolder
+from pipeline.store.prediction_files import GROUP_ROWS
+
+_LISTED = ("position", "key", "label", "group")
 
 
-def look_up(stream: Stream, computations: list[Stream], folder: RunFolder, fetch: Fetch) -> pa.Table:
+def look_up(stream: Stream, computations: list[Stream], folder: RunFolder, fetch: Fetch) -> Iterator[pa.Table]:
+    """The predictions, piece by piece."""
     images = StreamImages.of(stream, folder.plan.data.location, fetch)
-    order = images.order(stream.seed, stream.limit)
+    listing = Listing(images, stream.seed, stream.limit)
     covered, tables = [], []
     for start, part in zip(images.starts, stream.parts, strict=True):
         for computation in computations:
             if part in computation.parts:
                 covered.append(start + StreamImages.of(computation, images.location, fetch).order(0, None))
                 tables.append(folder.predictions(computation))
-    computed = np.concatenate(covered)
-    by_image = np.argsort(computed, kind="stable")  # A part that comes twice may have two computations.
-    found = join(tables).take(by_image[np.searchsorted(computed, order, sorter=by_image)])
-    predictions = images.describe(order)
-    if not found["key"].equals(predictions["key"]):
-        raise RuntimeError(f"{stream.title} does not find its own images in its computations")
-    for name in found.column_names:
-        if name not in predictions.column_names:
-            predictions = predictions.append_column(name, found[name])
-    return predictions
+    # A part that comes twice may have two computations, so an image may be there twice.
+    computed, rows = np.unique(np.concatenate(covered), return_index=True)
+    known = join(tables).combine_chunks()
+    del tables
+    for start in range(0, len(listing), GROUP_ROWS):
+        positions = np.arange(start, min(start + GROUP_ROWS, len(listing)))
+        predictions = listing.take(positions)
+        found = known.take(rows[np.searchsorted(computed, listing.order[positions])])
+        if not found["key"].equals(predictions["key"]):
+            raise RuntimeError(f"{stream.title} does not find its own images in its computations")
+        for name in found.column_names:
+            if name not in _LISTED:
+                predictions = with_record(predictions, name, found[name])
+        yield predictions

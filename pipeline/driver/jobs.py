@@ -3,7 +3,6 @@
 import functools
 import math
 from abc import ABC, abstractmethod
-from dataclasses import replace
 from typing import Any
 
 import cluster
@@ -79,7 +78,7 @@ class StreamJob(Job):
                 return None
             if (last.usage.weights_digest, last.has_logits) == (self.weights.digest, self.plan.execution.save_logits):
                 log(f"{self.title} continues at image {last.position:,}")
-                return replace(last, predictions=None)
+                return last
             say(f"{self.title} starts from the beginning: its weights or `save_logits` changed since its checkpoint.")
         except Damaged as damage:
             say(f"{damage}, so {self.title} starts from the beginning.")

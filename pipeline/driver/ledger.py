@@ -4,14 +4,13 @@ import functools
 import operator
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.digests import sha256
 from pipeline.driver.deriving import look_up
 from pipeline.errors import InputError
 from pipeline.messages import log, say
@@ -20,6 +19,7 @@ from pipeline.scoring.scores import score
 from pipeline.store.files import Damaged, write_atomically
 from pipeline.store.folder import RunFolder
 from pipeline.store.outcomes import Failure, Result, Usage
+from pipeline.store.prediction_files import digest_of, storing
 from pipeline.tables.frame import results_frame
 
 FRAME_SECONDS = 10
@@ -57,7 +57,7 @@ class Ledger:
         needed = [job for stream in pending for job in self._computations_of(stream) or [stream]]
         return list({job.id: job for job in needed if not self.is_done(job)}.values())
 
-    def finish(self, stream: Stream, predictions: pa.Table, usage: Usage) -> None:
+    def finish(self, stream: Stream, predictions: Iterable[pa.Table], usage: Usage) -> None:
         passes = usage.forward_images + usage.backward_images
         costs = {"seconds_per_image": usage.seconds / stream.samples, "passes_per_image": passes / stream.samples}
         self._store(stream, predictions, usage=usage, **costs)
@@ -115,11 +115,12 @@ class Ledger:
             passes_per_image=np.average([result.passes_per_image for result in results], weights=weights),
         )
 
-    def _store(self, stream: Stream, predictions: pa.Table, **fields: Any) -> None:
-        if len(predictions) != stream.samples:
-            raise RuntimeError(f"{stream.title} has {len(predictions)} predictions for {stream.samples} images")
-        data, stored = self.plan.data, _parquet(predictions)
-        scores = score(predictions, data.classes, data.groups, adapts=stream.method.uses_order)
+    def _store(self, stream: Stream, pieces: Iterable[pa.Table], **fields: Any) -> None:
+        data, path = self.plan.data, self.folder.predictions_file(stream)
+        with storing(path, pieces) as predictions:
+            if len(predictions) != stream.samples:
+                raise RuntimeError(f"{stream.title} has {len(predictions)} predictions for {stream.samples} images")
+            scores = score(predictions, data.classes, data.groups, stream.method.uses_order, stream.scenario)
         # A method with no filter can also fail to learn: no step is made if BatchNorm gets one value per channel.
         usage = fields["usage"]
         if stream.method.learns and not (stream.computations or usage.backward_images or usage.weights_moved):
@@ -130,11 +131,11 @@ class Ledger:
             scores=scores,
             has_logits="logits" in predictions.column_names,
             finished=time.time(),
-            predictions_bytes=len(stored),
-            predictions_digest=sha256(stored),
+            predictions_bytes=path.stat().st_size,
+            predictions_digest=digest_of(path),
             **fields,
         )
-        self.folder.save_result(stream, result, stored)
+        self.folder.save_result(stream, result)
         self.done[stream.id] = result
         if stream.id in self.pending:
             self.pending.remove(stream.id)
@@ -147,6 +148,5 @@ class Ledger:
 
 def _parquet(table: pa.Table) -> bytes:
     sink = pa.BufferOutputStream()
-    # In one piece, so that the file's bytes do not depend on where checkpoints fell.
-    pq.write_table(table.combine_chunks(), sink, compression="zstd", write_page_checksum=True)
+    pq.write_table(table, sink, compression="zstd", write_page_checksum=True)
     return bytes(sink.getvalue())

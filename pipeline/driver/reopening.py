@@ -41,5 +41,6 @@ def reopened(out: str | Path, only: Sequence[str], device: str) -> Iterator[Open
     link = Link(Mailbox(), Shape(1, 0), lambda name: weights.load() if name == weights.digest else folder.file(name))
     run = StreamRun(task, link, torch.device(device))
     with run.opened(network := Worker().network(task, link, run.device), {}) as (method, images, batches):
-        labels = torch.tensor(images["label"].to_numpy(), dtype=torch.long).split(stream.scenario.batch_size)
+        size = stream.scenario.batch_size
+        labels = (torch.from_numpy(images.labels(slice(i, i + size))) for i in range(0, len(images), size))
         yield OpenStream(stream.title, run.dataset.classes, network, method, zip(batches, labels, strict=True))

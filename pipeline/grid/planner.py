@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from pipeline.data.corruptions import SEVERITIES
 from pipeline.data.dataset import Dataset
 from pipeline.data.manifest import Part
 from pipeline.digests import fingerprint
@@ -99,7 +100,8 @@ class Planner:
                     method = resolver.resolve(entry, scenario)
                 for (parts, length), seed in itertools.product(lengths.items(), grid.seeds):
                     corruption = "all" if scenario.spans_parts else parts[0].name
-                    severity, samples = parts[0].severity, min(length, grid.limit or length)
+                    severity = None if scenario.spans_severities else parts[0].severity
+                    samples = min(length, grid.limit or length)
                     if applies("corruption", corruption) and applies("severity", severity) and applies("seed", seed):
                         stream = Stream(
                             dataset=dataset.name,
@@ -144,14 +146,34 @@ class Planner:
                 key: self.inputs.add(self.inputs.read(getattr(entry, key)), ".npy") for key in entry.file_settings
             }
             scenario = entry.model_copy(update=copies)
-            if scenario.spans_parts and not scenario.parts_in_turn and len(set(self.parts[0])) < len(self.parts[0]):
-                raise InputError("`corruptions` names a part twice, which would double its share of the mix.")
-            groups = self.parts if scenario.spans_parts else [(part,) for part in itertools.chain(*self.parts)]
             location, fetch = self.dataset.location, self.inputs.__getitem__
-            lengths = {parts: StreamImages(location, parts, self.subset, scenario, fetch).length() for parts in groups}
+            lengths, doubt = {}, None
+            for parts in self._groups(scenario):
+                images = StreamImages(location, parts, self.subset, scenario, fetch)
+                lengths[parts], doubt = images.length(), doubt or images.doubt()
+        if doubt:
+            advice = " Raise `subset`, or leave it out." if self.subset else ""
+            self.notify(f"Warning: in {scenario.label}, {doubt}.{advice}")
         if (limit := self.grid.limit) and limit > (shortest := min(lengths.values())):
             self.notify(f"limit is {limit:,}, but a {scenario.label} stream has {shortest:,} images. It runs in full.")
         return scenario, lengths
+
+    def _groups(self, scenario: Scenario) -> list[tuple[Part, ...]]:
+        """The parts of each of the scenario's streams."""
+        if not scenario.spans_parts:
+            return [(part,) for part in itertools.chain(*self.parts)]
+        if len(set(chosen := self.parts[0])) < len(chosen):
+            if not scenario.parts_in_turn:
+                raise InputError("`corruptions` names a part twice, which would double its share of the mix.")
+            if scenario.repeats_parts:
+                raise InputError("`corruptions` names a part twice. This scenario comes back to each by itself.")
+        if not scenario.spans_severities:
+            return self.parts
+        for part in chosen:
+            if missing := set(SEVERITIES) - {own.severity for own in self.dataset.parts if own.name == part.name}:
+                lack = "has none" if part.severity is None else f"lacks {', '.join(map(str, sorted(missing)))}"
+                raise InputError(f"it needs all five severities, and {part.name} in {self.dataset.name} {lack}.")
+        return [tuple(self.dataset.part(part.name, severity) for part in chosen for severity in SEVERITIES)]
 
     def _filter(self, entry: MethodEntry) -> Callable[..., bool]:
         """Turn a method's `only` into a test such as `applies("model", name, label)`."""

@@ -45,6 +45,7 @@ class Computations(dict[str, Stream]):
             update={
                 "scenario": Replay(label="each image once", batch_size=batch_size, order=order),
                 "corruption": part.name,
+                "severity": part.severity,
                 "seed": stream.seed if stream.method.uses_seed else 0,
                 "parts": (part,),
                 "subset": None,

@@ -1,14 +1,15 @@
 """The order in which a stream sees its images. It depends on the scenario, the labels and the seed alone."""
 
 import io
-from collections.abc import Callable, Sequence
-from typing import Annotated, Any, ClassVar, Literal
+from collections.abc import Callable, Iterator, Sequence
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from numpy.random import RandomState  # Unlike a Generator's, its output is frozen across NumPy versions.
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
+from pipeline.data.corruptions import SEVERITIES
 from pipeline.errors import InputError
 
 Indices = NDArray[np.int64]
@@ -16,6 +17,15 @@ Labels = Sequence[Indices]  # An array for each of a stream's parts.
 Files = Callable[[str], bytes]
 
 SCENARIOS: dict[str, type["Scenario"]] = {}
+
+MIN_CLASS_IMAGES = 20  # For runs of one class. With 5 a Dirichlet order is all but uniform, and with 50 it is not.
+
+
+class Stage(NamedTuple):
+    """One pass over the stream's part with this index. It belongs to the stream's `visit`th visit, from 1."""
+
+    part: int
+    visit: int
 
 
 class Scenario(BaseModel):
@@ -32,6 +42,9 @@ class Scenario(BaseModel):
 
     spans_parts: ClassVar[bool] = False  # One stream reads all the chosen parts.
     parts_in_turn: ClassVar[bool] = False  # It reads them one after another.
+    marks_visits: ClassVar[bool] = False  # Each prediction keeps its visit and severity.
+    spans_severities: ClassVar[bool] = False  # Its parts are each corruption's five severities, whatever the grid's.
+    repeats_parts: ClassVar[bool] = False  # It comes back to a corruption by itself, so the grid lists each once.
     file_settings: ClassVar[tuple[str, ...]] = ()  # A path in the grid, and the run folder's copy in the plan.
 
     @classmethod
@@ -45,6 +58,14 @@ class Scenario(BaseModel):
     def length(self, labels: Labels, files: Files) -> int:
         """How many indices `draw` gives, whatever the seed."""
         return sum(map(len, labels))
+
+    def stages(self, parts: int) -> list[Stage]:
+        """The passes over a stream's parts. They follow one another only with `parts_in_turn`."""
+        return [Stage(part, part + 1) for part in range(parts)]
+
+    def doubt(self, labels: Labels) -> str | None:
+        """Why these images do not give what the scenario's name promises."""
+        return None
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -109,8 +130,78 @@ class Continual(Scenario):
     spans_parts = parts_in_turn = True
 
     def draw(self, labels: Labels, random: RandomState, files: Files) -> Indices:
-        sizes = [len(part) for part in labels]
-        return np.concatenate([sum(sizes[:i]) + random.permutation(size) for i, size in enumerate(sizes)])
+        starts = np.cumsum([0, *map(len, labels)])
+        order, filled = np.empty(self.length(labels, files), np.int64), 0
+        parts = [stage.part for stage in self.stages(len(labels))]
+        for part, rows in zip(parts, self.passes(labels, parts, random), strict=True):
+            order[filled : filled + len(rows)] = starts[part] + rows
+            filled += len(rows)
+        return order
+
+    def passes(self, labels: Labels, parts: list[int], random: RandomState) -> Iterator[Indices]:
+        """For each of `parts`, a permutation of its images."""
+        return (random.permutation(len(labels[part])) for part in parts)
+
+    def length(self, labels: Labels, files: Files) -> int:
+        return sum(len(labels[stage.part]) for stage in self.stages(len(labels)))
+
+
+class Gradual(Continual):
+    """Each corruption rises to severity 5 and falls back (Wang et al., CVPR 2022)."""
+
+    name: str = "gradual"
+    first_severity: Literal[1, 5] = 1  # With 5, the first corruption only falls.
+    marks_visits = spans_severities = repeats_parts = True
+
+    def stages(self, parts: int) -> list[Stage]:
+        ramp = [*range(len(SEVERITIES) - 1), *reversed(range(len(SEVERITIES)))]
+        route = [first + step for first in range(0, parts, len(SEVERITIES)) for step in ramp]
+        return [Stage(part, visit) for visit, part in enumerate(route[self.first_severity - 1 :], 1)]
+
+
+class Dirichlet(Continual):
+    """Within each part, the images of a class come in runs (Yuan, Xie and Li, CVPR 2023)."""
+
+    name: str = "dirichlet"
+    concentration: Annotated[float, Field(gt=0)] = 0.1
+    slots: Annotated[int, Field(gt=0, le=10_000)] | None = None
+    marks_visits = True
+
+    def passes(self, labels: Labels, parts: list[int], random: RandomState) -> Iterator[Indices]:
+        classes = np.unique(np.concatenate(labels))
+        slots = self.slots or min(len(classes), 100)
+        for part in parts:
+            own = np.searchsorted(classes, labels[part])
+            by_class, counts = np.argsort(own, kind="stable"), np.bincount(own, minlength=len(classes))[:, None]
+            shares = random.dirichlet([self.concentration] * slots, len(classes))  # [classes, slots]
+            shares[~np.isfinite(shares).all(axis=1)] = 0  # The authors' code then puts the class in the last slot too.
+            cuts = np.floor(counts * shares.cumsum(axis=1)[:, :-1]).astype(np.int64)
+            sizes = np.diff(cuts, prepend=0, append=counts)
+            slot = np.repeat(np.tile(np.arange(slots), len(classes)), sizes.ravel())  # Of each image in `by_class`.
+            turns = np.empty((slots, len(classes)), np.int64)  # When each class comes within each slot.
+            for turn in turns:
+                turn[random.permutation(len(classes))] = np.arange(len(classes))
+            yield by_class[np.argsort(slot * len(classes) + turns[slot, own[by_class]], kind="stable")]
+
+    def doubt(self, labels: Labels) -> str | None:
+        each = min(len(part) / len(np.unique(part)) for part in labels)
+        if each >= MIN_CLASS_IMAGES:
+            return None
+        return (
+            f"a part has only {each:.3g} images a class, which is too few for runs of one class. The order will be "
+            f"close to a plain shuffle, and it takes about {MIN_CLASS_IMAGES} to differ much"
+        )
+
+
+class Recurring(Dirichlet):
+    """`dirichlet` again and again (Hoang, Vo and Do, NeurIPS 2024). A visit is one round through all the parts."""
+
+    name: str = "recurring"
+    visits: Annotated[int, Field(gt=0, le=1000)] = 20
+    repeats_parts = True
+
+    def stages(self, parts: int) -> list[Stage]:
+        return [Stage(part, visit) for visit in range(1, self.visits + 1) for part in range(parts)]
 
 
 class Replay(Scenario):

@@ -1,5 +1,6 @@
 """A stream with all its defaults filled in, and its id."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import Annotated, Any, Literal, NamedTuple
@@ -138,7 +139,7 @@ def _of_its_class(scenario: Any) -> Any:
 
 
 class Visit(NamedTuple):
-    """A stream's `number`th pass over a part, from 1."""
+    """A stream's `number`th pass over the parts of this name, from 1."""
 
     part: str
     number: int
@@ -153,7 +154,7 @@ class Stream(Frozen):
     method: Method
     scenario: Annotated[SerializeAsAny[Scenario], BeforeValidator(_of_its_class)]
     corruption: str  # The part's name, or "all" for a stream over several parts.
-    severity: int | None
+    severity: int | None  # None also for a stream over several severities.
     seed: int
     parts: tuple[Part, ...]
     kept_logits: str | None = None  # A digest of the classes that the logits are cut to.
@@ -188,8 +189,12 @@ class Stream(Frozen):
 
     @property
     def visits(self) -> list[Visit]:
-        names = [part.name for part in self.parts]
-        return [Visit(name, names[:end].count(name)) for end, name in enumerate(names, 1)]
+        """One for each of the scenario's stages."""
+        visits, seen = [], Counter[str]()
+        for stage in self.scenario.stages(len(self.parts)):
+            seen[name := self.parts[stage.part].name] += 1
+            visits.append(Visit(name, seen[name]))
+        return visits
 
     @property
     def revisited(self) -> set[str]:

@@ -10,6 +10,7 @@ from pipeline.tables.blocks import Block, Row, grouped
 from pipeline.tables.headings import told_apart
 from pipeline.tables.layout import numbered, visits_of
 from pipeline.tables.measures import Measure, choose_measures, measure_named
+from pipeline.tables.spans import Span, visit_count
 
 Record = dict[str, Any]
 
@@ -33,7 +34,7 @@ def charts_of(block: Block) -> list[Chart]:
     evidence = [found for row in block.rows if (found := Evidence(row, parts)).streams]
     series = {found.label: found.row for found in evidence}
     pooled = _quartiles(block, evidence, series), _plane(evidence, series), _calibration(evidence)
-    charts = [chart for chart in (*_curves(block), *pooled, _cost(block)) if chart.records]
+    charts = [chart for chart in (*_curves(block), _by_visit(block), *pooled, _cost(block)) if chart.records]
     if sum(not chart.wide for chart in charts) % 2:
         charts[-1].wide = True  # It would stand beside a gap.
     return charts
@@ -73,9 +74,31 @@ def _stages(block: Block) -> dict[str, int]:
     alike = all((row.stream.parts, row.stream.subset) == (stream.parts, stream.subset) for row in block.rows)
     if not stream.scenario.parts_in_turn or len(stream.parts) == 1 or isinstance(stream.subset, str) or not alike:
         return {}
-    ends = accumulate(min(part.size, stream.subset or part.size) for part in stream.parts)
-    visits = stream.visits
-    return {numbered(told_apart(visit.part), visit, visits): end for visit, end in zip(visits, ends, strict=True)}
+    stages, visits = stream.scenario.stages(len(stream.parts)), stream.visits
+    sizes = [min(part.size, stream.subset or part.size) for part in stream.parts]
+    if stream.scenario.spans_severities:
+        names = [told_apart(visit.part) for visit in visits]
+    elif stream.scenario.repeats_parts:
+        names = [str(stage.visit) for stage in stages]
+    else:
+        names = [numbered(told_apart(visit.part), visit, visits) for visit in visits]
+    return dict(zip(names, accumulate(sizes[stage.part] for stage in stages), strict=True))
+
+
+def _by_visit(block: Block) -> Chart:
+    records, error = [], measure_named("error")
+    for row in block.rows:
+        for stream, result in ((e.stream, e.result) for e in row.entries if e.result and e.stream.revisited):
+            place = {"method": row.label, "seed": stream.seed, "collapsed": result.scores.collapsed}
+            for visit in range(1, visit_count(stream) + 1):
+                if (percent := Span(visit=visit).figure(error, stream, result)) is not None:
+                    records.append({**place, "visit": visit, "percent": percent})
+    caption = "A faint line for each seed, and a strong one for their mean. "
+    if block.stream.scenario.spans_severities:
+        caption += "A visit is one corruption at one severity."
+    else:
+        caption += "An error that grows from visit to visit shows a method that wears its model out."
+    return Chart("visits", "Error by visit", caption, records, {row.label: row for row in block.rows}, "Error (%)")
 
 
 def _share(images: float, right: float) -> Record:

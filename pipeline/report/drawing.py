@@ -120,7 +120,7 @@ class _Painter:
             axes[index].remove()
             axes[index - across].tick_params(labelbottom=True)
         if methods:
-            plain = {"marker": ""} if self.chart.kind in ("accuracy", "selected") else {}
+            plain = {"marker": ""} if self.chart.kind in ("accuracy", "selected", "visits") else {}
             handles = [Line2D([], [], **self.style(method, **plain), linewidth=1.6) for method in methods]
             key = figure.legend(handles, labels, loc="outside upper center", ncols=per_line, columnspacing=1.4)
             for method, text in zip(methods, key.get_texts(), strict=True):
@@ -153,6 +153,14 @@ class _Painter:
         return figure
 
     selected = accuracy
+
+    def visits(self) -> Figure:
+        figure, (panel,) = self.panels(1, 1, 2.0)
+        for method, own in _by(self.chart.records, "method").items():
+            _seeds(panel, list(_by(own, "seed").values()), self.style(method), 1.2, along="visit")
+        panel.set_xlabel("Visit")
+        panel.xaxis.set_major_locator(MaxNLocator(20, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
+        return figure
 
     def quartiles(self) -> Figure:
         kinds = _by(self.chart.records, "among")
@@ -218,9 +226,9 @@ class _Painter:
         return figure
 
 
-def _seeds(panel: Axes, seeds: list[list[Record]], style: dict[str, Any], width: float) -> None:
+def _seeds(panel: Axes, seeds: list[list[Record]], style: dict[str, Any], width: float, along: str = "images") -> None:
     """A faint line for each seed under a strong one for their mean. A seed that collapsed is strong too."""
-    x, curves = _column(seeds[0], "images"), [_column(points, "percent") for points in seeds]
+    x, curves = _column(seeds[0], along), [_column(points, "percent") for points in seeds]
     style = style if len(x) == 1 else style | {"marker": ""}  # A single point has no line to show it.
     for points, y in zip(seeds, curves, strict=True):
         if points[0]["collapsed"]:

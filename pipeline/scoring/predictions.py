@@ -1,6 +1,6 @@
 """From logits to a row for each image, and those rows as a metric reads them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -21,7 +21,7 @@ OWN_COLUMNS = frozenset(
 class Predictions:
     """A stream's predictions.parquet: at least one row, in the stream's order. `rows["label"]` is a column."""
 
-    table: pa.Table
+    table: pa.Table  # Or what reads its columns from a file, one at a time.
     classes: int
     groups: Sequence[str]
 
@@ -32,16 +32,24 @@ class Predictions:
     def correct(self) -> Array:
         return np.asarray(self["prediction"] == self["label"])
 
-    def recorded(self) -> dict[str, Array]:
+    def recorded(self, but: Collection[str] = ()) -> Iterator[tuple[str, Array]]:
         """What the method recorded, as floats. True is 1, and an image without a value has NaN."""
-        names = [name for name in self.table.column_names if name not in OWN_COLUMNS]
-        return {name: np.asarray(self.table[name].cast(pa.float64(), safe=False).to_numpy()) for name in names}
+        for name in self.table.column_names:
+            if name not in OWN_COLUMNS and name not in but:
+                yield name, np.asarray(self.table[name].cast(pa.float64(), safe=False).to_numpy())
 
     def accuracy_by(self, column: str) -> dict[Any, float]:
         """The accuracy for each value that occurs in the column."""
-        values = self.table[column].combine_chunks().dictionary_encode()
-        count, right = np.bincount(values.indices), np.bincount(values.indices, self.correct)
-        return dict(sorted((values.dictionary[i].as_py(), 100 * right[i] / count[i]) for i in np.flatnonzero(count)))
+        return {value: accuracy for (value,), accuracy in self.accuracy_by_all(column).items()}
+
+    def accuracy_by_all(self, *columns: str) -> dict[tuple[Any, ...], float]:
+        """The accuracy for each combination of the columns' values that occurs, sorted."""
+        table = pa.table({**{name: self.table[name] for name in columns}, "right": self.correct}).unify_dictionaries()
+        totals = table.group_by(columns, use_threads=False).aggregate([("right", "sum"), ("right", "count")])
+        rows = (
+            (tuple(map(row.get, columns)), 100 * row["right_sum"] / row["right_count"]) for row in totals.to_pylist()
+        )
+        return dict(sorted(rows))
 
 
 def percent(flags: Array) -> float:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pyarrow as pa
 
+from pipeline.plan.scenarios import Scenario
 from pipeline.plan.stream import Frozen, Visit
 from pipeline.scoring.metrics import METRICS
 from pipeline.scoring.predictions import Array, Predictions, percent
@@ -24,6 +25,7 @@ class Scores(Frozen):
     corruption_accuracy: dict[str, float] = {}  # For streams over several parts. A part's visits are pooled.
     # Each visit's accuracy, for the parts that were visited more than once. None in results of the first release.
     visit_accuracy: dict[str, list[float]] | None = None
+    severity_accuracy: dict[int, float] = {}  # For a stream over several severities.
     curve: list[tuple[int, float, float | None]]  # Per window: images seen at its end, accuracy, percent selected.
     selected: int | None = None  # None where the method does not select.
     collapsed: bool = False
@@ -50,7 +52,9 @@ class Scores(Frozen):
         return self.corruption_accuracy.get(visit.part) if visit.number == 1 else None
 
 
-def score(predictions: pa.Table, classes: int, groups: Sequence[str], adapts: bool = True) -> Scores:
+def score(
+    predictions: pa.Table, classes: int, groups: Sequence[str], adapts: bool = True, scenario: Scenario | None = None
+) -> Scores:
     """Score a stream's predictions. A metric that does not apply is None.
 
     Pass `adapts=False` if the method carries nothing from batch to batch. A fall in accuracy then comes from the
@@ -58,17 +62,19 @@ def score(predictions: pa.Table, classes: int, groups: Sequence[str], adapts: bo
     """
     rows, columns, selected = Predictions(predictions, classes, groups), predictions.column_names, None
     if "selected" in columns:
-        selected = np.nan_to_num(predictions["selected"].cast(pa.float64()).to_numpy()) != 0
-    prediction = rows["prediction"]
+        selected = np.nan_to_num(predictions["selected"].cast(pa.float32()).to_numpy()) != 0
+    # The scenario tells, since elsewhere a method may record a "visit" or a "severity" of its own.
+    marks = ("visit", "severity") if scenario and scenario.marks_visits else ()
     return Scores(
         metrics={name: metric(rows) for name, metric in METRICS.items()},
-        recorded={MEAN + name: _mean(values) for name, values in rows.recorded().items()},
+        recorded={MEAN + name: _mean(values) for name, values in rows.recorded(but=marks)},
         group_accuracy={groups[index]: value for index, value in rows.accuracy_by("group").items()} if groups else {},
         corruption_accuracy=rows.accuracy_by("corruption") if "corruption" in columns else {},
-        visit_accuracy=_visits(rows) if "corruption" in columns else {},
+        visit_accuracy=_marked_visits(rows) if marks else _visits(rows) if "corruption" in columns else {},
+        severity_accuracy=rows.accuracy_by("severity") if scenario and scenario.spans_severities else {},
         curve=_curve(rows.correct, selected),
         selected=None if selected is None else int(selected.sum()),
-        collapsed=bool((prediction < 0).any()) or (adapts and _one_class_took_over(rows["label"], prediction)),
+        collapsed=_collapsed(rows["label"], rows["prediction"], adapts),
     )
 
 
@@ -78,12 +84,19 @@ def _mean(values: Array) -> float | None:
     return float(known.mean()) if len(known) and np.isfinite(known).all() else None
 
 
+def _marked_visits(rows: Predictions) -> dict[str, list[float]]:
+    visits: dict[str, list[float]] = {}
+    for (part, _), accuracy in rows.accuracy_by_all("corruption", "visit").items():
+        visits.setdefault(part, []).append(accuracy)
+    return {part: accuracies for part, accuracies in visits.items() if len(accuracies) > 1}
+
+
 def _visits(rows: Predictions) -> dict[str, list[float]]:
     """A visit shows each image of its part once, so the next one starts when all the part's keys have been seen."""
-    visits, parts = {}, rows.table["corruption"].combine_chunks().dictionary_encode()
+    visits, keys, parts = {}, rows.table["key"], rows.table["corruption"].combine_chunks().dictionary_encode()
     for index, part in enumerate(parts.dictionary):
         own = parts.indices.to_numpy() == index
-        correct, images = rows.correct[own], len(rows.table["key"].filter(own).unique())
+        correct, images = rows.correct[own], len(keys.filter(own).unique())
         if len(correct) > images:
             visits[part.as_py()] = [percent(correct[i : i + images]) for i in range(0, len(correct), images)]
     return visits
@@ -98,13 +111,18 @@ def _curve(correct: Array, selected: Array | None) -> list[tuple[int, float, flo
     ]
 
 
+def _collapsed(label: Array, prediction: Array, adapts: bool) -> bool:
+    return bool((prediction < 0).any()) or (adapts and _one_class_took_over(label, prediction))
+
+
 def _one_class_took_over(label: Array, prediction: Array) -> bool:
     """Whether one class takes most of the last quarter, and accuracy there is under a fifth of the first tenth's.
 
     Only images of the other classes count. Otherwise a model that always answers one of two classes would keep 50%
     and pass, and under label shift a run of one class, rightly predicted, would look like a takeover.
     """
-    late = np.arange(len(label)) >= len(label) * 3 // 4
+    late = np.zeros(len(label), bool)
+    late[len(label) * 3 // 4 :] = True
     mistakes = prediction[late & (prediction != label)]
     if len(mistakes) < MIN_EVIDENCE:
         return False

@@ -2,7 +2,8 @@
 
 import json
 import shutil
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
@@ -36,18 +37,26 @@ class Checkpoints:
         write_sealed(self.directory / "state", header_line + checkpoint.state)
 
     def load(self) -> Checkpoint | None:
-        """The newest checkpoint, with all predictions so far. Raises `Damaged`."""
+        """The newest checkpoint, without predictions, though it checks them all. Raises `Damaged`."""
         if not (self.directory / "state").exists():
             return None
         header_line, _, state = read_sealed(self.directory / "state").partition(b"\n")
         header = json.loads(header_line)
         checkpoint = Checkpoint(header["position"], Usage.model_validate(header["usage"]), header["has_logits"], state)
-        return replace(checkpoint, predictions=join(self._pieces(checkpoint.position)))
+        for _ in self._pieces(checkpoint.position):
+            pass
+        return checkpoint
 
-    def completed_by(self, last: Checkpoint) -> pa.Table:
-        """The whole stream's predictions. Raises `Damaged`."""
-        assert last.predictions is not None
-        return join([*self._pieces(last.position - len(last.predictions)), last.predictions])
+    def completed_by(self, last: Checkpoint) -> Iterator[pa.Table]:
+        """The whole stream's predictions, in pieces that all have the same columns. Raises `Damaged`."""
+
+        def pieces() -> Iterator[pa.Table]:
+            rows = last.predictions
+            yield from self._pieces(last.position - (0 if rows is None else len(rows)))
+            yield from () if rows is None else [rows]
+
+        columns = join([schema.empty_table() for schema in dict.fromkeys(piece.schema for piece in pieces())])
+        return (join([columns, piece]) for piece in pieces())
 
     def clear(self) -> None:
         shutil.rmtree(self.directory, ignore_errors=True)
@@ -55,15 +64,15 @@ class Checkpoints:
     def _piece(self, start: int) -> Path:
         return self.directory / f"{start:09}.predictions"
 
-    def _pieces(self, end: int) -> list[pa.Table]:
-        pieces, start = [], 0
+    def _pieces(self, end: int) -> Iterator[pa.Table]:
+        start = 0
         while start < end:
             if not (path := self._piece(start)).exists():
                 raise Damaged(path, "it is missing")
-            pieces.append(piece := pa.ipc.open_stream(read_sealed(path)).read_all())
+            piece = pa.ipc.open_stream(read_sealed(path)).read_all()
             if piece["position"][0].as_py() != start or (start := start + len(piece)) > end:
                 raise Damaged(path, "it holds other positions than it should")
-        return pieces
+            yield piece
 
 
 def join(pieces: list[pa.Table]) -> pa.Table:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.digests import file_name, sha256
+from pipeline.digests import file_name
 from pipeline.errors import InputError, expanded
 from pipeline.plan.resolved import Plan
 from pipeline.plan.stream import Stream
@@ -18,6 +18,7 @@ from pipeline.scoring.metrics import METRICS
 from pipeline.scoring.scores import score
 from pipeline.store.files import Damaged, read_record, write_atomically, write_record
 from pipeline.store.outcomes import Failure, Result
+from pipeline.store.prediction_files import digest_of
 
 FORMAT = 1
 
@@ -73,7 +74,7 @@ class RunFolder:
         If it was stored before one of `metrics` existed, that metric is computed from its predictions.
         """
         directory = self.directory(stream)
-        predictions = directory / "predictions.parquet"
+        predictions = self.predictions_file(stream)
         try:
             result = Result.model_validate(read_record(directory / "result.json"))
             if result.stream_id != stream.id:
@@ -81,12 +82,13 @@ class RunFolder:
             if not predictions.is_file() or predictions.stat().st_size != result.predictions_bytes:
                 raise Damaged(predictions, "it is missing or has the wrong size")
             touched = thorough and predictions.stat().st_mtime_ns > (directory / "result.json").stat().st_mtime_ns
-            if touched and sha256(predictions.read_bytes()) != result.predictions_digest:
+            if touched and digest_of(predictions) != result.predictions_digest:
                 raise Damaged(predictions)
             lacks_visits = result.scores.visit_accuracy is None and stream.revisited
             if not result.scores.lack_any(metrics) and not lacks_visits:
                 return result
-            fresh = score(self.predictions(stream), self.plan.data.classes, self.plan.data.groups)
+            data = self.plan.data
+            fresh = score(self.predictions(stream), data.classes, data.groups, scenario=stream.scenario)
             return result.model_copy(update={"scores": result.scores.completed_by(fresh)})
         except FileNotFoundError:
             return None
@@ -104,18 +106,21 @@ class RunFolder:
         except (FileNotFoundError, Damaged):
             return None
 
+    def predictions_file(self, stream: Stream) -> Path:
+        return self.directory(stream) / "predictions.parquet"
+
     def predictions(self, stream: Stream, columns: list[str] | None = None) -> pa.Table:
         """A row for each image. Those of `columns` that the stream does not have are left out."""
-        path = self.directory(stream) / "predictions.parquet"
+        path = self.predictions_file(stream)
         try:
             with pq.ParquetFile(path, page_checksum_verification=True) as file:
                 return file.read(columns)
         except (OSError, pa.ArrowException) as error:
             raise Damaged(path, "it cannot be read: delete it") from error
 
-    def save_result(self, stream: Stream, result: Result, predictions: bytes) -> None:
+    def save_result(self, stream: Stream, result: Result) -> None:
+        """Call it last: with it, the stream counts as done."""
         directory = self.directory(stream)
-        write_atomically(directory / "predictions.parquet", predictions)
         write_record(directory / "result.json", result.model_dump(mode="json"))
         shutil.rmtree(directory / "checkpoint", ignore_errors=True)
 

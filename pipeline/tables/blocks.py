@@ -121,7 +121,7 @@ def _editions(entries: list[Entry]) -> dict[RunFolder, int]:
     editions: list[dict[str, str]] = []
     numbers = {}
     for folder, own in grouped(entries, lambda entry: entry.folder).items():
-        parts = {part.name: part.digest for entry in own for part in entry.stream.parts}
+        parts = {str(part): part.digest for entry in own for part in entry.stream.parts}
         fitting = [known for known in editions if all(known.get(name, parts[name]) == parts[name] for name in parts)]
         if not fitting:
             editions.append(parts)

@@ -70,6 +70,7 @@ def measures(result: Result) -> dict[str, float | None]:
         **{name: scores.metrics.get(name) for name in METRICS},
         **{f"group_accuracy_{name}": value for name, value in scores.group_accuracy.items()},
         **{f"corruption_accuracy_{name}": value for name, value in scores.corruption_accuracy.items()},
+        **{f"severity_accuracy_{severity}": value for severity, value in scores.severity_accuracy.items()},
         **{
             _visit_column(Visit(part, number)): value
             for part, values in (scores.visit_accuracy or {}).items()
@@ -113,7 +114,8 @@ def _columns(plans: list[Plan]) -> dict[str, pa.DataType]:
         for name, value in settings(stream).items():
             values.setdefault(name, []).append(value)
     setup = {name: _type_of(found) for name, found in values.items()}
-    corruptions = [part.name for stream in streams if len(stream.parts) > 1 for part in stream.parts]
+    corruptions = [part.name for s in streams if s.scenario.spans_parts or len(s.parts) > 1 for part in s.parts]
+    severities = [part.severity for s in streams if s.scenario.spans_severities for part in s.parts]
     visits = [visit for s in streams if (again := s.revisited) for visit in s.visits if visit.part in again]
     text, whole, real = pa.string(), pa.int64(), pa.float64()
     return {
@@ -122,6 +124,7 @@ def _columns(plans: list[Plan]) -> dict[str, pa.DataType]:
         **dict.fromkeys(["accuracy", "seconds", *METRICS], real),
         **{f"group_accuracy_{name}": real for plan in plans for name in plan.data.groups},
         **{f"corruption_accuracy_{name}": real for name in corruptions},
+        **{f"severity_accuracy_{severity}": real for severity in severities},
         **{_visit_column(visit): real for visit in visits},
         "selected_percent": real,
         **dict.fromkeys(FLAGS, pa.bool_()),

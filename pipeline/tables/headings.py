@@ -5,7 +5,9 @@ import re
 AVERAGE, WHOLE = "average", "all"  # In CSV and MLflow: the mean over the parts, and a stream over several.
 
 _OURS = re.compile(
-    r"average|avg\.?|all|all images|method|n|group mean|worst group|.* \((domain|group|visit \d+)\)", re.IGNORECASE
+    r"average|avg\.?|all|all images|method|n|group mean|worst group|visit \d+"
+    r"|.* \((domain|group|visits|(visit|severity) \d+)\)",
+    re.IGNORECASE,
 )
 
 

@@ -12,6 +12,7 @@ from pipeline.tables.choices import explain_choices
 from pipeline.tables.headings import AVERAGE, WHOLE, told_apart
 from pipeline.tables.marks import MARKS, explain_marks, explain_partial_data, marks_of
 from pipeline.tables.measures import Measure
+from pipeline.tables.spans import Span, View, views_of
 
 _FAMILY = {name: family for family, names in {**FAMILIES, "Extra": EXTRA}.items() for name in names}
 _TITLES = "Gauss. Shot Impul. Defoc. Glass Motion Zoom Snow Frost Fog Bright. Contr. Elastic Pixel JPEG"
@@ -25,10 +26,11 @@ class Column:
     measure: Measure
     family: str = ""
     visit: Visit | None = None  # None for the average of the columns before it, and for a whole stream.
+    span: Span | None = None  # In place of `visit`, where the column averages several passes.
 
     @property
     def average(self) -> bool:
-        return self.name == AVERAGE
+        return self.name == AVERAGE or bool(self.span and not (self.span.part or self.span.visit))
 
 
 @dataclass
@@ -102,7 +104,31 @@ def lay_out(block: Block, measures: list[Measure]) -> list[Table]:
     if len(measures) > 1 and all(len(own) == 1 for own in columns):
         side_by_side = [replace(own, title=own.measure.short_title, family="") for (own,) in columns]
         return [_table(block, "Accuracy (%)", side_by_side)]
-    return [_table(block, measure.title, own) for measure, own in zip(measures, columns, strict=True)]
+    titles = [measure.title + "".join(view.title for view in _views(block, measure)[:1]) for measure in measures]
+    return [_table(block, title, own) for title, own in zip(titles, columns, strict=True)]
+
+
+def further_tables(block: Block, measure: Measure) -> list[Table]:
+    """What a scenario that comes back to its corruptions shows beside its first table."""
+    views = _views(block, measure)[1:]
+    return [_table(block, measure.title + view.title, _span_columns(view, measure)) for view in views]
+
+
+def _views(block: Block, measure: Measure) -> list[View]:
+    streams = [entry.stream for entry in block.entries]
+    return views_of(streams) if measure.by_part and all(s.scenario.repeats_parts for s in streams) else []
+
+
+def _span_columns(view: View, measure: Measure) -> list[Column]:
+    columns, standard = [], all(span.part in _FAMILY for span in view.spans[:-1])
+    for span in view.spans[:-1]:
+        if span.part is None:
+            columns.append(Column(f"visit {span.visit}", str(span.visit), measure, "Visit", span=span))
+        else:
+            name = told_apart(span.part)
+            title, family = (_SHORT[name], _FAMILY[name]) if standard else (name, "")
+            columns.append(Column(name + view.suffix, title, measure, family, span=span))
+    return [*columns, Column(AVERAGE + view.suffix, "Avg.", measure, span=view.spans[-1])]
 
 
 def visits_of(streams: list[Stream]) -> list[Visit]:
@@ -120,8 +146,11 @@ def numbered(name: str, visit: Visit, among: list[Visit]) -> str:
 
 def _columns(block: Block, measure: Measure) -> list[Column]:
     streams = [entry.stream for entry in block.entries]
-    joined = [stream for stream in streams if len(stream.parts) > 1]
-    visits = visits_of([stream for stream in streams if len(stream.parts) == 1 or measure.by_part])
+    joined = [stream for stream in streams if len(stream.visits) > 1]
+    uneven = any(stream.limit or len({part.size for part in stream.parts}) > 1 for stream in joined)
+    if views := _views(block, measure):
+        return _span_columns(views[0], measure) + ([Column(WHOLE, "All images", measure)] if uneven else [])
+    visits = visits_of([stream for stream in streams if len(stream.visits) == 1 or measure.by_part])
     standard = all(visit.part in _FAMILY for visit in visits)
     columns = []
     for visit in visits:
@@ -130,7 +159,6 @@ def _columns(block: Block, measure: Measure) -> list[Column]:
         columns.append(Column(numbered(name, visit, visits), numbered(title, visit, visits), measure, family, visit))
     if len(visits) > 1:
         columns.append(Column(AVERAGE, "Avg.", measure))
-    uneven = any(stream.limit or len({part.size for part in stream.parts}) > 1 for stream in joined)
     if joined and (uneven or not measure.by_part):  # Otherwise it is the average again.
         columns.append(Column(WHOLE, "All images", measure))
     return columns
@@ -140,7 +168,7 @@ def _cells(row: Row, columns: list[Column]) -> list[Cell]:
     cells: list[Cell] = []
     visits = {entry.stream.id: entry.stream.visits for entry in row.entries}
     for column in columns:
-        if column.average:
+        if column.average and not column.span:
             entries, parts = row.entries, [cell.seeds for cell in cells]
         else:
             entries = [entry for entry in row.entries if _belongs(column, visits[entry.stream.id])]
@@ -151,13 +179,17 @@ def _cells(row: Row, columns: list[Column]) -> list[Cell]:
 
 
 def _belongs(column: Column, visits: list[Visit]) -> bool:
+    if column.span:
+        return any(column.span.part in (None, visit.part) for visit in visits)
     if column.visit is None:
         return len(visits) > 1
     return column.visit in visits and (len(visits) == 1 or column.measure.by_part)
 
 
 def _figure(column: Column, stream: Stream, result: Result) -> float | None:
-    if column.visit and len(stream.parts) > 1:
+    if column.span:
+        return column.span.figure(column.measure, stream, result)
+    if column.visit and len(stream.visits) > 1:
         return column.measure.of_visit(result, column.visit)
     return column.measure.read(result)
 
@@ -186,7 +218,7 @@ def _table(block: Block, title: str, columns: list[Column]) -> Table:
         averaged = any(column.average for column in columns)
         notes.append(f"{note} Avg. counts only the seeds that every column has." if averaged else note)
     if any(cell.seeds and cell.mean is None for cell in cells):
-        cut = any(entry.stream.limit and len(entry.stream.parts) > 1 for entry in block.entries)
+        cut = any(entry.stream.limit and len(entry.stream.visits) > 1 for entry in block.entries)
         notes.append(f"n/a: {'beyond the limit, or ' if cut else ''}not defined for at least one of the seeds.")
     if len({row.conditions for row in block.rows}) > 1:
         notes.append("The best is marked only among rows with the same weights, data, order and length.")

@@ -8,7 +8,7 @@ from pipeline.errors import InputError, unknown
 from pipeline.store.folder import RunFolder
 from pipeline.tables.blocks import Block, load_blocks
 from pipeline.tables.formats import FORMATS, Options
-from pipeline.tables.layout import Table, lay_out
+from pipeline.tables.layout import Table, further_tables, lay_out
 from pipeline.tables.measures import check_metric, choose_measures, recorded_measures
 from pipeline.tables.own_metrics import own_measure
 from pipeline.tables.paper import beside_paper
@@ -44,4 +44,5 @@ def _tables(blocks: list[Block], metric: str) -> list[Table]:
 
 def tables_of(block: Block, metric: str = "") -> list[Table]:
     """Without a metric: accuracy, or the group mean and the worst group."""
-    return lay_out(block, choose_measures(metric, block.data.groups))
+    measures = choose_measures(metric, block.data.groups)
+    return [*lay_out(block, measures), *(table for measure in measures for table in further_tables(block, measure))]

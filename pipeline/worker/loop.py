@@ -5,7 +5,6 @@ from collections.abc import Generator, Iterator, MutableMapping
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
-import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
@@ -17,7 +16,7 @@ from pipeline.environment import environment
 from pipeline.models.adapting import adapt, method_class
 from pipeline.models.speed import Normaliser, run_as
 from pipeline.models.state_dicts import from_bytes, to_bytes
-from pipeline.plan.images import StreamImages, clean_labels, draw_clean, open_dataset
+from pipeline.plan.images import Listing, StreamImages, clean_labels, draw_clean, open_dataset
 from pipeline.plan.scenarios import Indices
 from pipeline.plan.stream import Clean
 from pipeline.plugins.loading import loaded
@@ -42,7 +41,7 @@ class StreamRun:
     @contextmanager
     def opened(
         self, network: nn.Module, preparations: Preparations
-    ) -> Iterator[tuple[deyo.Method, pa.Table, Iterator[Tensor]]]:
+    ) -> Iterator[tuple[deyo.Method, Listing, Iterator[Tensor]]]:
         """Give the method, a row for each of the stream's images, and the normalised batches that are still to come."""
         task, stream, link = self.task, self.stream, self.link
         run_as(network, self.dataset.kept_logits, stream.precision, task.execution.compile)
@@ -57,10 +56,10 @@ class StreamRun:
                 method.load_state_dict(from_bytes(task.checkpoint.state))
             elif stream.method.clean:
                 self._prepare(method, stream.method.clean, preparations)
-            source = StreamImages.of(stream, task.data.location, link.fetch)
-            order = source.order(stream.seed, stream.limit)
-            batches = self._batches(images, order[self.start :], stream.model.preprocessing)
-            yield method, source.describe(order), stack.enter_context(closing(batches))
+            with link.patient():
+                listing = Listing(StreamImages.of(stream, task.data.location, link.fetch), stream.seed, stream.limit)
+            batches = self._batches(images, listing.order[self.start :], stream.model.preprocessing)
+            yield method, listing, stack.enter_context(closing(batches))
 
     def run(self, network: nn.Module, preparations: Preparations) -> Checkpoint | None:
         task, link, save_logits = self.task, self.link, self.task.execution.save_logits

@@ -7,6 +7,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from pipeline.plan.images import Listing, with_record
 from pipeline.scoring.predictions import per_image
 from pipeline.store.checkpoints import join
 
@@ -17,7 +18,7 @@ class Recorder:
     Keeping each step's own small tensors would pin them between the large ones, and the heap would grow and grow.
     """
 
-    def __init__(self, images: pa.Table, position: int, classes: int, batch_size: int, save_logits: bool) -> None:
+    def __init__(self, images: Listing, position: int, classes: int, batch_size: int, save_logits: bool) -> None:
         self.images, self.classes, self.batch_size, self.save_logits = images, classes, batch_size, save_logits
         self._start, self._filled = position, 0
         self._logits: Tensor | None = None
@@ -49,14 +50,13 @@ class Recorder:
     def _read_back(self) -> None:
         assert self._logits is not None
         logits = self._logits[: self._filled].to("cpu", copy=True).numpy()
-        # `take` copies: a slice would drag the whole stream's keys along when it is sent.
         table = self.images.take(np.arange(self._start, self._start + self._filled))
         for name, values in per_image(logits, table["label"].to_numpy()).items():
             table = table.append_column(name, pa.array(values))
         if self.save_logits:
             table = table.append_column("logits", pa.FixedSizeListArray.from_arrays(logits.ravel(), self.classes))
         for name, record in self._records.items():
-            table = table.append_column(name, record.read(self._filled))
+            table = with_record(table, name, record.read(self._filled))
         self._rows.append(table)
         self._start, self._filled, self._records = self._start + self._filled, 0, {}
 

@@ -18,6 +18,7 @@ from pipeline.plan.resolved import Data, Plan
 from pipeline.plan.scenarios import SCENARIOS
 from pipeline.plan.stream import Method, Model, Stream
 from pipeline.scoring.scores import score
+from pipeline.store.files import write_atomically
 from pipeline.store.folder import RunFolder
 from pipeline.store.outcomes import Failure, Result, Usage
 
@@ -156,7 +157,7 @@ def finish(folder, stream, accuracy=50.0, *, predictions=None, derived=False, us
     result = Result(
         stream_id=stream.id,
         samples=count,
-        scores=score(predictions, classes, groups),
+        scores=score(predictions, classes, groups, scenario=stream.scenario),
         usage=Usage(**({} if derived else cost) | worker | {"peak_memory_mb": 300.0} | (usage or {})),
         derived=derived,
         seconds_per_image=cost["seconds"] / count,
@@ -166,7 +167,8 @@ def finish(folder, stream, accuracy=50.0, *, predictions=None, derived=False, us
         predictions_digest=sha256(data),
     )
     folder.clear_failure(stream)
-    folder.save_result(stream, result, data)
+    write_atomically(folder.predictions_file(stream), data)
+    folder.save_result(stream, result)
     return result
 
 

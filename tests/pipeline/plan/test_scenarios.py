@@ -32,10 +32,10 @@ def stream_order(scenario, labels, seed, replay=None):
 
 
 def test_defaults():
-    names = ["mild", "biased", "label_shift", "mixed", "continual", "replay"]
+    names = ["mild", "biased", "label_shift", "mixed", "continual", "gradual", "dirichlet", "recurring", "replay"]
     assert {name: made(name).batch_size for name in SCENARIOS} == dict.fromkeys(names, 64) | {"batch_size_1": 1}
     assert made("label_shift").imbalance_ratio == 500_000
-    assert [name for name, kind in SCENARIOS.items() if kind.spans_parts] == ["mixed", "continual"]
+    assert [name for name, kind in SCENARIOS.items() if kind.spans_parts] == names[3:-1]
     assert made("label_shift", batch_size=64, imbalance_ratio=10).departures == ("imbalance_ratio=10",)
 
 
@@ -122,6 +122,7 @@ def test_label_shift_never_changes_between_releases():
 @given(st.sampled_from(list(SCENARIOS)), parts, seeds, st.integers(1, 200))
 def test_order_is_pure_in_range_and_as_long_as_announced(name, labels, seed, batch_size):
     scenario, replay = made(name), np.array([0, 0, len(labels[0]) - 1])
+    labels = labels * 5 if scenario.spans_severities else labels
     order = stream_order(scenario, labels, seed, replay)
     np.random.seed(batch_size)
     assert np.array_equal(

@@ -25,7 +25,7 @@ def test_a_save_leaves_earlier_predictions_untouched(saved):
     saved.save(checkpoint(6, 9))
     assert {path: path.stat() for path in before} == before
     assert (saved.load().position, saved.load().state) == (9, b"state\n9")
-    assert saved.completed_by(checkpoint(9, 10))["position"].to_pylist() == list(range(10))
+    assert pa.concat_tables(saved.completed_by(checkpoint(9, 10)))["position"].to_pylist() == list(range(10))
 
 
 def test_a_crash_between_the_predictions_and_the_state_loses_only_that_save(saved):
@@ -34,7 +34,7 @@ def test_a_crash_between_the_predictions_and_the_state_loses_only_that_save(save
     (saved.directory / "state").write_bytes(state)
     assert saved.load().position == 6
     saved.save(checkpoint(6, 7))
-    assert saved.completed_by(checkpoint(7, 10))["position"].to_pylist() == list(range(10))
+    assert pa.concat_tables(saved.completed_by(checkpoint(7, 10)))["position"].to_pylist() == list(range(10))
 
 
 @pytest.mark.parametrize("name", ["state", "000000000.predictions", "000000004.predictions"])

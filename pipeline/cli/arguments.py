@@ -18,6 +18,7 @@ Rerun = Annotated[bool, Option("--rerun", help="Compute the chosen streams again
 Folder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
 Folders = Annotated[list[Path], Argument(metavar="DIR...", help="Run folders, whose results are merged.")]
 Only = Annotated[list[str] | None, Option(metavar="AXIS=VALUE", help="Just the streams that match. Repeatable.")]
+Against = Annotated[str | None, Option(metavar="LABEL", help="Add each row's gain over this one, and a paired test.")]
 Address = Annotated[str | None, Option(help="Join a running Ray cluster instead of starting one.")]
 Workers = Annotated[int | None, Option(min=1, metavar="N", help="Use at most this many workers.")]
 InProcess = Annotated[bool, Option("--in-process", help="Run without Ray, for a debugger or a job array.")]

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.errors import InputError
+from pipeline.plan.resolved import LatexLabel
 from pipeline.plugins.reference import is_plugin
 
 MAX_ENTRIES = 10_000
-_NOT_SETTINGS = ("name", "label", "only", "chosen_by")
+_NOT_SETTINGS = ("name", "label", "latex_label", "only", "chosen_by")
 
 
 def labelled_entries(axis: str, entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -24,12 +25,33 @@ def labelled_entries(axis: str, entries: list[dict[str, Any]]) -> list[dict[str,
     for entry in entries:
         sweeps = sweeps_of(axis, entry)
         shown = [key for key in entry if key in sweeps or (_row(entry), key) in differing]
-        base = plain_label(entry) if entry.get("label") is None else str(entry["label"])
+        base = _base(entry)
         for values in itertools.product(*sweeps.values()):
             expanded = entry | dict(zip(sweeps, values, strict=True))
             details = ", ".join(f"{key}={_brief(expanded[key])}" for key in shown)
             labelled.append(expanded | {"label": f"{base} ({details})" if details else base})
     return labelled
+
+
+def latex_labels(axis: str, entries: list[dict[str, Any]]) -> dict[str, LatexLabel]:
+    """The entries' `latex_label`, by each label that they get."""
+    found, labelled = {}, iter(labelled_entries(axis, entries))
+    for entry in entries:
+        sweeps, text = sweeps_of(axis, entry), entry.get("latex_label")
+        labels = [next(labelled)["label"] for _ in itertools.product(*sweeps.values())]
+        if text is None:
+            continue
+        if not (isinstance(text, str) and text and text.replace("\xa0", " ").isprintable()):
+            raise InputError(
+                f"{axis}.{labels[0]}.latex_label should be one line of text, but is {text!r}. Put it in single "
+                "quotes: within double ones, YAML takes the start of \\textbf for a tab."
+            )
+        found |= {label: LatexLabel(replaces=_base(entry) if sweeps else label, text=text) for label in labels}
+    return found
+
+
+def _base(entry: dict[str, Any]) -> str:
+    return plain_label(entry) if entry.get("label") is None else str(entry["label"])
 
 
 def sweeps_of(axis: str, entry: dict[str, Any]) -> dict[str, list[Any]]:

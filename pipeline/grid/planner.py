@@ -11,8 +11,10 @@ from pipeline.digests import fingerprint
 from pipeline.errors import InputError, unknown
 from pipeline.grid.held import Held
 from pipeline.grid.inputs import Inputs, blaming
+from pipeline.grid.labels import latex_labels
 from pipeline.grid.method_entries import MethodResolver
 from pipeline.grid.model_entries import resolve_model
+from pipeline.grid.reading import ENTRY_AXES
 from pipeline.grid.samples import sample_images
 from pipeline.grid.schema import Grid, MethodEntry
 from pipeline.models.threads import using_threads
@@ -72,6 +74,7 @@ class Planner:
             data=_data(self.dataset),
             clean_data=_data(self.clean_dataset) if self.clean_dataset else None,
             execution=Execution(**{key: getattr(grid, key) for key in Execution.model_fields}),
+            latex_labels={axis.removesuffix("s"): latex_labels(axis, written.get(axis) or []) for axis in ENTRY_AXES},
             briefing=tuple(self.briefing),
             streams=list(streams.values()),
             aliases=aliases,

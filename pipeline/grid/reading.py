@@ -163,7 +163,7 @@ def _anchor(data: dict[str, Any], base: Path) -> dict[str, Any]:
     for entry in (entry for axis in ENTRY_AXES for entry in data.get(axis) or ()):
         plugin = isinstance(entry.get("name"), str) and is_plugin(entry["name"])
         for key, value in entry.items():
-            if plugin and key not in ("name", "label", "only"):
+            if plugin and key not in ("name", "label", "latex_label", "only"):
                 entry[key] = named_files(value)
         if plugin:
             entry["name"] = anchored(entry["name"], base)

@@ -109,6 +109,8 @@ class Grid(Strict):
     def checked(cls, data: Mapping[str, Any]) -> Self:
         data = {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
         data |= {axis: labelled_entries(axis, data[axis]) for axis in ENTRY_AXES if axis in data}
+        for entry in (entry for axis in ENTRY_AXES for entry in data.get(axis, ())):
+            entry.pop("latex_label", None)  # The plan keeps it apart from the streams.
         if "corruptions" in data:  # A domain may be called 2019.
             data["corruptions"] = [str(name) for name in data["corruptions"]]
         if isinstance(data.get("name"), int):

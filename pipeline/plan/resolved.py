@@ -27,6 +27,11 @@ class Execution(Frozen):
     save_logits: bool = False
 
 
+class LatexLabel(Frozen):
+    replaces: str  # The start of the label. A sweep's values follow it.
+    text: str
+
+
 class Plan(Frozen):
     name: str
     run_id: str = ""  # Keeps the MLflow runs of two folders apart. A copy of the folder gets a new one.
@@ -37,6 +42,7 @@ class Plan(Frozen):
     streams: list[Stream]  # The whole grid, in table order, each id once.
     aliases: list[Stream] = []  # Streams that the grid lists again under another label. Tables show these too.
     computations: list[Stream] = []  # Passes that several streams share. See computations.py.
+    latex_labels: dict[str, dict[str, LatexLabel]] = {}  # By axis, such as "method", and then by label.
     briefing: tuple[str, ...] = ()  # The lines that a run opens with: what each model is fed, and what learns.
     shard: list[str] | None = None  # With `--shard`, the ids that this folder is to compute.
     tracking_uri: str | None = None  # As last given, without any password.

@@ -18,6 +18,7 @@ from pipeline.report.provenance import provenance, settings
 from pipeline.report.summaries import at_a_glance, gains
 from pipeline.store.files import write_atomically
 from pipeline.store.folder import RunFolder
+from pipeline.tables.against import check_against, compared
 from pipeline.tables.blocks import Block, grouped, load_blocks
 from pipeline.tables.formats.csv import write_csv
 from pipeline.tables.layout import families
@@ -26,12 +27,16 @@ from pipeline.tables.paper import beside_paper
 from pipeline.tables.table import tables_of
 
 
-def write_report(folders: Sequence[RunFolder], figures: Path | None = None, out: Path | None = None) -> Path:
+def write_report(
+    folders: Sequence[RunFolder], figures: Path | None = None, out: Path | None = None, against: str | None = None
+) -> Path:
     """Write the page to `out`, or to report.html in the first folder. Each figure's PDF and CSV go into `figures`."""
     out, figures = expanded(out or folders[0].path / "report.html").absolute(), figures and expanded(figures)
     blocks = load_blocks(folders)
+    if against is not None:
+        check_against(against, blocks)
     palette = choose_palette(blocks)
-    sections = [_section(number, block, palette, figures) for number, block in enumerate(blocks, 1)]
+    sections = [_section(number, block, palette, figures, against) for number, block in enumerate(blocks, 1)]
     entries = [entry for block in blocks for entry in block.entries]
     # A stream can stand in several rows: under two labels, or finished in one row and missing from another.
     streams = [
@@ -66,11 +71,11 @@ def write_report(folders: Sequence[RunFolder], figures: Path | None = None, out:
     return out
 
 
-def _section(number: int, block: Block, palette: Palette, figures: Path | None) -> dict[str, Any]:
+def _section(number: int, block: Block, palette: Palette, figures: Path | None, against: str | None) -> dict[str, Any]:
     # Two headings may give the same file name, so each gets a number too.
     name = f"{number}-{re.sub(r'[^a-z0-9]+', '-', block.heading.lower())[:120].strip('-')}"
     tables = tables_of(block)
-    compared = [beside_paper(replace(table, notes=[])) for table in tables]
+    published = [beside_paper(replace(table, notes=[])) for table in tables]
     drawn = []
     for chart in charts_of(block):
         svg, pdf = draw(chart, palette, f"{name}-{chart.kind}", pdf=figures is not None)
@@ -83,11 +88,15 @@ def _section(number: int, block: Block, palette: Palette, figures: Path | None) 
     by_group = tables_of(block, "groups") if len(block.data.groups) > 1 else []
     if len(by_group) == 1:
         by_group[0].title = "Accuracy in each group (%)"
+    if against is None:
+        shown = [each for table in tables for each in (table, gains(table)) if each] + by_group
+    else:
+        shown = [compared(table, against) for table in tables + by_group]
     return {
         "name": name,
         "block": block,
-        "tables": [each for table in tables for each in (table, gains(table)) if each] + by_group,
-        "paper": [table for table in compared if any(line.aside for line in table.lines)],
+        "tables": shown,
+        "paper": [table for table in published if any(line.aside for line in table.lines)],
         "glance": replace(glance, notes=[note for note in glance.notes if note not in tables[0].notes]),
         "figures": drawn,  # Each chart with its SVG.
     }

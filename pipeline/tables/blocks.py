@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from operator import itemgetter
 from typing import Any, TypeVar
 
@@ -13,7 +14,7 @@ from pipeline.plan.stream import Stream
 from pipeline.scoring.metrics import METRICS
 from pipeline.store.folder import RunFolder
 from pipeline.store.outcomes import Failure, Result
-from pipeline.tables.traits import Traits, caveats, conditions, differences
+from pipeline.tables.traits import Traits, caveats, conditions, differences, without_setting
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -46,6 +47,14 @@ class Row:
     def seeds(self) -> list[int]:
         return sorted({entry.stream.seed for entry in self.entries})
 
+    @cached_property
+    def settings(self) -> Traits:
+        """Those of its method, scenario and model, with the defaults filled in: "method.lr" and so on."""
+        method = self.stream.method
+        added = {f"method.{key}": method.with_files(method.settings[key]) for key in method.added}
+        found = {key: value for key, value in self.traits.items() if "." in key} | added
+        return {key: value for key, value in found.items() if value is not None}
+
     @property
     def conditions(self) -> str:
         """Equal for the rows that differ in their method alone, and so may be ranked against each other."""
@@ -64,6 +73,7 @@ class Block:
     data: Data
     rows: list[Row]
     caveats: list[str]  # Those that hold for every row. The others are in the rows' labels.
+    spread: str = ""  # With --columns, the setting that varies along a row. The heading leaves it out.
 
     @property
     def stream(self) -> Stream:
@@ -75,9 +85,14 @@ class Block:
 
     @property
     def heading(self) -> str:
+        return " · ".join(self.heading_parts)
+
+    @property
+    def heading_parts(self) -> list[str]:
         stream = self.stream
-        severity = [] if stream.severity is None else [f"severity {stream.severity}"]
-        return " · ".join([stream.dataset, stream.model.label, stream.scenario.label, *severity, *self.caveats])
+        labels = [without_setting(entry.label, self.spread) for entry in (stream.model, stream.scenario)]
+        severity = [] if stream.severity is None or self.spread == "severity" else [f"severity {stream.severity}"]
+        return [stream.dataset, *labels, *severity, *self.caveats]
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:

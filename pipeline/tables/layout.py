@@ -6,13 +6,15 @@ from itertools import groupby
 from pipeline.data.corruptions import CORRUPTIONS, EXTRA, FAMILIES
 from pipeline.plan.stream import Stream, Visit
 from pipeline.scoring.seeds import OverSeeds, over_seeds
+from pipeline.scoring.significance import Gain
 from pipeline.store.outcomes import Result
 from pipeline.tables.blocks import Block, Row, grouped
 from pipeline.tables.choices import explain_choices
 from pipeline.tables.headings import AVERAGE, WHOLE, told_apart
-from pipeline.tables.marks import MARKS, explain_marks, explain_partial_data, marks_of
+from pipeline.tables.marks import MARKS, SWEEP_ORACLE, explain_marks, explain_partial_data, listed, marks_of
 from pipeline.tables.measures import Measure
 from pipeline.tables.spans import Span, View, views_of
+from pipeline.tables.variants import ablated, one_sweep, short_name, shown
 
 _FAMILY = {name: family for family, names in {**FAMILIES, "Extra": EXTRA}.items() for name in names}
 _TITLES = "Gauss. Shot Impul. Defoc. Glass Motion Zoom Snow Frost Fog Bright. Contr. Elastic Pixel JPEG"
@@ -40,6 +42,10 @@ class Cell(OverSeeds):
     marks: list[str] = field(default_factory=list)
     signed: bool = False
     best: bool = False
+    second: bool = False
+    gain: Gain | None = None  # Over the row that --against names.
+    text: str = ""  # Shown in place of a figure.
+    row: Row | None = None  # With --columns, the row that it comes from.
 
     @property
     def incomplete(self) -> bool:
@@ -48,7 +54,7 @@ class Cell(OverSeeds):
     @property
     def figure(self) -> str:
         if self.mean is None:
-            return "n/a" if self.seeds else "–"
+            return self.text or ("n/a" if self.seeds else "–")
         return f"{self.mean:{'+' if self.signed else '-'}z.{self.decimals}f}"
 
     @property
@@ -58,7 +64,7 @@ class Cell(OverSeeds):
     @property
     def signs(self) -> str:
         count = f"({len(self.seeds)})" if self.seeds and self.incomplete else ""
-        return "".join(MARKS[mark][0] for mark in self.marks) + count
+        return "".join(dict.fromkeys(MARKS[mark][0] for mark in self.marks)) + count
 
 
 @dataclass
@@ -76,7 +82,7 @@ class Line:
     def n(self) -> str:
         if self.aside:
             return ""
-        counts, expected = [len(cell.seeds) for cell in self.cells], len(self.row.seeds)
+        counts, expected = [len(cell.seeds) for cell in self.cells if cell.expected], len(self.row.seeds)
         if min(counts) == expected:
             return str(expected)
         return "–".join(map(str, sorted({min(counts), max(counts)}))) + f"/{expected}"
@@ -90,6 +96,15 @@ class Table:
     lines: list[Line]
     notes: list[str]
     beside_paper: bool = False
+    against: str = ""
+    settings: list[str] = field(default_factory=list)  # Those that get a column, such as "method.lr".
+
+    @property
+    def setting_titles(self) -> list[str]:
+        return [short_name(key) for key in self.settings]
+
+    def settings_of(self, line: Line) -> list[str]:
+        return ["" if line.aside else shown(line.row.settings.get(key)) for key in self.settings]
 
 
 def families(columns: list[Column]) -> list[tuple[str, int]]:
@@ -194,22 +209,40 @@ def _figure(column: Column, stream: Stream, result: Result) -> float | None:
     return column.measure.read(result)
 
 
+def rank(cells: list[Cell], measure: Measure) -> None:
+    """Mark the best and the second best. Figures that print alike tie."""
+    figures = [float(cell.figure) for cell in cells if cell.mean is not None]
+    ranked = len(figures) > 1 and measure.higher_is_better is not None
+    order = sorted(set(figures), reverse=bool(measure.higher_is_better))
+    for cell in cells:
+        place = order.index(float(cell.figure)) if ranked and cell.mean is not None else None
+        cell.best, cell.second = place == 0, place == 1
+        cell.marks = [mark for mark in cell.marks if mark != SWEEP_ORACLE]
+
+
 def mark_best(lines: list[Line], columns: list[Column]) -> None:
-    """Mark each column's best figure among rows that met the same conditions. Figures that print alike tie."""
+    """Rank each column's figures among rows that met the same conditions."""
     for peers in grouped(lines, lambda line: line.row.conditions).values():
         for index, column in enumerate(columns):
-            cells = [line.cells[index] for line in peers if line.cells[index].mean is not None]
-            if len(cells) > 1 and column.measure.higher_is_better is not None:
-                best = (max if column.measure.higher_is_better else min)(float(cell.figure) for cell in cells)
-                for cell in cells:
-                    cell.best = float(cell.figure) == best
+            cells = {line.row: line.cells[index] for line in peers}
+            rank(list(cells.values()), column.measure)
+            beaten = [row for row, cell in cells.items() if cell.mean is not None and not cell.best]
+            for row, cell in cells.items():
+                if cell.best and column.measure.uses_labels and any(one_sweep(row, other) for other in beaten):
+                    cell.marks.append(SWEEP_ORACLE)
+
+
+def explain_best(lines: list[Line]) -> list[str]:
+    sign, note = MARKS[SWEEP_ORACLE]
+    labels = [line.label for line in lines if any(SWEEP_ORACLE in cell.marks for cell in line.cells)]
+    return [f"{sign} {note}: {listed(labels, 6, '; ')}."] if labels else []
 
 
 def _table(block: Block, title: str, columns: list[Column]) -> Table:
     lines = [Line(row, _cells(row, columns)) for row in block.rows]
     mark_best(lines, columns)
     cells = [cell for line in lines for cell in line.cells]
-    notes = explain_marks(block, list(dict.fromkeys(column.measure for column in columns)))
+    notes = explain_marks(block, list(dict.fromkeys(column.measure for column in columns))) + explain_best(lines)
     if any(cell.incomplete for cell in cells):
         done = sum(entry.result is not None for entry in block.entries)
         cause = f"{done} of {len(block.entries)} streams have a result"
@@ -226,4 +259,5 @@ def _table(block: Block, title: str, columns: list[Column]) -> Table:
     if len(editions) > 1:
         sources = (f"data #{n} is {rows[0].entries[0].folder.plan.data.location}" for n, rows in editions.items())
         notes.append(f"The runs read different images: {'; '.join(sources)}.")
-    return Table(block, title, columns, lines, notes + explain_partial_data(block) + explain_choices(block))
+    notes += explain_partial_data(block) + explain_choices(block)
+    return Table(block, title, columns, lines, notes, settings=ablated(block.rows))

@@ -8,7 +8,7 @@ from importlib.resources import files
 from pipeline.data.corruptions import CORRUPTIONS
 from pipeline.scoring.seeds import mean_of
 from pipeline.tables.blocks import Row, grouped
-from pipeline.tables.layout import Cell, Column, Line, Table, mark_best
+from pipeline.tables.layout import Cell, Column, Line, Table, explain_best, mark_best
 from pipeline.tables.marks import listed, seeds_in_words
 
 Record = dict[str, str]
@@ -58,7 +58,8 @@ def beside_paper(table: Table) -> Table:
         notes.append("The paper has no figures for these methods, parts and this metric.")
     elif block.data.groups:  # The paper gives two decimals for these.
         lines = [replace(line, cells=[replace(cell, decimals=2) for cell in line.cells]) for line in lines]
-        mark_best([line for line in lines if not line.aside], table.columns)
+        mark_best(own := [line for line in lines if not line.aside], table.columns)
+        notes += [note for note in explain_best(own) if note not in table.notes]  # More decimals can break a tie.
     return replace(table, lines=lines, notes=[*table.notes, *dict.fromkeys(notes), *_explain(lines)])
 
 
@@ -79,7 +80,7 @@ def _published_cell(records: list[Record], column: Column, columns: list[Column]
 def _difference(ours: Cell, theirs: Cell) -> Cell:
     if ours.mean is None or theirs.mean is None:
         return Cell()
-    return replace(ours, mean=ours.mean - theirs.mean, std=None, signed=True, best=False)
+    return replace(ours, mean=ours.mean - theirs.mean, std=None, signed=True, best=False, second=False)
 
 
 def _departures(row: Row, dataset: str, model: str) -> list[str]:

@@ -6,12 +6,14 @@ from typing import Any
 
 from pipeline.errors import InputError, unknown
 from pipeline.store.folder import RunFolder
+from pipeline.tables.against import check_against, compared
 from pipeline.tables.blocks import Block, load_blocks
 from pipeline.tables.formats import FORMATS, Options
 from pipeline.tables.layout import Table, further_tables, lay_out
 from pipeline.tables.measures import check_metric, choose_measures, recorded_measures
 from pipeline.tables.own_metrics import own_measure
 from pipeline.tables.paper import beside_paper
+from pipeline.tables.pivot import by_setting, setting_named
 
 
 def render_table(
@@ -20,15 +22,26 @@ def render_table(
     metrics: Sequence[str] = (),
     only: Sequence[str] = (),
     paper: bool = False,
+    against: str | None = None,
+    columns: str | None = None,
     **options: Any,
 ) -> str:
     """`options` are those of `Options`. The result ends with a newline."""
     if format not in FORMATS:
         raise InputError(f"--format: {unknown('format', format, FORMATS)}")
+    if paper and columns:
+        raise InputError("--paper has no figures for a sweep's values. Give either --paper or --columns.")
     blocks = load_blocks(folders, only, metrics)
+    if against is not None:
+        check_against(against, blocks)
+    setting = columns is not None and setting_named(columns, blocks)
     tables = [table for name in dict.fromkeys(metrics or [""]) for table in _tables(blocks, name)]
     if paper:
         tables = [beside_paper(table) for table in tables]
+    if against is not None:
+        tables = [compared(table, against) for table in tables]
+    if setting:
+        tables = by_setting(tables, setting)
     return str(import_module(f"pipeline.tables.formats.{format}").render(tables, Options(**options)))
 
 

@@ -33,6 +33,13 @@ def differences(traits: Traits, block: list[Traits], namesakes: list[Traits]) ->
     return [_describe(key, traits[key]) for key in keys]
 
 
+def without_setting(label: str, name: str) -> str:
+    """From "deyo (lr=0.1, destroy=pixel)" and "lr" to "deyo (destroy=pixel)"."""
+    value = r"[\[{].*?[\]}](?=, \w+=|\))|[^,()]*"
+    shorter, count = re.subn(rf"(?<=[( ]){re.escape(name)}=(?:{value})(?:, )?", "", label)
+    return shorter.replace(", )", ")").replace(" ()", "") if name and count else label
+
+
 def _varies(key: str, rows: list[Traits]) -> bool:
     return any(row.get(key) != rows[0].get(key) for row in rows)
 

@@ -14,6 +14,9 @@ class Options:
     width: int | None = None  # Of the terminal.
     styled: bool = False  # The terminal shows bold text.
     notify: Callable[[str], None] = lambda note: None  # Tells the user something that is not part of the table.
+    caption: str | None = None  # These three are for LaTeX.
+    label: str | None = None
+    bare: bool = False
 
 
 def printable(text: str) -> str:

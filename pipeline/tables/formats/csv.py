@@ -4,42 +4,64 @@ import csv
 import io
 from itertools import groupby
 
+from pipeline.scoring.significance import Gain
+from pipeline.tables.blocks import Row
 from pipeline.tables.choices import how_chosen
 from pipeline.tables.formats import Options, printable
-from pipeline.tables.layout import Cell, Table
+from pipeline.tables.frame import as_text
+from pipeline.tables.layout import Cell, Column, Table
 
 
 def render(tables: list[Table], options: Options) -> str:
     records = []
     for table in tables:
-        stream = table.block.stream
         for row, lines in groupby(table.lines, lambda line: line.row):
             own, *asides = lines
+            published = [line for line in asides if line.aside.startswith(("paper", "difference"))]
             for index, (column, cell) in enumerate(zip(table.columns, own.cells, strict=True)):
-                flags = [*cell.marks, "incomplete"] if cell.incomplete else cell.marks
-                record = {
-                    "dataset": stream.dataset,
-                    "model": stream.model.label,
-                    "scenario": stream.scenario.label,
-                    "severity": stream.severity,
-                    "method": row.label,
-                    "corruption": column.name,
-                    "metric": column.measure.name,
-                    "mean": cell.mean,
-                    "std": cell.std,
-                    "n": len(cell.seeds),
-                    "planned": cell.expected,
-                    "best": cell.best,
-                    "flags": "; ".join(table.block.caveats + flags),
-                }
-                if chosen := how_chosen(row):
-                    record["chosen"] = chosen
+                if not cell.expected:  # With --columns, a value that this row did not try.
+                    continue
+                record = _record(table, cell.row or row, column, cell)
                 if table.beside_paper:
-                    theirs, gap = (line.cells[index] for line in asides) if asides else (Cell(), Cell())
+                    theirs, gap = (line.cells[index] for line in published) if published else (Cell(), Cell())
                     record |= {"paper_mean": theirs.mean, "paper_std": theirs.std, "difference": gap.mean}
-                    record["not_as_in_paper"] = "; ".join(asides[0].departures) if asides else ""
-                records.append(record)
+                    record["not_as_in_paper"] = "; ".join(published[0].departures) if published else ""
+                if table.against:
+                    gain = cell.gain or Gain({})
+                    record |= {"gain": gain.mean, "gain_low": gain.low, "gain_high": gain.high}
+                    record |= {"p": gain.p, "p_holm": gain.p_holm, "pairs": cell.gain and len(gain.seeds)}
+                records.append(record | _settings(cell.row or row))
     return write_csv(records)
+
+
+def _record(table: Table, row: Row, column: Column, cell: Cell) -> dict[str, object]:
+    flags = [*table.block.caveats, *cell.marks, "incomplete" if cell.incomplete else ""]
+    if gain := cell.gain:
+        flags += ["unpaired_seeds" if len(gain.seeds) < gain.planned else "", gain.untested]
+    return {
+        "dataset": row.stream.dataset,
+        "model": row.stream.model.label,
+        "scenario": row.stream.scenario.label,
+        "severity": row.stream.severity,
+        "method": row.label,
+        "corruption": column.name,
+        "metric": column.measure.name,
+        "mean": cell.mean,
+        "std": cell.std,
+        "n": len(cell.seeds),
+        "planned": cell.expected,
+        "best": cell.best,
+        "flags": "; ".join(filter(None, flags)),
+    }
+
+
+def _settings(row: Row) -> dict[str, object]:
+    """Under their names in results.parquet."""
+    chosen = {"chosen": words} if (words := how_chosen(row)) else {}
+    return chosen | {
+        key.replace(".", "_"): value if isinstance(value, int | float) else as_text(value)
+        for key, value in row.settings.items()
+    }
 
 
 def write_csv(records: list[dict[str, object]]) -> str:

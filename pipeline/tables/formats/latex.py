@@ -1,12 +1,16 @@
 """Tables as LaTeX floats."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import groupby
 
+from pipeline.errors import InputError
+from pipeline.tables.blocks import Block, Row, grouped
 from pipeline.tables.formats import LEGEND, Options, printable
-from pipeline.tables.layout import Cell, Table, families
+from pipeline.tables.layout import Cell, Line, Table, families
 from pipeline.tables.marks import listed
 
 _LINES_ON_A_PAGE = 44  # A float cannot break, and what is too long for its page is cut off.
@@ -48,15 +52,13 @@ _LATEX = {
 
 
 def render(tables: list[Table], options: Options) -> str:
-    """Neighbouring blocks with the same columns share a float, as in the paper."""
-    pages: list[list[Table]] = []
-    for _, run in groupby(tables, lambda table: (table.title, [column.title for column in table.columns])):
-        pages.append([])
-        for table in run:
-            if pages[-1] and sum(len(each.lines) + 2 for each in [*pages[-1], table]) > _LINES_ON_A_PAGE:
-                pages.append([])
-            pages[-1].append(table)
-    text = "\n\n".join("\n".join(_float(page)) for page in pages)
+    if options.bare and (options.caption is not None or options.label is not None):
+        raise InputError("--bare gives the tabular alone, which has no --caption or --label.")
+    if options.label is not None and not re.fullmatch(r"[\w:.+/ -]+", options.label, re.ASCII):
+        raise InputError(f"--label {options.label!r}: use letters, digits and : . + / _ - alone, as in tab:main.")
+    pages = _pages(tables, math.inf if options.bare else _LINES_ON_A_PAGE)
+    written = (_bare(page) if options.bare else _float(page, options, number) for number, page in enumerate(pages, 1))
+    text = "\n\n".join("\n".join(lines) for lines in written)
     if foreign := BEYOND_PDFLATEX.findall(text):
         note = (
             f"pdflatex cannot set {listed(foreign, 10, ' ')} without further packages. Use XeLaTeX or LuaLaTeX with "
@@ -64,40 +66,94 @@ def render(tables: list[Table], options: Options) -> str:
         )
         options.notify(note)
         text = f"% {note}\n{text}"
-    return f"% Needs \\usepackage{{booktabs,graphicx}}.\n{text}\n"
+    return f"{text}\n" if options.bare else f"% Needs \\usepackage{{booktabs,graphicx}}.\n{text}\n"
 
 
-def _float(tables: list[Table]) -> Iterable[str]:
-    columns = tables[0].columns
-    wide = len(columns) > 8
-    environment = "table*" if len(columns) > 3 else "table"
+def _pages(tables: list[Table], page: float) -> list[list[Table]]:
+    """Neighbouring blocks with the same columns share a float, as in the paper. A long block breaks between rows."""
+    pages: list[list[Table]] = []
+    for _, run in groupby(tables, lambda table: (table.title, table.settings, [c.title for c in table.columns])):
+        pages.append([])
+        for table in run:
+            room = max(page - sum(len(note) // 120 + 1 for note in table.notes), 20)  # Notes are set smaller.
+            pieces: list[list[Line]] = [[]]
+            for lines in grouped(table.lines, lambda line: line.row).values():
+                if len(pieces[-1]) + len(lines) + 2 > room:
+                    pieces.append([])
+                pieces[-1] += lines
+            for lines in pieces:
+                if pages[-1] and sum(len(each.lines) + 2 for each in pages[-1]) + len(lines) + 2 > room:
+                    pages.append([])
+                pages[-1].append(replace(table, lines=lines))
+    return pages
+
+
+def _legend(table: Table) -> str:
+    return f"{table.title}. {LEGEND.removesuffix('.')} and the second best underlined."
+
+
+def _bare(tables: list[Table]) -> Iterable[str]:
+    yield from _tabular(tables)
+    yield from (f"% {escape(note)}" for note in [_legend(tables[0]), *_joint_notes(tables)])
+
+
+def _float(tables: list[Table], options: Options, number: int) -> Iterable[str]:
+    columns = len(tables[0].columns) + len(tables[0].settings)
+    wide, environment = columns > 8, "table*" if columns > 3 else "table"
+    caption, *notes = filter(None, [options.caption, _legend(tables[0]), *_joint_notes(tables)])
     yield rf"\begin{{{environment}}}"
-    yield rf"\caption{{{escape(f'{tables[0].title}. {LEGEND}')}}}"
+    yield rf"\caption{{{escape(caption)}}}"
+    if options.label:
+        yield rf"\label{{{options.label}{f'-{number}' if number > 1 else ''}}}"
     yield r"\centering\small\setlength{\tabcolsep}{" + ("3pt}" if wide else "6pt}")
     yield r"\smallskip\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
-    yield rf"\begin{{tabular}}{{l{'c' * (len(columns) + 1)}}}"
-    yield r"\toprule"
-    if spans := families(columns):
-        yield _row(["", "", *(rf"\multicolumn{{{span}}}{{c}}{{{name}}}" for name, span in spans)])
-        last = 2
-        for name, span in spans:
-            first, last = last + 1, last + span
-            if name:
-                yield rf"\cmidrule(lr){{{first}-{last}}}"
-    yield _row(["Method", "$n$", *(escape(column.title) for column in columns)])
-    for table in tables:
-        yield r"\midrule"
-        yield _row([rf"\multicolumn{{{len(columns) + 2}}}{{l}}{{\textit{{{escape(table.block.heading)}}}}}"])
-        for line in table.lines:
-            label = rf"\quad\textit{{{escape(line.label)}}}" if line.aside else escape(line.label)
-            yield _row([label, escape(line.n), *map(_cell, line.cells)])
-    yield r"\bottomrule"
-    yield r"\end{tabular}}"
-    if notes := _joint_notes(tables):
+    yield "\n".join(_tabular(tables)) + "}"
+    if notes:
         yield r"\par\smallskip\begin{minipage}{\linewidth}\scriptsize" + (r"\raggedright" if wide else r"\centering")
         yield from (escape(note) + r"\par" for note in notes)
         yield r"\end{minipage}"
     yield rf"\end{{{environment}}}"
+
+
+def _tabular(tables: list[Table]) -> Iterable[str]:
+    columns, stub = tables[0].columns, ["Method", *map(escape, tables[0].setting_titles), "$n$"]
+    width = len(stub) + len(columns)
+    yield rf"\begin{{tabular}}{{l{'c' * (width - 1)}}}"
+    yield r"\toprule"
+    if spans := families(columns):
+        yield _row([""] * len(stub) + [rf"\multicolumn{{{span}}}{{c}}{{{escape(name)}}}" for name, span in spans])
+        last = len(stub)
+        for name, span in spans:
+            first, last = last + 1, last + span
+            if name:
+                yield rf"\cmidrule(lr){{{first}-{last}}}"
+    yield _row([*stub, *(escape(column.title) for column in columns)])
+    for table in tables:
+        yield r"\midrule"
+        yield _row([rf"\multicolumn{{{width}}}{{l}}{{\textit{{{_heading(table.block)}}}}}"])
+        for line in table.lines:
+            label = rf"\quad\textit{{{escape(line.label)}}}" if line.aside else _label(line.label, "method", line.row)
+            yield _row([label, *map(escape, table.settings_of(line)), escape(line.n), *map(_cell, line.cells)])
+    yield r"\bottomrule"
+    yield r"\end{tabular}"
+
+
+def _heading(block: Block) -> str:
+    dataset, model, scenario, *rest = block.heading_parts
+    labels = _label(model, "model", block.rows[0]), _label(scenario, "scenario", block.rows[0])
+    return escape(" · ").join([escape(dataset), *labels, *map(escape, rest)])
+
+
+def _label(label: str, axis: str, row: Row) -> str:
+    """With the entry's `latex_label` in place of its name. What follows the name, such as a swept value, is escaped."""
+    for entry in row.entries:
+        given = entry.folder.plan.latex_labels.get(axis, {}).get(entry.stream.axes[axis])
+        if given and label.startswith(given.replaces):
+            guard = (
+                "{}" if given.text.startswith(("[", "*")) else ""
+            )  # Or the last line's end would take it as its own.
+            return guard + given.text + escape(label.removeprefix(given.replaces))
+    return escape(label)
 
 
 def _joint_notes(tables: list[Table]) -> list[str]:
@@ -112,7 +168,7 @@ def _row(cells: list[str]) -> str:
 
 def _cell(cell: Cell) -> str:
     figure = escape(cell.figure).replace("-", "$-$").replace("+", "$+$")
-    figure = rf"\textbf{{{figure}}}" if cell.best else figure
+    figure = rf"\textbf{{{figure}}}" if cell.best else rf"\underline{{{figure}}}" if cell.second else figure
     spread = cell.spread and rf"{{\scriptsize$\pm${cell.spread}}}"
     return figure + spread + (cell.signs and rf"\textsuperscript{{{escape(cell.signs)}}}")
 

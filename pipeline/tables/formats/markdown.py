@@ -10,13 +10,14 @@ def render(tables: list[Table], options: Options) -> str:
     paragraphs = []
     for table in tables:
         # Markdown has no cells that span, so a family is named in the first of its columns.
-        above = [name if i == 0 else "" for name, span in families(table.columns) for i in range(span)]
+        above = [escape(name) if i == 0 else "" for name, span in families(table.columns) for i in range(span)]
         titles = [escape(column.title) for column in table.columns]
         titles = [f"{name}: {title}" if name else title for name, title in zip(above, titles, strict=False)] or titles
-        rows = [["Method", "n", *titles], [":--", *["--:"] * (len(titles) + 1)]]
+        stub = ["Method", *map(escape, table.setting_titles)]
+        rows = [[*stub, "n", *titles], [":--"] * len(stub) + ["--:"] * (len(titles) + 1)]
         for line in table.lines:
             label = f"*{escape(line.label)}*" if line.aside else escape(line.label)
-            rows.append([label, line.n, *map(_cell, line.cells)])
+            rows.append([label, *map(escape, table.settings_of(line)), line.n, *map(_cell, line.cells)])
         paragraphs.append(f"**{escape(table.block.heading)}: {escape(table.title)}**")
         paragraphs.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
         paragraphs += map(escape, table.notes)
@@ -24,7 +25,7 @@ def render(tables: list[Table], options: Options) -> str:
 
 
 def _cell(cell: Cell) -> str:
-    figure = f"**{cell.figure}**" if cell.best else cell.figure
+    figure = f"**{cell.figure}**" if cell.best else escape(cell.figure)
     return " ".join(filter(None, [figure, cell.spread and f"± {cell.spread}", escape(cell.signs)]))
 
 

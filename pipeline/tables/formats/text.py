@@ -1,7 +1,7 @@
 """Tables as text that fits a terminal."""
 
 import textwrap
-from itertools import accumulate, zip_longest
+from itertools import accumulate, chain, zip_longest
 
 from rich.cells import cell_len, chop_cells
 
@@ -54,34 +54,43 @@ class _Page:
         ]
         stub_width = label_width + len(_GAP) + n_width
         room = self.width - stub_width
-        strips = [
-            self.strip(column, [line.cells[i] for line in table.lines], stacked, room - len(_GAP))
-            for i, column in enumerate(table.columns)
-        ]
-        cuts = _cut(table.columns, [len(_GAP) + width for width, _ in strips], room)
-        return [_panel(table.columns[cut], [(stub_width, stub), *strips[cut]]) for cut in cuts]
+        # Settings are columns like the others, so that many of them are cut into panels too.
+        settings = zip(table.setting_titles, *map(table.settings_of, table.lines), strict=True)
+        measure = table.columns[0].measure
+        columns = [(Column(name, name, measure), [Cell(text=t or " ") for t in texts]) for name, *texts in settings]
+        columns += [(column, [line.cells[i] for line in table.lines]) for i, column in enumerate(table.columns)]
+        heads = [column for column, _ in columns]
+        strips = [self.strip(column, cells, stacked, room - len(_GAP)) for column, cells in columns]
+        cuts = _cut(heads, [len(_GAP) + width for width, _ in strips], room)
+        return [_panel(heads[cut], [(stub_width, stub), *strips[cut]]) for cut in cuts]
 
     def strip(self, column: Column, cells: list[Cell], stacked: bool, room: int) -> tuple[int, list[list[str]]]:
         """A column's width, and the lines of its title and of each cell, with the decimal points under each other."""
         signs = [f"*{cell.signs}" if cell.best and not self.styled else cell.signs for cell in cells]
+        figures = ["" if cell.text else cell.figure for cell in cells]
         if stacked:
-            left = max(max(len(cell.figure), len(cell.spread) + 1) for cell in cells)
+            left = max(max(len(figure), len(cell.spread) + 1) for figure, cell in zip(figures, cells, strict=True))
             tails = signs
         else:
-            left, digits = max(len(cell.figure) for cell in cells), max(len(cell.spread) for cell in cells)
+            left, digits = max(map(len, figures)), max(len(cell.spread) for cell in cells)
             tails = [f" ± {c.spread:>{digits}}{own}" if c.spread else own for c, own in zip(cells, signs, strict=True)]
         right = max(map(len, tails))
-        title = self.wrap(column.title, room)
-        width = max(left + right, *map(cell_len, title), 0 if stacked else len(column.family))
+        title, *words = (self.wrap(text, room) for text in [column.title, *(cell.text for cell in cells)])
+        width = max(left + right, *map(cell_len, chain(title, *words)), 0 if stacked else len(column.family))
         before = (width - left - right) // 2 + left
         after = width - before
-        texts = [[" " * ((width - cell_len(text)) // 2) + text for text in title]]
-        texts[0] = [text + _pad(text, width) for text in texts[0]]
-        for cell, tail in zip(cells, tails, strict=True):
-            texts.append([_pad(cell.figure, before) + self.bold(cell.figure, cell.best) + tail.ljust(after)])
+        texts = [_centred(title, width)]
+        for cell, tail, own in zip(cells, tails, words, strict=True):
+            figure = _pad(cell.figure, before) + self.bold(cell.figure, cell.best) + tail.ljust(after)
+            texts.append(_centred(own, width) if cell.text else [figure])
             if stacked and cell.spread:
                 texts[-1].append(f"±{cell.spread}".rjust(before) + " " * after)
         return width, texts
+
+
+def _centred(lines: list[str], width: int) -> list[str]:
+    indented = [" " * ((width - cell_len(text)) // 2) + text for text in lines]
+    return [text + _pad(text, width) for text in indented]
 
 
 def _cut(columns: list[Column], widths: list[int], room: int) -> list[slice]:

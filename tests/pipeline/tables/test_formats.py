@@ -99,7 +99,7 @@ def test_a_label_cannot_steer_the_terminal(tmp_path):
 def test_labels_stay_text_in_markdown(awkward):
     page = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(render_table([awkward], "markdown"))
     assert [html.unescape(label) for label in re.findall(r"<tr>\n<td[^>]*>([^<]*)</td>", page)] == AWKWARD
-    assert [html.unescape(title) for title in re.findall(r"<th [^>]*>([^<]*)</th>", page)][2:4] == ["a_b|c", "<d>"]
+    assert [html.unescape(title) for title in re.findall(r"<th [^>]*>([^<]*)</th>", page)][3:5] == ["a_b|c", "<d>"]
 
 
 def test_labels_stay_text_in_csv_and_none_is_a_formula(awkward):

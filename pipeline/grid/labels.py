@@ -35,7 +35,8 @@ def labelled_entries(axis: str, entries: list[dict[str, Any]]) -> list[dict[str,
 
 def latex_labels(axis: str, entries: list[dict[str, Any]]) -> dict[str, LatexLabel]:
     """The entries' `latex_label`, by each label that they get."""
-    found, labelled = {}, iter(labelled_entries(axis, entries))
+    found: dict[str, LatexLabel] = {}
+    labelled = iter(labelled_entries(axis, entries))
     for entry in entries:
         sweeps, text = sweeps_of(axis, entry), entry.get("latex_label")
         labels = [next(labelled)["label"] for _ in itertools.product(*sweeps.values())]

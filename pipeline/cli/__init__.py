@@ -7,7 +7,7 @@ import sys
 import typer
 
 from cluster import ClusterError
-from pipeline.cli import datasets, results, running, tune
+from pipeline.cli import checkup, datasets, results, running, tune
 from pipeline.errors import InputError, StreamsFailed
 from pipeline.messages import say
 from pipeline.store.files import Damaged
@@ -33,6 +33,7 @@ for command in (
     datasets.pack,
     datasets.verify,
     running.grids,
+    checkup.doctor,
 ):
     app.command()(command)
 

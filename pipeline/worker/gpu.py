@@ -15,11 +15,19 @@ _WHAT_TO_INSTALL = (
 
 def require_gpu(link: Link) -> None:
     """Raise `Unfit` if the job should have a GPU and torch cannot compute on it."""
-    granted = os.environ.get("CUDA_VISIBLE_DEVICES", "") not in ("", "-1")  # By Slurm, say.
-    if not link.gpus or (link.gpu_optional and not granted and not torch.cuda.is_available()):
+    if not link.gpus or (link.gpu_optional and not gpu_granted() and not torch.cuda.is_available()):
         return
     if fault := gpu_fault():
         raise Unfit(f"torch {torch.__version__} cannot use a GPU: {fault} To use the CPU, set `gpus_per_worker: 0`.")
+
+
+def gpus_hidden() -> bool:
+    return os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+
+
+def gpu_granted() -> bool:
+    """By Slurm, say."""
+    return "CUDA_VISIBLE_DEVICES" in os.environ and not gpus_hidden()
 
 
 def gpu_fault() -> str | None:

@@ -5,6 +5,7 @@ pytest tests/device/cases.py -k memo
 
 import copy
 import functools
+import inspect
 
 import pytest
 import torch
@@ -13,7 +14,9 @@ from torchvision.transforms.v2.functional import _geometry
 
 import deyo
 from cluster import Link
+from deyo.catalogue import BUILT_IN
 from deyo.defaults import setting_names
+from pipeline.doctor import specimens
 from pipeline.models.speed import Forward
 from pipeline.store.folder import RunFolder
 from pipeline.worker.actor import Worker
@@ -24,11 +27,13 @@ from tests.deyo.support import LIVELY, assert_identical, build, network, run, st
 from tests.deyo.test_every_method import EXAMPLES, METHODS
 from tests.pipeline import lab as labs
 from tests.pipeline.conftest import lab, toys  # noqa: F401
+from tests.pipeline.doctor.test_doctor import examined, shorten
 from tests.pipeline.worker import test_training
 from tests.shared import ROOT
 
 MOST_WAITS = 10
 ROWS = MOST_WAITS + 2  # So that one wait for each image is too many.
+RESIZES_BYTES = _geometry._do_native_uint8_resize_on_cpu
 
 
 @pytest.fixture(autouse=True)
@@ -149,6 +154,20 @@ def test_views_are_the_cpus_and_take_few_operators_and_no_wait():
         with deyo.seeded(0):
             torch.testing.assert_close(found, view(images))
         assert usage.waits.total() == 0 and usage.operators.total() <= most_operators
+
+
+def test_the_doctor_passes_a_sound_gpu(monkeypatch):
+    """With torchvision's own resizing, and with the methods that make uint8 views, which differ most on a GPU."""
+    monkeypatch.setattr(_geometry, "_do_native_uint8_resize_on_cpu", RESIZES_BYTES)
+    shorten(monkeypatch, {name: cls for name, cls in BUILT_IN.items() if "to_pixels" in inspect.getsource(cls)})
+    monkeypatch.setattr(specimens, "stream", lambda cls: specimens.pictures(6).split(2))
+    monkeypatch.setattr(torch.backends.cudnn, "version", lambda: 90000)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda: True)
+    with plugged_in(), counting() as usage:
+        code, report, checks = examined()
+    assert (code, report["device"], report["gpus"]) == (0, stand_in.NAME, 1), checks
+    assert {"gpu", "memo", "sentry", "float32", "tf32", "bf16"} <= checks.keys()
+    assert checks["views"]["difference"] > 0 and usage.operators["convolution_backward"]
 
 
 def logits(out):

@@ -23,10 +23,10 @@ DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 LR = 1e-6  # A step costs the same at any rate, and at this one the shares of selected samples stay put.
 
 
-def make_images(home: Path) -> None:
+def make_images(home: Path, count: int = IMAGES) -> None:
     """Noisy colour fields of 224 px, laid out and compressed as ImageNet-C is."""
     random = np.random.RandomState(0)
-    for number in range(IMAGES):
+    for number in range(count):
         coarse = random.randint(0, 256, (side := random.randint(3, 30), side, 3), dtype=np.uint8)
         field = np.asarray(Image.fromarray(coarse).resize((224, 224), Image.Resampling.BICUBIC))
         pixels = (field + random.normal(0, random.uniform(0, 20), field.shape)).clip(0, 255).astype(np.uint8)
@@ -45,11 +45,15 @@ def stream_order() -> list[int]:
     return np.random.RandomState(SEED).permutation(IMAGES).tolist()
 
 
-def make_model(home: Path, preset: str) -> dict[str, float]:
-    """Save random weights, and return DeYO's settings at which 2/3 of the images are confident and 1/2 selected."""
+def random_network(preset: str) -> torch.nn.Module:
     torch.manual_seed(0)
     # timm starts a ResNet's residual branches at zero, and zeros are not what a trained network computes with.
-    model = timm.create_model(PRESETS[preset], **{"zero_init_last": False} if "resnet" in preset else {}).to(DEVICE)
+    return timm.create_model(PRESETS[preset], **{"zero_init_last": False} if "resnet" in preset else {})
+
+
+def make_model(home: Path, preset: str) -> dict[str, float]:
+    """Save random weights, and return DeYO's settings at which 2/3 of the images are confident and 1/2 selected."""
+    model = random_network(preset).to(DEVICE)
     files = image_files(home)
     images = torch.stack([files[index][0] for index in stream_order()[:256]]).to(DEVICE)  # Those of a turn.
     with torch.no_grad():

@@ -7,18 +7,17 @@ import sys
 import time
 from collections.abc import Callable
 
-import timm
 import torch
 from torch.profiler import ProfilerActivity, profile
 
 import deyo
+from benchmarks.material import random_network
 from pipeline.models import speed
-from pipeline.models.presets import PRESETS
 from pipeline.worker import allocator
 
 
 def network(preset: str) -> torch.nn.Module:
-    model = timm.create_model(PRESETS[preset], **{"zero_init_last": False} if "resnet" in preset else {}).eval()
+    model = random_network(preset).eval()
     speed.speed_up(model, 224)
     speed.run_as(model, None, "float32")
     return model

@@ -15,6 +15,7 @@ import torch
 import deyo
 from deyo.catalogue import BUILT_IN
 from deyo.defaults import setting_names
+from pipeline.doctor.specimens import with_one_clean_batch
 from pipeline.worker.allocator import keep_freed_memory
 from tests.device.stand_in import counting, plugged_in
 
@@ -34,25 +35,27 @@ def row(name: str, work: Callable[[], object]) -> str:
 
 
 def step(name: str) -> str:
-    kind = BUILT_IN[name]
+    kind = with_one_clean_batch(BUILT_IN[name])
     settings = {key: value for key, value in EAGER.items() if key in setting_names(kind)}
     try:
         method = kind(timm.create_model("resnet50").cuda(), batch_size=BATCH, **settings)
     except ValueError:  # It needs a ViT. This one has the layers of ViT-B/16.
         method = kind(timm.create_model("vit_tiny_patch16_224", img_size=SIDE).cuda(), batch_size=BATCH, **settings)
     images = method.normalise(torch.randint(256, (BATCH, 3, SIDE, SIDE), dtype=torch.uint8).cuda())
-    if method.clean_samples:
-        method.clean_samples = BATCH
-        method.prepare([(images, torch.arange(BATCH, device="cuda"))])
+    method.prepare([(images, torch.arange(BATCH, device="cuda"))])
     # As in a run, a method that adapts to each image alone takes one image a step.
-    rows = 1 if method.learning and not method.uses_order else BATCH
+    rows = 1 if method.learning and not BUILT_IN[name].uses_order else BATCH
     return row(f"`{name}`", lambda: method(images[:rows]))
 
 
-def memos_views() -> str:
-    method = deyo.MEMO(timm.create_model("resnet10t").cuda())
-    pixels = torch.randint(256, (3, 224, 224), dtype=torch.uint8).cuda()
-    return row("MEMO's 64 views alone, at 224 px", lambda: method.views(pixels))
+def views() -> str:
+    """At full size, since CoTTA's noise is drawn on the host and grows with the image."""
+    network = timm.create_model("resnet10t").cuda()
+    memo, cotta = deyo.MEMO(network), deyo.CoTTA(network)
+    pixels = torch.randint(256, (BATCH, 3, 224, 224), dtype=torch.uint8).cuda()
+    images = cotta.normalise(pixels)
+    memos = row("MEMO's 64 views of an image, at 224 px", lambda: memo.views(pixels[0]))
+    return memos + "\n" + row("One of CoTTA's 32 views of a batch, at 224 px", lambda: cotta.view(images))
 
 
 if __name__ == "__main__":
@@ -61,4 +64,4 @@ if __name__ == "__main__":
     print("| Step | Waits | Operators | Host time |\n|---|---|---|---|")
     for name in sys.argv[1:] or [*BUILT_IN, "views"]:
         with plugged_in(), deyo.seeded(0):
-            print(memos_views() if name == "views" else step(name), flush=True)
+            print(views() if name == "views" else step(name), flush=True)

@@ -25,8 +25,16 @@ CIFAR10 = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "hors
 def read(sources: Sequence[str], severities: Sequence[int] = SEVERITIES) -> Contents:
     paths = locate(sources)
     labels = _labels(paths)
-    classes = CIFAR10 if max(labels) < 10 else [str(label) for label in range(100)]
-    manifest = Manifest(
+    manifest = manifest_for(10 if max(labels) < 10 else 100)
+    samples = (
+        sample for file in _arrays(paths) if file.path.stem != "labels" for sample in _samples(file, labels, severities)
+    )
+    return Contents(manifest, samples, full_size=lambda part: 10_000)
+
+
+def manifest_for(count: int) -> Manifest:
+    classes = CIFAR10 if count == 10 else [str(label) for label in range(count)]
+    return Manifest(
         kind="cifar-c",
         name=f"cifar{len(classes)}-c",
         classes=classes,
@@ -35,10 +43,6 @@ def read(sources: Sequence[str], severities: Sequence[int] = SEVERITIES) -> Cont
         held_out=list(EXTRA),
         preprocessing=PreprocessingRule({"crop_pct": 1.0}, image_size=32),
     )
-    samples = (
-        sample for file in _arrays(paths) if file.path.stem != "labels" for sample in _samples(file, labels, severities)
-    )
-    return Contents(manifest, samples, full_size=lambda part: 10_000)
 
 
 def _arrays(sources: list[Path]) -> Iterator[File]:

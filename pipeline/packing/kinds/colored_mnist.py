@@ -20,6 +20,7 @@ from pipeline.packing.sources import decompressed, files, locate
 from pipeline.packing.staging import Contents
 
 IMAGES, SIDE, TRAINING_IMAGES = 60_000, 28, 40_000
+SPLITS = {TRAINING: TRAINING_IMAGES, "test": IMAGES - TRAINING_IMAGES}
 HEADERS = {"images": struct.pack(">4I", 0x803, IMAGES, SIDE, SIDE), "labels": struct.pack(">2I", 0x801, IMAGES)}
 MNIST_SHA256 = {
     "images": "ba891046e6505d7aadcbbe25680a0738ad16aec93bde7f9b65e87a2fc25776db",
@@ -32,7 +33,14 @@ def read(sources: Sequence[str]) -> Contents:
     official = all(hashlib.sha256(data).hexdigest() == MNIST_SHA256[role] for role, data in idx.items())
     if not official:  # Fashion-MNIST and KMNIST have the same file names and shapes.
         say("These are not MNIST's own files, so the dataset is not called colored-mnist in tables.")
-    manifest = Manifest(
+    manifest = manifest_for(official)
+    pixels, digits = (np.frombuffer(idx[role], np.uint8, offset=len(header)) for role, header in HEADERS.items())
+    samples = _samples(pixels.reshape(IMAGES, SIDE, SIDE), digits)
+    return Contents(manifest, samples, IMAGES, SPLITS.get)
+
+
+def manifest_for(official: bool) -> Manifest:
+    return Manifest(
         kind="colored-mnist",
         name="colored-mnist" if official else "colored-idx",
         classes=["0-4", "5-9"],
@@ -43,9 +51,6 @@ def read(sources: Sequence[str]) -> Contents:
             {"input_size": SIDE, "crop_pct": 1.0, "mean": [0.1307, 0.1307, 0.0], "std": [0.3081] * 3}, image_size=SIDE
         ),
     )
-    pixels, digits = (np.frombuffer(idx[role], np.uint8, offset=len(header)) for role, header in HEADERS.items())
-    samples = _samples(pixels.reshape(IMAGES, SIDE, SIDE), digits)
-    return Contents(manifest, samples, IMAGES, {TRAINING: TRAINING_IMAGES, "test": IMAGES - TRAINING_IMAGES}.get)
 
 
 def _samples(pixels: NDArray[np.uint8], digits: NDArray[np.uint8]) -> Iterator[Sample]:

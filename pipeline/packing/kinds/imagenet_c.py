@@ -20,7 +20,14 @@ from pipeline.packing.staging import Contents
 def read(sources: Sequence[str], classes: list[str] | None = None, severities: Sequence[int] = SEVERITIES) -> Contents:
     names = classes or wnids()
     official = names == wnids()
-    manifest = Manifest(
+    manifest = manifest_for(names)
+    samples = _samples(locate(sources), names, severities)
+    return Contents(manifest, samples, full_size=lambda part: 50_000 if official else None)
+
+
+def manifest_for(names: list[str]) -> Manifest:
+    official = names == wnids()
+    return Manifest(
         kind="imagenet-c",
         name="imagenet-c" if official else f"imagenet{len(names)}-c",
         classes=names,
@@ -30,8 +37,6 @@ def read(sources: Sequence[str], classes: list[str] | None = None, severities: S
         preprocessing=PreprocessingRule({"crop_pct": 1.0}, image_size=224),
         resized_beforehand=True,
     )
-    samples = _samples(locate(sources), names, severities)
-    return Contents(manifest, samples, full_size=lambda part: 50_000 if official else None)
 
 
 def _samples(sources: list[Path], classes: list[str], severities: Sequence[int]) -> Iterator[Sample]:

@@ -34,8 +34,17 @@ def read(sources: Sequence[str]) -> Contents:
     if others:
         raise InputError("`waterbirds` takes one source: the folder or archive that holds metadata.csv.")
     rows = _rows_by_path(source)
+    samples = (
+        Sample(list(SPLITS)[row.split], row.key, row.y, file.read(), file.origin, None, 2 * row.y + row.place, row.rank)
+        for file in files(source)
+        if (row := rows.get(file.path))
+    )
+    return Contents(manifest(), samples, len(rows), SPLITS.get)
+
+
+def manifest() -> Manifest:
     imagenet = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
-    manifest = Manifest(
+    return Manifest(
         kind="waterbirds",
         name="waterbirds",
         classes=["landbird", "waterbird"],
@@ -47,12 +56,6 @@ def read(sources: Sequence[str]) -> Contents:
             {"input_size": 224, "crop_pct": 1.0, "resize": "both", "interpolation": "bicubic", **imagenet}
         ),
     )
-    samples = (
-        Sample(list(SPLITS)[row.split], row.key, row.y, file.read(), file.origin, None, 2 * row.y + row.place, row.rank)
-        for file in files(source)
-        if (row := rows.get(file.path))
-    )
-    return Contents(manifest, samples, len(rows), SPLITS.get)
 
 
 def _rows_by_path(source: Path) -> dict[PurePosixPath, Row]:

@@ -42,6 +42,7 @@ def run(
     tracking_uri: TrackingUri = None,
     experiment: Experiment = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Show what would run, and with which settings.")] = False,
+    estimate: Annotated[bool, Option("--estimate", help="Time a few steps, and show hours, memory and disk.")] = False,
 ) -> None:
     """Run the streams of a grid that are not done yet, and print the table."""
     from pipeline.driver import launch
@@ -52,7 +53,11 @@ def run(
     where = launch.Where(Options(address, in_process, workers), tracking_uri, experiment)
     if dry_run:
         print(preview(request))
-    else:
+    if estimate:
+        from pipeline.driver import estimating
+
+        print(estimating.estimate(request, where))
+    if not (dry_run or estimate):
         _conclude(launch.run(request, where))
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pipeline.driver.ledger import Ledger
 from pipeline.driver.planning import Request, make_plan, try_out
+from pipeline.driver.unpacked import with_stand_ins
 from pipeline.plan.stream import Model, Stream
 from pipeline.store.folder import RunFolder
 from pipeline.store.weights import StoredWeights
@@ -14,7 +15,7 @@ from pipeline.store.weights import StoredWeights
 
 def preview(request: Request) -> str:
     with tempfile.TemporaryDirectory() as scratch:
-        planned = make_plan(request, Path(scratch))
+        planned = make_plan(with_stand_ins(request, Path(scratch)), Path(scratch))
         try_out(planned, request)
     folder, streams = planned.folder, planned.selected
     folder.adopt(planned.plan)

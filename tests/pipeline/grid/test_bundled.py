@@ -8,10 +8,12 @@ import timm
 
 from pipeline.data.corruptions import CORRUPTIONS
 from pipeline.driver.planning import Request, make_plan
+from pipeline.driver.unpacked import NAMED
 from pipeline.grid.reading import bundled_grids, read_grid
 from pipeline.grid.schema import Grid
 from pipeline.packing.kinds import colored_mnist
 from pipeline.packing.staging import write_dataset
+from pipeline.packing.stand_ins import benchmarks
 from pipeline.tables.paper import published
 from tests.pipeline.data import builders
 from tests.pipeline.lab import deyo
@@ -108,6 +110,31 @@ def test_continual_runs_the_corruptions_in_the_order_of_the_tables(plan_of):
     assert {tuple(part.name for part in stream.parts) for stream in streams} == {tuple(CORRUPTIONS)}
     assert len({stream.method.name for stream in streams}) == 10
     assert read_grid("continual")["subset"] == 5000
+
+
+def test_each_names_datasets_that_have_a_stand_in():
+    for name, path in bundled_grids().items():
+        named = dict(NAMED.findall(path.read_text()))
+        assert "dataset" in {*named, *read_grid(name)} and set(named.values()) <= benchmarks().keys(), name
+
+
+def test_a_dry_run_needs_no_data_but_does_not_hide_a_wrong_path(lab):
+    few = ["--set", "corruptions=[fog, snow]", "--set", "methods=[source, eata]", "--dry-run"]
+    ended = deyo("run", "table1", *few)
+    assert "stand in for imagenet-c and imagenet-val" in ended.err
+    assert "12 streams of 600,000 images" in ended.out and "sends 400,000 images" in ended.out
+    assert "there is no dataset at" in deyo("run", "table1", "--dataset", "shards/imagenet-c", *few).err
+    assert "dataset: missing" in deyo("run", "table1").err
+    assert not list(lab.path.iterdir())
+
+
+def test_an_estimate_needs_neither_data_nor_weights(lab, monkeypatch):
+    monkeypatch.setattr("pipeline.worker.pacing.SECONDS", 0)
+    monkeypatch.setattr("pipeline.driver.estimating.starting_weights", None)  # It would download them.
+    ended = deyo("run", "table2", "--estimate", "--only", "method=eata", "--set", "threads_per_worker=1")
+    assert ended.code == 0, ended.err
+    assert "3 of 3 streams" in ended.out and "eata *" in ended.out and "training resnet18-bn" in ended.out
+    assert not list(lab.path.iterdir())
 
 
 def test_grids_lists_them_and_prints_one_to_copy():

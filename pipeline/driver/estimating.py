@@ -1,0 +1,243 @@
+"""`--estimate`: the time, memory and disk that a run still needs. It writes no run folder and downloads no weights."""
+
+import functools
+import tempfile
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pyarrow as pa
+from rich.filesize import decimal
+
+from cluster import Unfit
+from cluster.machine import usable_cores
+from cluster.sizing import Shape
+from pipeline.digests import fingerprint
+from pipeline.driver import footprint
+from pipeline.driver.launch import Where
+from pipeline.driver.ledger import Ledger
+from pipeline.driver.planning import Planned, Request, make_plan, try_out
+from pipeline.driver.unpacked import with_stand_ins
+from pipeline.errors import InputError
+from pipeline.grid.inputs import blaming
+from pipeline.messages import counted, say
+from pipeline.models.network import built, is_cached, starting_weights
+from pipeline.models.state_dicts import to_bytes
+from pipeline.plan.stream import Model, Stream
+from pipeline.store.weights import StoredWeights
+from pipeline.tracking.database import OWN
+from pipeline.tracking.target import Target
+from pipeline.worker.pacing import Pace, Pacer
+from pipeline.worker.tasks import StreamTask, TrainingTask
+
+
+@dataclass
+class Row:
+    """A method's streams on all models, or one model's training."""
+
+    streams: int = 0
+    seconds: float = 0.0
+    unfiltered_seconds: float = 0.0  # If its filter keeps every image.
+    peak_memory_mb: float = 0.0
+    guessed: bool = False  # Its filter could not be timed, so both times are the unfiltered one.
+
+    def add(self, seconds: float, unfiltered: float) -> None:
+        self.seconds += seconds
+        self.unfiltered_seconds += unfiltered
+
+
+@dataclass
+class Estimate:
+    heading: str
+    device: str = ""
+    rows: dict[str, Row] = field(default_factory=dict)
+    longest: tuple[float, str] = (0.0, "")
+    disk: Counter[str] = field(default_factory=Counter)  # Bytes, by what they hold.
+    checkpoint_bytes: int = 0  # The largest.
+
+    def __str__(self) -> str:
+        if not self.rows:
+            return self.heading
+        rows = self.rows.values()
+        total = Row(
+            sum(row.streams for row in rows),
+            sum(row.seconds for row in rows),
+            sum(row.unfiltered_seconds for row in rows),
+            max(row.peak_memory_mb for row in rows),
+        )
+        cells = [("Method", "Streams", "Device-hours", "Unfiltered", "Peak memory")]
+        for label, row in [*self.rows.items(), ("Total", total)]:
+            hours = (_hours(row.seconds), _hours(row.unfiltered_seconds))
+            cells.append((label + " *" * row.guessed, f"{row.streams:,}", *hours, _size(row.peak_memory_mb * 2**20)))
+        width = max(len(label) for label, *_ in cells)
+        shares = ", ".join(f"{what} {_size(size)}" for what, size in self.disk.most_common() if size)
+        lines = [
+            f"{self.heading}, timed on {self.device}",
+            "",
+            *(label.ljust(width) + "".join(text.rjust(14) for text in rest) for label, *rest in cells),
+            "",
+            f"Time: {_duration(total.seconds)} for one worker",
+            f"Longest stream: {_duration(self.longest[0])} ({self.longest[1]})",
+            f"Peak memory: {_size(total.peak_memory_mb * 2**20)} for a worker",
+            f"Disk: {_size(self.disk.total())} more in the run folder ({shares})",
+            f"Checkpoints: up to {_size(self.checkpoint_bytes)} more for each running stream",
+            "",
+            "Unfiltered is the time if each method's filter keeps every image.",
+        ]
+        if any(row.guessed for row in rows):
+            lines.append("* Timed without the real images or weights, so its filter is taken to keep every image.")
+        return "\n".join(lines)
+
+
+def estimate(request: Request, where: Where) -> Estimate:
+    if where.pool.address:
+        raise InputError("--estimate times this machine, so it cannot go with --address. Run it on one of the nodes.")
+    with tempfile.TemporaryDirectory() as scratch:
+        given = with_stand_ins(request, Path(scratch))
+        planned = make_plan(given, Path(scratch))
+        say("\n".join(planned.plan.briefing))
+        try_out(planned, request)
+        planned.folder.adopt(planned.plan)
+        estimator = _Estimator(planned, Ledger(planned.folder, planned.selected, request.rerun), given is request)
+        if estimator.pending:
+            estimator.add_work()
+            estimator.add_results(Target.of(planned.folder, where.tracking_uri, where.experiment))
+            estimator.found.disk["data"] = sum(path.stat().st_size for path in Path(scratch).glob("digits/*/*"))
+        return estimator.found
+
+
+class _Estimator:
+    def __init__(self, planned: Planned, ledger: Ledger, real_images: bool) -> None:
+        self.planned, self.plan, self.ledger, self.real_images = planned, planned.plan, ledger, real_images
+        self.pending = [stream for stream in planned.selected if stream.id in ledger.pending]
+        self.found = Estimate(
+            f"{self.plan.name}: {ledger.total:,} of {counted(len(planned.selected), 'stream')} to run"
+        )
+        self.files = dict(planned.files)  # And the weights of the model that is being timed.
+        self.paces: dict[Hashable, Pace] = {}
+        self.footprints: dict[Hashable, footprint.Footprint] = {}
+        self.studied: set[Hashable] = set()
+
+    @functools.cached_property
+    def pacer(self) -> Pacer:
+        threads, gpus = self.plan.execution.threads_per_worker or usable_cores(), self.plan.execution.gpus_per_worker
+        try:
+            pacer = Pacer(Shape(threads, 0 if gpus == 0 else 1, gpu_optional=gpus is None), self.files.__getitem__)
+        except Unfit as error:
+            raise InputError(str(error)) from None
+        if not pacer.on_gpu and gpus is None:
+            say("This machine has no GPU. For a GPU's hours, give the same command on a node that has one.")
+        return pacer
+
+    def add_work(self) -> None:
+        """Time each model's jobs, as the workers would get them: shared work once, and no finished stream."""
+        pacer, work = self.pacer, self.ledger.work()
+        self.found.device = (
+            pacer.device_name if pacer.on_gpu else f"the CPU with {counted(pacer.shape.threads, 'thread')}"
+        )
+        for stream in self.pending:
+            self.found.rows.setdefault(stream.method.label, Row()).streams += 1
+        for name, model in {job.model.weights: job.model for job in work}.items():
+            real = self._take_weights(model) and self.real_images
+            # The longest of similar jobs comes first, and so is the one that is timed.
+            for job in sorted((job for job in work if job.model.weights == name), key=lambda job: -job.samples):
+                self._add_job(job, real)
+            del self.files[name]
+            pacer.worker.networks.clear()
+
+    def add_results(self, mirror: Target | None) -> None:
+        folder, disk, points = self.planned.folder, self.found.disk, 0
+        for stream in self.pending:
+            if stream.computations:  # The driver looks its predictions up.
+                stored = self._footprint(stream, self.ledger.computations[stream.computations[0]])
+                self.found.rows[stream.method.label].add(stored.seconds, stored.seconds)
+                disk["predictions"] += round(stored.bytes)
+            else:
+                stored = self._footprint(stream, stream)
+            points += stored.points
+        if mirror and mirror.database == folder.path / OWN:
+            disk["MLflow"] = footprint.mirror_bytes(self.pending, points, is_new=not mirror.database.exists())
+        disk["other"] = footprint.FRAME_ROW * len(self.pending)
+        if not folder.plan_file.exists():
+            disk["other"] += footprint.FRAME + len(self.plan.model_dump_json()) + sum(map(len, self.files.values()))
+
+    def _take_weights(self, model: Model) -> bool:
+        """Find weights to time the model with, and time its training. Returns whether they are the run's own."""
+        if (stored := StoredWeights(self.planned.folder.path, model)).exists():
+            self.files[model.weights] = stored.load()
+            return True
+        at_hand = not model.from_hub or (self.real_images and is_cached(model))
+        with blaming(f"models.{model.label}", Exception):
+            if at_hand:
+                weights = starting_weights(model, self.files.__getitem__)
+            else:
+                with built(model, self.files.__getitem__) as network:
+                    weights = to_bytes(network.state_dict())
+            self.files[model.weights] = weights
+            self.found.disk["weights"] += len(weights)
+            if model.recipe:
+                say(f"Timing the training of {model.label}")
+                pace = self.pacer.training(TrainingTask(model, self.plan.data, weights))
+                seconds = pace.fixed + pace.per_image * model.recipe.epochs * model.recipe.part.size
+                self.found.rows[f"training {model.label}"] = Row(0, seconds, seconds, pace.peak_memory_mb)
+        return at_hand and not model.recipe
+
+    def _add_job(self, job: Stream, real: bool) -> None:
+        if (kind := _kind(job)) not in self.paces:
+            say(f"Timing {job.method.label} on {job.model.label} at batch size {job.scenario.batch_size}")
+            task = StreamTask(job, self.plan.data, self.plan.clean_data, self.plan.execution, job.model.weights, None)
+            with blaming(f"methods.{job.method.label} on {job.model.label} could not be timed", Exception):
+                self.paces[kind] = self.pacer.stream(task)
+        pace, row = self.paces[kind], self.found.rows.setdefault(job.method.label, Row())
+        assert pace.sample
+        stored = self._footprint(job, job)
+        fixed = pace.fixed + stored.seconds
+        if job.method.clean and not (pace.shares_study and (kind, job.seed) in self.studied):
+            self.studied.add((kind, job.seed))
+            fixed += pace.per_clean_image * job.method.clean.samples
+        unfiltered = seconds = fixed + pace.per_image * job.samples
+        # A filter that drops images saves passes. How many it drops depends on the weights and the images.
+        if "selected" in self._sample(job).column_names:
+            usage = pace.sample.usage
+            passes = max(1.0, (usage.forward_images + usage.backward_images) / pace.sample.position)
+            unfiltered = fixed + pace.per_image * job.samples * max(1.0, job.method.passes / passes)
+            if not real:
+                seconds, row.guessed = unfiltered, True
+        row.add(seconds, unfiltered)
+        row.peak_memory_mb = max(row.peak_memory_mb, pace.peak_memory_mb)
+        self.found.longest = max(self.found.longest, (seconds, job.title))
+        self.found.disk["predictions"] += round(stored.bytes)
+        self.found.checkpoint_bytes = max(self.found.checkpoint_bytes, pace.state_bytes + round(stored.bytes))
+
+    def _sample(self, job: Stream) -> pa.Table:
+        """Some of the job's predictions: the timed ones, or those of a computation that is finished."""
+        pace = self.paces.get(_kind(job))
+        return pace.sample.predictions if pace and pace.sample else self.planned.folder.predictions(job)
+
+    def _footprint(self, stream: Stream, job: Stream) -> footprint.Footprint:
+        if (key := (_kind(job), stream.scenario.label, stream.samples)) not in self.footprints:
+            self.footprints[key] = footprint.footprint(
+                stream, self._sample(job), self.plan.data, self.files.__getitem__
+            )
+        return self.footprints[key]
+
+
+def _kind(job: Stream) -> str:
+    """Equal for jobs whose steps cost the same. Any setting may matter, except the learning rate."""
+    setup = {key: value for key, value in job.setup.items() if key.startswith(("model.", "method."))}
+    return fingerprint([setup | {"method.lr": None}, job.scenario.batch_size])
+
+
+def _hours(seconds: float) -> str:
+    return f"{hours:,.1f}" if (hours := seconds / 3600) >= 1 else f"{hours:.4f}"
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 300:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
+
+
+def _size(size: float) -> str:
+    return decimal(round(size))

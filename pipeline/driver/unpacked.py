@@ -1,0 +1,39 @@
+"""`--dry-run` and `--estimate` for a bundled grid whose data is not packed yet."""
+
+import json
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from pipeline.driver.planning import Request
+from pipeline.errors import InputError, expanded
+from pipeline.grid.reading import bundled_grids, read_grid
+from pipeline.messages import say
+
+# The command at the top of a bundled grid names each dataset that it needs, as in `--dataset shards/imagenet-c`.
+NAMED = re.compile(r"(\w*dataset)[ =]shards/([\w-]+)")
+
+
+def with_stand_ins(request: Request, scratch: Path) -> Request:
+    """If the grid is bundled and was given no dataset, the request with stand-ins for the datasets that it lacks."""
+    path = bundled_grids().get(str(request.grid))
+    if not path or expanded(request.grid).is_file() or request.dataset is not None:
+        return request
+    try:
+        given = read_grid(request.grid, request.settings)
+    except InputError:  # Planning reports it.
+        return request
+    if "dataset" in given:
+        return request
+
+    from pipeline.packing.stand_ins import write_stand_in
+
+    lacking = {key: name for key, name in NAMED.findall(path.read_text(encoding="utf-8")) if key not in given}
+    for name in (names := dict.fromkeys(lacking.values())):
+        write_stand_in(name, scratch / name)
+    say(
+        f"No --dataset is given, so random images stand in for {' and '.join(names)}, in the real numbers and sizes. "
+        "No stream counts as finished."
+    )
+    settings = [f"{key}={json.dumps(str(scratch / name), ensure_ascii=False)}" for key, name in lacking.items()]
+    return replace(request, settings=[*request.settings, *settings])

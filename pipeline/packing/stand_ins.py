@@ -1,0 +1,94 @@
+"""Stand-ins for the benchmarks that bundled grids read, so that a grid can be planned and timed before they are packed.
+
+A stand-in has its benchmark's parts, classes and numbers of images. All its rows point at a few random images.
+"""
+
+import hashlib
+import io
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from pipeline.data.corruptions import CORRUPTIONS, EXTRA, SEVERITIES
+from pipeline.data.index import PartIndex, Shard, checksum
+from pipeline.data.manifest import INDEX, MANIFEST, TRAINING, Manifest, Part, shard_name
+from pipeline.packing.imagenet import wnids
+from pipeline.packing.kinds import cifar_c, colored_mnist, imagenet_c, waterbirds
+
+IMAGES = 32
+PHOTOGRAPH = (500, 375)  # A typical size, for the benchmarks whose images vary.
+
+
+@dataclass(frozen=True)
+class _Benchmark:
+    manifest: Manifest
+    sizes: dict[tuple[str, int | None], int]  # By each part's name and severity.
+    image_size: tuple[int, int]
+    key: str  # Filled with an image's class and number. Keys take much of the room in a stream's predictions.
+
+
+def benchmarks() -> dict[str, _Benchmark]:
+    def corrupted(size: int) -> dict[tuple[str, int | None], int]:
+        return dict.fromkeys(product((*CORRUPTIONS, *EXTRA), SEVERITIES), size)
+
+    def splits(sizes: dict[str, int]) -> dict[tuple[str, int | None], int]:
+        return {(name, None): size for name, size in sizes.items()}
+
+    def clean(name: str, classes: list[str]) -> Manifest:
+        return Manifest(kind="image-folder", name=name, classes=classes, model_outputs=len(classes))
+
+    imagenet_key = "{}/ILSVRC2012_val_{:08}.JPEG"
+    known = [
+        _Benchmark(imagenet_c.manifest_for(wnids()), corrupted(50_000), (224, 224), imagenet_key),
+        _Benchmark(clean("imagenet-val", wnids()), splits({"clean": 50_000}), PHOTOGRAPH, imagenet_key),
+        _Benchmark(colored_mnist.manifest_for(official=True), splits(colored_mnist.SPLITS), (28, 28), "{1:05}"),
+        _Benchmark(waterbirds.manifest(), splits(waterbirds.SPLITS), PHOTOGRAPH, "{0}/{0}_{1:04}_{1:05}.jpg"),
+    ]
+    for count in (10, 100):
+        manifest = cifar_c.manifest_for(count)
+        known.append(_Benchmark(manifest, corrupted(10_000), (32, 32), "{1:05}"))
+    return {benchmark.manifest.name: benchmark for benchmark in known}
+
+
+def write_stand_in(name: str, out: Path) -> None:
+    """`name` is what `deyo pack` would call the benchmark."""
+    benchmark = benchmarks()[name]
+    random = np.random.RandomState(list(name.encode()))
+    images = [_random_image(benchmark.image_size, random) for _ in range(IMAGES)]
+    digests, parts = {}, []
+    for (part, severity), size in benchmark.sizes.items():
+        if size not in digests:  # Parts of one size share a folder.
+            index = _index(benchmark, images, random.permutation(size))
+            (out / str(size)).mkdir(parents=True)
+            (out / str(size) / INDEX).write_bytes(index.to_bytes())
+            (out / str(size) / shard_name(0)).write_bytes(b"".join(images))
+            digests[size] = index.digest()
+        parts.append(Part(part, severity, part == TRAINING, size, size, digests[size]))
+        (out / parts[-1].folder).symlink_to(str(size))
+    (out / MANIFEST).write_text(benchmark.manifest.model_copy(update={"parts": parts}).model_dump_json())
+
+
+def _random_image(size: tuple[int, int], random: np.random.RandomState) -> bytes:
+    """Blotches, since pure noise is slower to decode than a photograph. Small images are packed uncompressed."""
+    blotches = Image.fromarray(random.randint(256, size=(size[1] // 4, size[0] // 4, 3), dtype=np.uint8))
+    blotches.resize(size).save(file := io.BytesIO(), "JPEG" if min(size) > 32 else "PPM", quality=85)
+    return file.getvalue()
+
+
+def _index(benchmark: _Benchmark, images: list[bytes], numbers: np.ndarray) -> PartIndex:
+    classes, groups, rows = benchmark.manifest.classes, benchmark.manifest.groups, np.arange(len(numbers))
+    labels, shown = rows * len(classes) // len(rows), rows % len(images)
+    lengths = np.array([len(image) for image in images])
+    return PartIndex(
+        keys=np.array([benchmark.key.format(classes[i], n) for i, n in zip(labels, numbers.tolist(), strict=True)]),
+        labels=labels,
+        groups=rows * len(groups) // len(rows) if groups else None,
+        checksums=np.array([checksum(image) for image in images], np.uint64)[shown],
+        shard_numbers=np.zeros_like(rows),
+        offsets=(lengths.cumsum() - lengths)[shown],
+        lengths=lengths[shown],
+        shards=[Shard(int(lengths.sum()), hashlib.sha256(b"".join(images)).hexdigest())],
+    )

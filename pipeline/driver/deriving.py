@@ -7,8 +7,10 @@ import pyarrow as pa
 
 from pipeline.plan.images import Listing, StreamImages, with_record
 from pipeline.plan.stream import Fetch, Stream
+from pipeline.scoring.forgetting import Tally
 from pipeline.store.checkpoints import join
 from pipeline.store.folder import RunFolder
+from pipeline.store.outcomes import Result
 from pipeline.store.prediction_files import GROUP_ROWS
 
 _LISTED = ("position", "key", "label", "group")
@@ -38,3 +40,11 @@ def look_up(stream: Stream, computations: list[Stream], folder: RunFolder, fetch
             if name not in _LISTED:
                 predictions = with_record(predictions, name, found[name])
         yield predictions
+
+
+def repeated_probe(stream: Stream, probing: Result, folder: RunFolder, fetch: Fetch) -> tuple[Tally, ...]:
+    """The method carries nothing from image to image, so the one probe in `probing` holds for every visit."""
+    if not stream.probe:
+        return ()
+    positions = StreamImages.of(stream, folder.plan.data.location, fetch).probe_positions(stream.samples)
+    return tuple(probing.scores.probes[0]._replace(position=position) for position in positions)

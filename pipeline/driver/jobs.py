@@ -61,13 +61,14 @@ class StreamJob(Job):
         plan, digest = self.plan, self.weights.digest
         self._share(pool, self.stream.inputs)
         pool.share(digest, self.weights.load)
-        return StreamTask(self.stream, plan.data, plan.clean_data, plan.execution, digest, self._last_checkpoint())
+        last = self._last_checkpoint()
+        return StreamTask(self.stream, plan.data, plan.clean_data, plan.execution, digest, last, plan.probe_data)
 
     def save(self, message: Checkpoint) -> None:
         self.checkpoints.save(message)
 
     def finish(self, outcome: Checkpoint) -> None:
-        self.ledger.finish(self.stream, self.checkpoints.completed_by(outcome), outcome.usage)
+        self.ledger.finish(self.stream, self.checkpoints.completed_by(outcome), outcome)
 
     def fail(self, error: str, traceback: str) -> None:
         self.ledger.fail(self.stream, error, traceback)

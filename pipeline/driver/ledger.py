@@ -11,14 +11,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.driver.deriving import look_up
+from pipeline.driver.deriving import look_up, repeated_probe
 from pipeline.errors import InputError
 from pipeline.messages import log, say
 from pipeline.plan.stream import Stream
+from pipeline.scoring.forgetting import Tally
 from pipeline.scoring.scores import score
+from pipeline.store.checkpoints import Checkpoint
 from pipeline.store.files import Damaged, write_atomically
 from pipeline.store.folder import RunFolder
-from pipeline.store.outcomes import Failure, Result, Usage
+from pipeline.store.outcomes import Failure, Result
 from pipeline.store.prediction_files import digest_of, storing
 from pipeline.tables.frame import results_frame
 
@@ -48,8 +50,10 @@ class Ledger:
         self._counted = {name for result in self.done.values() for name in result.accounts_for}
 
     def is_done(self, stream: Stream) -> bool:
-        result = self.done.get(stream.id)
-        return result is not None and (result.has_logits or not self.plan.execution.save_logits)
+        result, wanted = self.done.get(stream.id), self.plan.execution
+        if result is None or (wanted.save_logits and not result.has_logits):
+            return False
+        return not wanted.save_weights or self.folder.adapted_file(stream).exists()
 
     def work(self) -> list[Stream]:
         """What workers must compute: the pending streams themselves, or their missing computations."""
@@ -57,10 +61,11 @@ class Ledger:
         needed = [job for stream in pending for job in self._computations_of(stream) or [stream]]
         return list({job.id: job for job in needed if not self.is_done(job)}.values())
 
-    def finish(self, stream: Stream, predictions: Iterable[pa.Table], usage: Usage) -> None:
+    def finish(self, stream: Stream, predictions: Iterable[pa.Table], last: Checkpoint) -> None:
+        usage = last.usage
         passes = usage.forward_images + usage.backward_images
         costs = {"seconds_per_image": usage.seconds / stream.samples, "passes_per_image": passes / stream.samples}
-        self._store(stream, predictions, usage=usage, **costs)
+        self._store(stream, predictions, last.probes, last.state, usage=usage, **costs)
 
     def fail(self, stream: Stream, error: str, traceback: str) -> None:
         if stream.id in self.pending:
@@ -96,10 +101,13 @@ class Ledger:
         return [self.computations[name] for name in stream.computations]
 
     def _derive(self, stream: Stream) -> None:
-        results = [self.done[name] for name in stream.computations]
-        if len({result.usage.weights_digest for result in results}) > 1:
+        if len({self.done[name].usage.weights_digest for name in stream.computations}) > 1:
             raise InputError("its parts were computed with different weights. Compute them again with --rerun.")
-        predictions = look_up(stream, self._computations_of(stream), self.folder, self._file)
+        passes = [computation for computation in self._computations_of(stream) if not computation.probe]
+        results = [self.done[computation.id] for computation in passes]
+        predictions = look_up(stream, passes, self.folder, self._file)
+        probes = repeated_probe(stream, self.done[stream.computations[-1]], self.folder, self._file)
+        state = self.folder.adapted_file(passes[0]).read_bytes() if self.plan.execution.save_weights else b""
         earlier = self.done[stream.id].accounts_for if stream.id in self.done else ()
         own = [result for result in results if result.stream_id not in self._counted or result.stream_id in earlier]
         self._counted.update(stream.computations)
@@ -108,6 +116,8 @@ class Ledger:
         self._store(
             stream,
             predictions,
+            probes,
+            state,
             usage=functools.reduce(operator.add, usages),
             derived=not own,
             accounts_for=[result.stream_id for result in own],
@@ -115,7 +125,9 @@ class Ledger:
             passes_per_image=np.average([result.passes_per_image for result in results], weights=weights),
         )
 
-    def _store(self, stream: Stream, pieces: Iterable[pa.Table], **fields: Any) -> None:
+    def _store(
+        self, stream: Stream, pieces: Iterable[pa.Table], probes: tuple[Tally, ...], state: bytes, **fields: Any
+    ) -> None:
         data, path = self.plan.data, self.folder.predictions_file(stream)
         with storing(path, pieces) as predictions:
             if len(predictions) != stream.samples:
@@ -128,13 +140,15 @@ class Ledger:
         result = Result(
             stream_id=stream.id,
             samples=stream.samples,
-            scores=scores,
+            scores=scores.model_copy(update={"probes": probes}),
             has_logits="logits" in predictions.column_names,
             finished=time.time(),
             predictions_bytes=path.stat().st_size,
             predictions_digest=digest_of(path),
             **fields,
         )
+        if state:
+            write_atomically(self.folder.adapted_file(stream), state)
         self.folder.save_result(stream, result)
         self.done[stream.id] = result
         if stream.id in self.pending:

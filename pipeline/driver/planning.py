@@ -51,6 +51,10 @@ def make_plan(request: Request, scratch: Path | None = None) -> Planned:
         _check_out(folder)
         if grid.dataset == DIGITS:
             grid.dataset = _digits(folder.path / "digits", scratch)
+        if grid.probe_dataset == DIGITS:
+            grid.probe_dataset = _digits(folder.path / "digits", scratch)
+            if not Path(grid.probe_dataset, "clean").exists():  # An earlier release packed these digits.
+                grid.probe_dataset = _digits(folder.path / "probe-digits", scratch)
         held = _take_over(folder, grid, written, home := expanded(request.grid).resolve().parent)
 
         from pipeline.grid.planner import Planner  # It imports torch, which a malformed grid need not wait for.
@@ -135,7 +139,7 @@ def _digits(home: Path, scratch: Path | None) -> str:
     if home.exists():
         return str(home)
     if scratch:
-        return pack("digits", [], scratch / "digits").location
+        return _digits(scratch / home.name, None)
     home.parent.mkdir(parents=True, exist_ok=True)
     # Another driver may be starting here too. So pack elsewhere, and move the data in when it is complete.
     with tempfile.TemporaryDirectory(dir=home.parent, prefix=".") as packing:

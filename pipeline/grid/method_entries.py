@@ -88,12 +88,16 @@ class MethodResolver:
             raise InputError(f"{needs}, and {source.name} has {found:,} of the test set's classes. {ways_out}")
         if self.clean_dataset:
             self._refuse_test_images(source, parts)
+        return self.clean_images(source, tuple(parts), method.clean_samples)
+
+    def clean_images(self, source: Dataset, parts: tuple[Part, ...], samples: int) -> Clean:
+        """They are fed as the test images are, unless those came resized and cropped."""
         fed = self.model.preprocessing
         if self.dataset.manifest.resized_beforehand:
             same = {"input_size": fed.input_size, "mean": fed.mean, "std": fed.std}
             own = own_preprocessing(self.model, self.network, self.dataset)
             fed = source.preprocessing(own, self.entry.preprocessing | same)
-        return Clean(samples=method.clean_samples, parts=tuple(parts), preprocessing=fed)
+        return Clean(samples=samples, parts=parts, preprocessing=fed)
 
     def _refuse_test_images(self, source: Dataset, parts: list[Part]) -> None:
         clean = set(np.concatenate([index_of(source.location, part).checksums for part in parts]).tolist())

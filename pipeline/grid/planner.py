@@ -14,6 +14,7 @@ from pipeline.grid.inputs import Inputs, blaming
 from pipeline.grid.labels import latex_labels
 from pipeline.grid.method_entries import MethodResolver
 from pipeline.grid.model_entries import resolve_model
+from pipeline.grid.probes import ProbeChoice
 from pipeline.grid.reading import ENTRY_AXES
 from pipeline.grid.samples import sample_images
 from pipeline.grid.schema import Grid, MethodEntry
@@ -47,6 +48,8 @@ class Planner:
             self.parts = self._parts()
         with blaming("subset"):
             self.subset = self._subset()
+        with blaming("probe_dataset"):
+            self.probe = self._probe()
 
     @using_threads(1)
     def plan(self, written: dict[str, Any]) -> Plan:
@@ -73,6 +76,7 @@ class Planner:
             grid=written,
             data=_data(self.dataset),
             clean_data=_data(self.clean_dataset) if self.clean_dataset else None,
+            probe_data=_data(self.probe.source) if self.probe else None,
             execution=Execution(**{key: getattr(grid, key) for key in Execution.model_fields}),
             latex_labels={axis.removesuffix("s"): latex_labels(axis, written.get(axis) or []) for axis in ENTRY_AXES},
             briefing=tuple(self.briefing),
@@ -92,6 +96,8 @@ class Planner:
             with blaming(f"models.{model_entry.label}", Exception):  # timm refuses bad `kwargs` in many ways.
                 model, network, lines = resolve_model(model_entry, dataset, test_parts, sizes, self.inputs)
             resolver = MethodResolver(model_entry, model, network, dataset, self.clean_dataset, test_parts, self.inputs)
+            chosen = self.probe
+            probe = resolver.clean_images(chosen.source, chosen.parts, chosen.samples) if chosen else None
             for (scenario, lengths), (entry, applies) in itertools.product(
                 runs, zip(grid.methods, filters, strict=True)
             ):
@@ -119,6 +125,7 @@ class Planner:
                             subset=self.subset,
                             limit=samples if samples < length else None,
                             precision=grid.precision,
+                            probe=probe,
                             samples=samples,
                             cost=cost_of(model, method, samples),
                         )
@@ -133,6 +140,17 @@ class Planner:
         if training := next((part for part in chosen[0] if part.training), None):
             raise InputError(f"{training.name} is the training split, which is never a test stream.")
         return list(dict.fromkeys(chosen))
+
+    def _probe(self) -> ProbeChoice | None:
+        grid = self.grid
+        if not grid.probe_dataset:
+            if grid.probe_samples:
+                raise InputError("missing. `probe_samples` needs a packed dataset of clean images to count.")
+            return None
+        source, test_parts = Dataset.open(grid.probe_dataset), list(itertools.chain(*self.parts))
+        probe = ProbeChoice(source, grid.probe_samples, self.dataset, test_parts)
+        self.briefing += probe.lines
+        return probe
 
     def _subset(self) -> int | str | None:
         if not isinstance(subset := self.grid.subset, str):
@@ -156,7 +174,7 @@ class Planner:
                 lengths[parts], doubt = images.length(), doubt or images.doubt()
         if doubt:
             advice = " Raise `subset`, or leave it out." if self.subset else ""
-            self.notify(f"Warning: in {scenario.label}, {doubt}.{advice}")
+            self.briefing.append(f"Warning: in {scenario.label}, {doubt}.{advice}")
         if (limit := self.grid.limit) and limit > (shortest := min(lengths.values())):
             self.notify(f"limit is {limit:,}, but a {scenario.label} stream has {shortest:,} images. It runs in full.")
         return scenario, lengths

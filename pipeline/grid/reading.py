@@ -158,7 +158,7 @@ def _anchor(data: dict[str, Any], base: Path) -> dict[str, Any]:
             return [named_files(item) for item in value]
         return path(value) if isinstance(value, str) and names_file(value, base) else value
 
-    for key in data.keys() & {"dataset", "clean_dataset", "subset"}:
+    for key in data.keys() & {"dataset", "clean_dataset", "probe_dataset", "subset"}:
         data[key] = path(data[key])
     for entry in (entry for axis in ENTRY_AXES for entry in data.get(axis) or ()):
         plugin = isinstance(entry.get("name"), str) and is_plugin(entry["name"])

@@ -89,6 +89,8 @@ class Grid(Strict):
     name: Annotated[str, Field(min_length=1, max_length=200)]
     dataset: Text
     clean_dataset: Text | None = None
+    probe_dataset: Text | None = None
+    probe_samples: Count | None = None
     corruptions: Annotated[list[str], Field(min_length=1)] = ["all"]
     severities: Annotated[list[Annotated[int, Field(ge=1, le=5)]], Field(min_length=1)] = [5]
     scenarios: Annotated[list[ScenarioEntry], Field(min_length=1)] = [Mild(label="mild")]
@@ -100,6 +102,7 @@ class Grid(Strict):
     precision: Literal["float32", "tf32", "bf16"] = "float32"
     compile: bool = False
     save_logits: bool = False
+    save_weights: bool = False
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 60
     hang_seconds: Positive = 600
     gpus_per_worker: Annotated[float, Field(ge=0, le=1)] | None = None

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -70,6 +71,17 @@ class StreamImages:
     def stage_ends(self) -> Indices:
         """How many images have been seen after each stage, if the parts come in turn."""
         return np.cumsum([len(self.kept[stage.part]) for stage in self.scenario.stages(len(self.parts))])
+
+    def probe_positions(self, samples: int) -> list[int]:
+        """The start of a stream of this length, and the end of the batch in which each of its visits ends."""
+        ends = [samples]
+        if self.scenario.parts_in_turn:
+            visits = [stage.visit for stage in self.scenario.stages(len(self.parts))]
+            ends[:0] = [
+                end for end in dict(zip(visits, self.stage_ends().tolist(), strict=True)).values() if end < samples
+            ]
+        size = self.scenario.batch_size
+        return [0, *(min(math.ceil(end / size) * size, samples) for end in ends)]
 
     def order(self, seed: int, limit: int | None) -> Indices:
         """The stream, as indices into the whole parts laid end to end."""

@@ -25,6 +25,7 @@ class Execution(Frozen):
     threads_per_worker: int | None = None
     compile: bool = False
     save_logits: bool = False
+    save_weights: bool = False
 
 
 class LatexLabel(Frozen):
@@ -38,6 +39,7 @@ class Plan(Frozen):
     grid: dict[str, Any]  # The grid as it was run, with `--set` applied and absolute paths.
     data: Data
     clean_data: Data | None = None
+    probe_data: Data | None = None
     execution: Execution = Execution()
     streams: list[Stream]  # The whole grid, in table order, each id once.
     aliases: list[Stream] = []  # Streams that the grid lists again under another label. Tables show these too.

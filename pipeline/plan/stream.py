@@ -96,7 +96,7 @@ class Model(Blueprint):
 
 
 class Clean(Frozen):
-    """The clean images that a method looks at before its stream."""
+    """Clean images: those that a method looks at before its stream, or those that probe what it has forgotten."""
 
     samples: int
     parts: tuple[Part, ...]
@@ -161,6 +161,7 @@ class Stream(Frozen):
     subset: int | str | None = None  # A count, or the run folder's copy of a list of keys.
     limit: int | None = None  # Set only if the grid's limit cuts this stream short.
     precision: Literal["float32", "tf32", "bf16"] = "float32"
+    probe: Clean | None = None
     samples: int
     cost: float = 0.0  # A rough relative estimate, for scheduling alone.
     computations: tuple[str, ...] = ()  # The shared passes in which it looks its predictions up, if any.
@@ -197,6 +198,17 @@ class Stream(Frozen):
         return visits
 
     @property
+    def visit_count(self) -> int:
+        """A visit is a pass over one part, or in `recurring` a round through all. A mix of parts is one visit."""
+        return self.scenario.stages(len(self.parts))[-1].visit if self.scenario.parts_in_turn else 1
+
+    @property
+    def probed_images(self) -> int:
+        """How many images the probes send through the method, at most."""
+        probes = 1 + self.visit_count if self.method.uses_order else 1
+        return probes * self.probe.samples if self.probe else 0
+
+    @property
     def revisited(self) -> set[str]:
         """The names of the parts that it visits more than once."""
         return {visit.part for visit in self.visits if visit.number > 1}
@@ -225,6 +237,7 @@ class Stream(Frozen):
             "method.revision": method.revision,
             **{f"method.{key}": value for key, value in method.with_files(method.identifying).items()},
             "clean_data": method.clean and method.clean.digest,
+            "probe_data": self.probe and self.probe.digest,
             "scenario.name": scenario.name,
             **{f"scenario.{key}": value for key, value in scenario.settings.items()},
             "kept_logits": self.kept_logits,

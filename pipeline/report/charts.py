@@ -10,7 +10,7 @@ from pipeline.tables.blocks import Block, Row, grouped
 from pipeline.tables.headings import told_apart
 from pipeline.tables.layout import numbered, visits_of
 from pipeline.tables.measures import Measure, choose_measures, measure_named
-from pipeline.tables.spans import Span, visit_count
+from pipeline.tables.spans import Span
 
 Record = dict[str, Any]
 
@@ -34,7 +34,9 @@ def charts_of(block: Block) -> list[Chart]:
     evidence = [found for row in block.rows if (found := Evidence(row, parts)).streams]
     series = {found.label: found.row for found in evidence}
     pooled = _quartiles(block, evidence, series), _plane(evidence, series), _calibration(evidence)
-    charts = [chart for chart in (*_curves(block), _by_visit(block), *pooled, _cost(block)) if chart.records]
+    charts = [
+        chart for chart in (*_curves(block), _by_visit(block), _probes(block), *pooled, _cost(block)) if chart.records
+    ]
     if sum(not chart.wide for chart in charts) % 2:
         charts[-1].wide = True  # It would stand beside a gap.
     return charts
@@ -90,7 +92,7 @@ def _by_visit(block: Block) -> Chart:
     for row in block.rows:
         for stream, result in ((e.stream, e.result) for e in row.entries if e.result and e.stream.revisited):
             place = {"method": row.label, "seed": stream.seed, "collapsed": result.scores.collapsed}
-            for visit in range(1, visit_count(stream) + 1):
+            for visit in range(1, stream.visit_count + 1):
                 if (percent := Span(visit=visit).figure(error, stream, result)) is not None:
                     records.append({**place, "visit": visit, "percent": percent})
     caption = "A faint line for each seed, and a strong one for their mean. "
@@ -99,6 +101,17 @@ def _by_visit(block: Block) -> Chart:
     else:
         caption += "An error that grows from visit to visit shows a method that wears its model out."
     return Chart("visits", "Error by visit", caption, records, {row.label: row for row in block.rows}, "Error (%)")
+
+
+def _probes(block: Block) -> Chart:
+    records: list[Record] = []
+    for row in block.rows:
+        for stream, result in ((e.stream, e.result) for e in row.entries if e.result and e.stream.visit_count > 1):
+            place = {"method": row.label, "seed": stream.seed, "collapsed": result.scores.collapsed}
+            probes = enumerate(result.scores.probes)
+            records += [{**place, "visit": visit, "percent": probe.accuracy} for visit, probe in probes]
+    caption = "Accuracy on the probe's images after each visit. Visit 0 is before the stream. A fall is forgetting."
+    return Chart("probes", "Forgetting", caption, records, {row.label: row for row in block.rows}, "Probe accuracy (%)")
 
 
 def _share(images: float, right: float) -> Record:

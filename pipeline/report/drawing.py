@@ -120,7 +120,7 @@ class _Painter:
             axes[index].remove()
             axes[index - across].tick_params(labelbottom=True)
         if methods:
-            plain = {"marker": ""} if self.chart.kind in ("accuracy", "selected", "visits") else {}
+            plain = {"marker": ""} if self.chart.kind in ("accuracy", "selected", "visits", "probes") else {}
             handles = [Line2D([], [], **self.style(method, **plain), linewidth=1.6) for method in methods]
             key = figure.legend(handles, labels, loc="outside upper center", ncols=per_line, columnspacing=1.4)
             for method, text in zip(methods, key.get_texts(), strict=True):
@@ -161,6 +161,8 @@ class _Painter:
         panel.set_xlabel("Visit")
         panel.xaxis.set_major_locator(MaxNLocator(20, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
         return figure
+
+    probes = visits
 
     def quartiles(self) -> Figure:
         kinds = _by(self.chart.records, "among")

@@ -15,6 +15,8 @@ def provenance(folder: RunFolder, entries: list[Entry]) -> dict[str, Any]:
     facts = [("Dataset", f"{plan.data.name} ({plan.data.kind}, {plan.data.classes} classes) at {plan.data.location}")]
     if plan.clean_data:
         facts.append(("Clean dataset", f"{plan.clean_data.name} at {plan.clean_data.location}"))
+    if plan.probe_data:
+        facts.append(("Probe dataset", f"{plan.probe_data.name} at {plan.probe_data.location}"))
     for label, model in {stream.model.label: stream.model for stream in plan.streams}.items():
         digests = listed(usage.weights_digest for stream, usage in done if stream.model.label == label)
         facts.append((f"Model {label}", f"{_origin(model)}, weights {digests}" if digests else _origin(model)))

@@ -27,7 +27,9 @@ def gains(table: Table) -> Table | None:
     name = listed(line.row.stream.method.label for line in baselines.values())
     alone = ", ".join(line.label for line in others if line.row.conditions not in baselines)
     notes = [f"Left out, as {name} did not run under the same conditions: {alone}."] if alone else []
-    of = f": {table.title}" if table.columns[0].span else ""  # Such a block has several tables.
+    of = (
+        f": {table.title}" if table.columns[0].span or table.block.stream.probe else ""
+    )  # Such a block has several tables.
     return Table(table.block, f"Gain over {name} (points, paired by seed){of}", table.columns, lines, notes)
 
 

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from pipeline.plan.scenarios import Scenario
 from pipeline.plan.stream import Frozen, Visit
+from pipeline.scoring.forgetting import Tally, probe_metrics
 from pipeline.scoring.metrics import METRICS
 from pipeline.scoring.predictions import Array, Predictions, percent
 
@@ -17,7 +18,7 @@ MIN_EVIDENCE = 5  # Images. With fewer, chance alone would look like a collapse.
 
 
 class Scores(Frozen):
-    """All that is computed from a stream's predictions."""
+    """All that is computed from a stream's predictions, and from its probes."""
 
     metrics: dict[str, float | None]  # accuracy, nll, worst_group_accuracy and so on. Never NaN or infinite.
     recorded: dict[str, float | None] | None = None  # mean_plpd and so on. None in results of the first release.
@@ -29,11 +30,12 @@ class Scores(Frozen):
     curve: list[tuple[int, float, float | None]]  # Per window: images seen at its end, accuracy, percent selected.
     selected: int | None = None  # None where the method does not select.
     collapsed: bool = False
+    probes: tuple[Tally, ...] = ()  # Before the stream, and after each of its visits.
 
     @property
     def numbers(self) -> dict[str, float | None]:
-        """The metrics, and the means of what the method recorded."""
-        return (self.recorded or {}) | self.metrics
+        """The metrics, the means of what the method recorded, and the probe's figures."""
+        return (self.recorded or {}) | self.metrics | probe_metrics(self.probes)
 
     def lack_any(self, names: Collection[str]) -> bool:
         """Whether one of these numbers is newer than the scores, and so must come from the predictions."""

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from pipeline.scoring.forgetting import Tally
 from pipeline.store.files import Damaged, read_sealed, write_sealed
 from pipeline.store.outcomes import Usage
 
@@ -17,8 +18,9 @@ class Checkpoint:
     position: int  # Images done.
     usage: Usage  # Since the start of the stream.
     has_logits: bool
-    state: bytes  # The method's, as safetensors. Empty at the end of the stream.
-    predictions: pa.Table | None = None  # The rows since the checkpoint before.
+    state: bytes  # The method's, as safetensors. At the end of the stream, empty without `save_weights`.
+    predictions: pa.Table | None = None  # The rows since the checkpoint before, if there are any.
+    probes: tuple[Tally, ...] = ()  # All so far. The last may be unfinished.
 
 
 class Checkpoints:
@@ -26,13 +28,13 @@ class Checkpoints:
         self.directory = stream_directory / "checkpoint"
 
     def save(self, checkpoint: Checkpoint) -> None:
-        assert checkpoint.predictions is not None
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, checkpoint.predictions.schema) as writer:
-            writer.write_table(checkpoint.predictions)
+        if (rows := checkpoint.predictions) is not None:
+            sink = pa.BufferOutputStream()
+            with pa.ipc.new_stream(sink, rows.schema) as writer:
+                writer.write_table(rows)
+            write_sealed(self._piece(checkpoint.position - len(rows)), sink.getvalue().to_pybytes())
         # The state goes last. Until then the new piece is ignored, and a resumed stream overwrites it.
-        write_sealed(self._piece(checkpoint.position - len(checkpoint.predictions)), sink.getvalue().to_pybytes())
-        header = {"position": checkpoint.position, "has_logits": checkpoint.has_logits}
+        header = {"position": checkpoint.position, "has_logits": checkpoint.has_logits, "probes": checkpoint.probes}
         header_line = json.dumps({**header, "usage": checkpoint.usage.model_dump()}).encode() + b"\n"
         write_sealed(self.directory / "state", header_line + checkpoint.state)
 
@@ -42,7 +44,8 @@ class Checkpoints:
             return None
         header_line, _, state = read_sealed(self.directory / "state").partition(b"\n")
         header = json.loads(header_line)
-        checkpoint = Checkpoint(header["position"], Usage.model_validate(header["usage"]), header["has_logits"], state)
+        usage, probes = Usage.model_validate(header["usage"]), tuple(Tally(*each) for each in header.get("probes", ()))
+        checkpoint = Checkpoint(header["position"], usage, header["has_logits"], state, probes=probes)
         for _ in self._pieces(checkpoint.position):
             pass
         return checkpoint

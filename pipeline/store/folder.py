@@ -109,6 +109,10 @@ class RunFolder:
     def predictions_file(self, stream: Stream) -> Path:
         return self.directory(stream) / "predictions.parquet"
 
+    def adapted_file(self, stream: Stream) -> Path:
+        """With `save_weights`, the method's state at the end of the stream."""
+        return self.directory(stream) / "adapted.safetensors"
+
     def predictions(self, stream: Stream, columns: list[str] | None = None) -> pa.Table:
         """A row for each image. Those of `columns` that the stream does not have are left out."""
         path = self.predictions_file(stream)

@@ -11,6 +11,7 @@ from pipeline.digests import fingerprint
 from pipeline.errors import several
 from pipeline.plan.resolved import Plan
 from pipeline.plan.stream import Stream, Visit
+from pipeline.scoring.forgetting import PROBE_METRICS, probe_metrics
 from pipeline.scoring.metrics import METRICS
 from pipeline.scoring.scores import MEAN
 from pipeline.store.folder import RunFolder
@@ -76,6 +77,8 @@ def measures(result: Result) -> dict[str, float | None]:
             for part, values in (scores.visit_accuracy or {}).items()
             for number, value in enumerate(values, 1)
         },
+        **probe_metrics(scores.probes),
+        **{f"probe_accuracy_visit_{visit}": probe.accuracy for visit, probe in enumerate(scores.probes) if visit},
         "samples": result.samples,
         "selected_percent": result.selected_percent,
         "seconds": usage.seconds,
@@ -117,6 +120,7 @@ def _columns(plans: list[Plan]) -> dict[str, pa.DataType]:
     corruptions = [part.name for s in streams if s.scenario.spans_parts or len(s.parts) > 1 for part in s.parts]
     severities = [part.severity for s in streams if s.scenario.spans_severities for part in s.parts]
     visits = [visit for s in streams if (again := s.revisited) for visit in s.visits if visit.part in again]
+    probed = max((stream.visit_count for stream in streams if stream.probe), default=0)
     text, whole, real = pa.string(), pa.int64(), pa.float64()
     return {
         **dict.fromkeys(["stream_id", "dataset", "model", "method", "scenario", "corruption"], text),
@@ -126,6 +130,8 @@ def _columns(plans: list[Plan]) -> dict[str, pa.DataType]:
         **{f"corruption_accuracy_{name}": real for name in corruptions},
         **{f"severity_accuracy_{severity}": real for severity in severities},
         **{_visit_column(visit): real for visit in visits},
+        **dict.fromkeys(PROBE_METRICS if probed else (), real),
+        **{f"probe_accuracy_visit_{visit + 1}": real for visit in range(probed)},
         "selected_percent": real,
         **dict.fromkeys(FLAGS, pa.bool_()),
         "limit": whole,

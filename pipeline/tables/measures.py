@@ -44,6 +44,17 @@ _COSTS = (
 )
 
 
+def _of_probe(name: str, title: str, higher_is_better: bool) -> Measure:
+    return Measure(name, title, lambda result: result.scores.numbers.get(name), higher_is_better)
+
+
+_PROBES = (
+    _of_probe("probe_accuracy_before", "Probe accuracy before the stream (%)", True),
+    _of_probe("probe_accuracy", "Probe accuracy after the stream (%)", True),
+    _of_probe("forgetting", "Forgetting (points of probe accuracy lost)", False),
+)
+
+
 def measure_named(name: str) -> Measure:
     if metric := METRICS.get(name):
         title = f"{metric.title} ({metric.unit})" if metric.unit else metric.title
@@ -53,7 +64,7 @@ def measure_named(name: str) -> Measure:
     if (group := name.removeprefix(_GROUP)) != name:
         title, short = f"Accuracy in group {group} (%)", told_apart(group, "group")
         return Measure(name, title, lambda result: result.scores.group_accuracy.get(group), True, short_title=short)
-    return next(cost for cost in _COSTS if cost.name == name)
+    return next(measure for measure in (*_COSTS, *_PROBES) if measure.name == name)
 
 
 def recorded_measures(results: Sequence[Result]) -> dict[str, Measure]:
@@ -77,7 +88,13 @@ def decimals_for(values: Iterable[float | None]) -> int:
 
 def check_metric(name: str, groups: Sequence[str], recorded: Iterable[str] = ()) -> None:
     """Refuse a name that means nothing for datasets with these groups between them."""
-    valid = [*METRICS, *recorded, *(cost.name for cost in _COSTS), "groups", *(_GROUP + group for group in groups)]
+    valid = [
+        *METRICS,
+        *recorded,
+        *(own.name for own in (*_COSTS, *_PROBES)),
+        "groups",
+        *(_GROUP + group for group in groups),
+    ]
     if (name in ("groups", *_BIASED) or name.startswith(_GROUP)) and not groups:
         raise InputError(f"--metric {name} needs a dataset with groups, such as ColoredMNIST or Waterbirds.")
     if name not in valid and name.startswith(MEAN):

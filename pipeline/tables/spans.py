@@ -37,10 +37,6 @@ class View(NamedTuple):
     suffix: str = ""  # Keeps its columns' names apart from those of the block's first table.
 
 
-def visit_count(stream: Stream) -> int:
-    return stream.scenario.stages(len(stream.parts))[-1].visit
-
-
 def views_of(streams: list[Stream]) -> list[View]:
     """What the scenario's authors report, the headline first."""
     names = dict.fromkeys(part.name for stream in streams for part in stream.parts)
@@ -51,5 +47,5 @@ def views_of(streams: list[Stream]) -> list[View]:
             View(", mean over the visits at all severities", by_part),
             View(f" at severity {HARDEST}", hardest, f" (severity {HARDEST})"),
         ]
-    by_visit = [*(Span(visit=number + 1) for number in range(max(map(visit_count, streams)))), Span()]
+    by_visit = [*(Span(visit=number + 1) for number in range(max(s.visit_count for s in streams))), Span()]
     return [View(", mean over the visits", by_part), View(" by visit", by_visit, " (visits)")]

@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import Any
 
 from pipeline.errors import InputError, unknown
+from pipeline.scoring.forgetting import PROBE_METRICS
 from pipeline.store.folder import RunFolder
 from pipeline.tables.against import check_against, compared
 from pipeline.tables.blocks import Block, load_blocks
@@ -50,12 +51,16 @@ def _tables(blocks: list[Block], metric: str) -> list[Table]:
     recorded = recorded_measures([entry.result for entry in entries if entry.result])
     if measure := own_measure(metric, entries) if ".py" in metric else recorded.get(metric):
         return [table for block in blocks for table in lay_out(block, [measure])]
+    if metric in PROBE_METRICS and not any(entry.stream.probe for entry in entries):
+        raise InputError(f"--metric {metric} needs a run whose grid has a `probe_dataset`.")
     if metric:
         check_metric(metric, [group for block in blocks for group in block.data.groups], recorded)
     return [table for block in blocks for table in tables_of(block, metric)]
 
 
 def tables_of(block: Block, metric: str = "") -> list[Table]:
-    """Without a metric: accuracy, or the group mean and the worst group."""
+    """Without a metric: accuracy, or the group mean and the worst group. With a probe, forgetting too."""
     measures = choose_measures(metric, block.data.groups)
-    return [*lay_out(block, measures), *(table for measure in measures for table in further_tables(block, measure))]
+    tables = [*lay_out(block, measures), *(table for measure in measures for table in further_tables(block, measure))]
+    probed = not metric and any(entry.stream.probe for entry in block.entries)
+    return tables + (tables_of(block, "forgetting") if probed else [])

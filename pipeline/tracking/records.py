@@ -48,6 +48,7 @@ def stream_record(stream: Stream, outcome: Result | Failure) -> Record:
         points.append(("online_accuracy", accuracy, seen))
         if selected is not None:
             points.append(("online_selected_percent", selected, seen))
+    points += [("online_probe_accuracy", probe.accuracy, visit) for visit, probe in enumerate(outcome.scores.probes)]
     tags = _texts({"stream_id": stream.id, "state": "done", **flags(stream, outcome), **provenance(outcome)})
     return Record(stream.id, f"{version}-{end!r}", stream.title, end - outcome.usage.seconds, end, params, tags, points)
 
@@ -80,7 +81,7 @@ def _summaries(name: str, cells: list[list[Stream]], results: Mapping[str, Resul
             continue
         values: dict[str, float | None] = {"seeds": len(seeds), "seeds_planned": len({s.seed for s in streams})}
         values["seeds_collapsed"] = sum(map(bool, seeds.values()))
-        for metric in dict.fromkeys([*METRICS, *(name for own in scores.values() for name in own.recorded or ())]):
+        for metric in dict.fromkeys([*METRICS, *(name for own in scores.values() for name in own.numbers)]):
             found = over_seeds(*({seed: part[seed].numbers.get(metric) for seed in part} for part in parts))
             if found.mean is not None:
                 values |= {f"{metric}_mean": found.mean, f"{metric}_std": found.std}

@@ -23,6 +23,7 @@ from pipeline.plugins.loading import loaded
 from pipeline.store.checkpoints import Checkpoint
 from pipeline.store.outcomes import LOOP_REVISION, Usage
 from pipeline.worker import machine
+from pipeline.worker.probing import Prober
 from pipeline.worker.recorder import Recorder
 from pipeline.worker.tasks import StreamTask
 
@@ -37,6 +38,7 @@ class StreamRun:
         self.task, self.stream, self.link, self.device = task, task.stream, link, device
         self.dataset = open_dataset(task.data.location, task.stream.parts)
         self.start = task.checkpoint.position if task.checkpoint else 0
+        self.probing_seconds = 0.0  # Not part of the method's cost.
 
     @contextmanager
     def opened(
@@ -62,24 +64,64 @@ class StreamRun:
             yield method, listing, stack.enter_context(closing(batches))
 
     def run(self, network: nn.Module, preparations: Preparations) -> Checkpoint | None:
-        task, link, save_logits = self.task, self.link, self.task.execution.save_logits
-        with self.opened(network, preparations) as (method, images, batches):
-            position, batch_size = self.start, self.stream.scenario.batch_size
-            recorder = Recorder(images, position, task.data.classes, batch_size, save_logits)
+        link, execution = self.link, self.task.execution
+        with self.opened(network, preparations) as (method, images, batches), self._prober(images) as prober:
+            batch_size, save_logits = self.stream.scenario.batch_size, execution.save_logits
+            recorder = Recorder(images, self.start, self.task.data.classes, batch_size, save_logits)
+
+            def checkpoint(position: int, with_state: bool = True) -> Checkpoint:
+                rows, state = recorder.take(), to_bytes(method.state_dict()) if with_state else b""
+                usage = self._usage(method, started + self.probing_seconds)
+                return Checkpoint(position, usage, save_logits, state, rows, tuple(prober.tallies))
+
             started = time.perf_counter()
-            due = started + task.execution.checkpoint_seconds
-            for batch in batches:
-                recorder.add(method(batch), method.records, len(batch))
-                link.progress(position := position + len(batch))
-                if position < len(images) and ((now := time.perf_counter()) >= due or link.stopping):
-                    rows, state = recorder.take(), to_bytes(method.state_dict())
-                    link.send(Checkpoint(position, self._usage(method, started), save_logits, state, rows))
-                    if link.stopping:
-                        return None
-                    saving = time.perf_counter() - now
-                    due = now + max(task.execution.checkpoint_seconds, saving / SAVING_SHARE)
-            rows = recorder.take()
-            return Checkpoint(position, self._usage(method, started), save_logits, b"", rows)
+            due = started + execution.checkpoint_seconds
+            with closing(self._steps(method, batches, recorder, prober)) as steps:
+                for position in steps:
+                    link.progress(position)
+                    unfinished = position < len(images) or prober.is_due(position)
+                    if unfinished and ((now := time.perf_counter()) >= due or link.stopping):
+                        link.send(checkpoint(position))
+                        if link.stopping:
+                            return None
+                        saving = time.perf_counter() - now
+                        due = now + max(execution.checkpoint_seconds, saving / SAVING_SHARE)
+            return checkpoint(len(images), with_state=execution.save_weights)
+
+    def _steps(
+        self, method: deyo.Method, batches: Iterator[Tensor], recorder: Recorder, prober: Prober
+    ) -> Generator[int, None, None]:
+        """Feed the method. After each batch of the stream or of a probe, give the position in the stream."""
+        position = self.start
+        while True:
+            if prober.is_due(position):
+                machine.wait_for(self.device)  # What is still queued there counts as the stream's time.
+                since = time.perf_counter()
+                for _ in prober.steps(method, position):
+                    self.probing_seconds += time.perf_counter() - since
+                    yield position
+                    since = time.perf_counter()
+            if (batch := next(batches, None)) is None:
+                return
+            recorder.add(method(batch), method.records, len(batch))
+            yield (position := position + len(batch))
+
+    @contextmanager
+    def _prober(self, listing: Listing) -> Iterator[Prober]:
+        if not (probe := self.stream.probe):
+            yield Prober()
+            return
+        assert self.task.probe_data
+        source = open_dataset(self.task.probe_data.location, probe.parts)
+        labels = clean_labels(self.dataset, source, probe.parts)
+        order = draw_clean(labels, probe, seed=0)  # The same images for every seed, so that figures compare.
+        with open_images(source, probe.parts, lambda: self.link.progress(self.start)) as images:
+            yield Prober(
+                listing.images.probe_positions(len(listing)),
+                labels[order],
+                lambda done: self._batches(images, order[done:], probe.preprocessing),
+                list(self.task.checkpoint.probes) if self.task.checkpoint else [],
+            )
 
     def _batches(self, images: Images, order: Indices, preprocessing: Preprocessing) -> Generator[Tensor, None, None]:
         on_gpu, size = self.device.type == "cuda", self.stream.scenario.batch_size

@@ -48,5 +48,10 @@ def peak_memory_mb(device: torch.device) -> float:
     return used / 2**20
 
 
+def wait_for(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize()
+
+
 def device_name(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"

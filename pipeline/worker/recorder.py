@@ -41,11 +41,12 @@ class Recorder:
             self._records[name].put(place, values)
         self._filled += rows
 
-    def take(self) -> pa.Table:
-        """The rows since the last call."""
-        self._read_back()
+    def take(self) -> pa.Table | None:
+        """The rows since the last call, if there are any."""
+        if self._filled:
+            self._read_back()
         rows, self._rows = self._rows, []
-        return join(rows)
+        return join(rows) if rows else None
 
     def _read_back(self) -> None:
         assert self._logits is not None

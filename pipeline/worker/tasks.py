@@ -17,6 +17,7 @@ class StreamTask:
     execution: Execution
     weights_digest: str  # Also the name under which the weights are shared.
     checkpoint: Checkpoint | None
+    probe_data: Data | None = None
 
 
 @dataclass(frozen=True)

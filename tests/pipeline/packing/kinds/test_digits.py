@@ -16,4 +16,11 @@ def test_digits(tmp_path):
     chosen = dataset.preprocessing(model(224, 0.875), {})
     assert (chosen.input_size, chosen.mean, chosen.std) == (28, (0.5,) * 3, (0.5,) * 3)
     # The quickstart's figures and stream ids hold only while every machine packs these very images.
-    assert [part.digest[:8] for part in dataset.parts] == ["4255ca2a", "0b2ef423", "61d7966d", "77ada3ee", "33e42855"]
+    assert dataset.parts[5].name == "clean"
+    assert [part.digest[:8] for part in dataset.parts[:5]] == [
+        "4255ca2a",
+        "0b2ef423",
+        "61d7966d",
+        "77ada3ee",
+        "33e42855",
+    ]

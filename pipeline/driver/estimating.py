@@ -103,7 +103,7 @@ def estimate(request: Request, where: Where) -> Estimate:
         if estimator.pending:
             estimator.add_work()
             estimator.add_results(Target.of(planned.folder, where.tracking_uri, where.experiment))
-            estimator.found.disk["data"] = sum(path.stat().st_size for path in Path(scratch).glob("digits/*/*"))
+            estimator.found.disk["data"] = sum(path.stat().st_size for path in Path(scratch).glob("*digits/*/*"))
         return estimator.found
 
 
@@ -186,7 +186,8 @@ class _Estimator:
     def _add_job(self, job: Stream, real: bool) -> None:
         if (kind := _kind(job)) not in self.paces:
             say(f"Timing {job.method.label} on {job.model.label} at batch size {job.scenario.batch_size}")
-            task = StreamTask(job, self.plan.data, self.plan.clean_data, self.plan.execution, job.model.weights, None)
+            plan, alone = self.plan, job.model_copy(update={"probe": None})
+            task = StreamTask(alone, plan.data, plan.clean_data, plan.execution, job.model.weights, None)
             with blaming(f"methods.{job.method.label} on {job.model.label} could not be timed", Exception):
                 self.paces[kind] = self.pacer.stream(task)
         pace, row = self.paces[kind], self.found.rows.setdefault(job.method.label, Row())
@@ -196,18 +197,20 @@ class _Estimator:
         if job.method.clean and not (pace.shares_study and (kind, job.seed) in self.studied):
             self.studied.add((kind, job.seed))
             fixed += pace.per_clean_image * job.method.clean.samples
-        unfiltered = seconds = fixed + pace.per_image * job.samples
+        images = job.samples + job.probed_images
+        unfiltered = seconds = fixed + pace.per_image * images
         # A filter that drops images saves passes. How many it drops depends on the weights and the images.
         if "selected" in self._sample(job).column_names:
             usage = pace.sample.usage
             passes = max(1.0, (usage.forward_images + usage.backward_images) / pace.sample.position)
-            unfiltered = fixed + pace.per_image * job.samples * max(1.0, job.method.passes / passes)
+            unfiltered = fixed + pace.per_image * images * max(1.0, job.method.passes / passes)
             if not real:
                 seconds, row.guessed = unfiltered, True
         row.add(seconds, unfiltered)
         row.peak_memory_mb = max(row.peak_memory_mb, pace.peak_memory_mb)
         self.found.longest = max(self.found.longest, (seconds, job.title))
         self.found.disk["predictions"] += round(stored.bytes)
+        self.found.disk["adapted weights"] += pace.state_bytes * self.plan.execution.save_weights
         self.found.checkpoint_bytes = max(self.found.checkpoint_bytes, pace.state_bytes + round(stored.bytes))
 
     def _sample(self, job: Stream) -> pa.Table:

@@ -46,7 +46,7 @@ def footprint(stream: Stream, sample: pa.Table, data: Data, fetch: Fetch) -> Foo
 
     started, scale = time.perf_counter(), stream.samples / rows
     pq.write_table(table, file := io.BytesIO(), compression="zstd")
-    scores = score(table, data.classes, data.groups)
+    scores = score(table, data.classes, data.groups, scenario=stream.scenario)
     seconds = (time.perf_counter() - started) * scale
     points = len(scores.curve) * (1 if scores.selected is None else 2)
     return Footprint(len(file.getvalue()) * scale + RESULT + len(scores.model_dump_json()), points, seconds)

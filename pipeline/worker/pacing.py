@@ -89,7 +89,7 @@ class _Stopwatch(Link):
         self._mailbox.stopping = self.period is None or (enough and not steps % self.period)
         if not steps or self.stopping:
             self.peak_memory_mb = machine.peak_memory_mb(self.device)
-            _wait_for(self.device)
+            machine.wait_for(self.device)
         self.marks.append((time.perf_counter(), value))
 
     def send(self, value: Any) -> None:
@@ -115,7 +115,7 @@ class _BriefRun(StreamRun):
         def study(method: deyo.Method, batches: deyo.Batches) -> None:
             few, began = list(itertools.islice(batches, count)), time.perf_counter()
             kind.study(method, few)
-            _wait_for(self.device)
+            machine.wait_for(self.device)
             self.per_clean_image = (time.perf_counter() - began) / sum(len(images) for images, _ in few)
 
         self.shares_study, started = method.preparation_key() is not None, time.perf_counter()
@@ -123,8 +123,3 @@ class _BriefRun(StreamRun):
         super()._prepare(method, clean, preparations)
         method.__class__ = kind
         self.study_seconds = time.perf_counter() - started
-
-
-def _wait_for(device: torch.device) -> None:
-    if device.type == "cuda":
-        torch.cuda.synchronize()

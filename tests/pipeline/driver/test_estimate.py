@@ -35,6 +35,16 @@ def size_of(folder):
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
+def test_probes_and_adapted_weights_count(lab, clock):
+    grid = {"methods": ["source", "tent"], "scenarios": [{"name": "continual", "batch_size": 8}], "domains": "all"}
+    found = estimated(lab, **grid, probe_dataset=str(lab.dataset), probe_samples=10, save_weights=True)
+    assert {label: round(row.seconds / SECONDS, -1) for label, row in found.rows.items()} == {
+        "source": 130,
+        "tent": 150,
+    }
+    assert found.disk["adapted weights"] > 0
+
+
 def test_shared_work_counts_once_and_finished_streams_not_at_all(lab, clock):
     twice = {"name": "tent", "label": "twice", "steps": 2}
     grid = {"methods": ["source", "tent", twice], "seeds": [1, 2, 3], "domains": ["day", "night"]}

@@ -209,7 +209,7 @@ def _figure(column: Column, stream: Stream, result: Result) -> float | None:
     return column.measure.read(result)
 
 
-def rank(cells: list[Cell], measure: Measure) -> None:
+def _rank(cells: list[Cell], measure: Measure) -> None:
     """Mark the best and the second best. Figures that print alike tie."""
     figures = [float(cell.figure) for cell in cells if cell.mean is not None]
     ranked = len(figures) > 1 and measure.higher_is_better is not None
@@ -225,7 +225,7 @@ def mark_best(lines: list[Line], columns: list[Column]) -> None:
     for peers in grouped(lines, lambda line: line.row.conditions).values():
         for index, column in enumerate(columns):
             cells = {line.row: line.cells[index] for line in peers}
-            rank(list(cells.values()), column.measure)
+            _rank(list(cells.values()), column.measure)
             beaten = [row for row, cell in cells.items() if cell.mean is not None and not cell.best]
             for row, cell in cells.items():
                 if cell.best and column.measure.uses_labels and any(one_sweep(row, other) for other in beaten):

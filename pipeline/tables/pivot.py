@@ -6,7 +6,7 @@ from typing import Any
 from pipeline.errors import InputError, unknown
 from pipeline.tables.against import with_gains
 from pipeline.tables.blocks import Block, Row, grouped
-from pipeline.tables.layout import Cell, Column, Line, Table, explain_best, rank
+from pipeline.tables.layout import Cell, Line, Table, explain_best
 from pipeline.tables.marks import MARKS, SWEEP_ORACLE, listed
 from pipeline.tables.traits import without_setting
 from pipeline.tables.variants import differing, setting_keys, short_name, shown
@@ -55,44 +55,38 @@ def _value(row: Row, key: str) -> Any:
 
 
 def _joined(pieces: list[Table], key: str) -> Table:
-    first, name, of_method = pieces[0], short_name(key), key.startswith("method.")
+    first, name = pieces[0], short_name(key)
     singles = [line for piece in pieces for line in piece.lines]
     values = list({shown(value := _value(line.row, key)): value for line in singles}.values())
     if all(isinstance(value, int | float | None) for value in values):
         values.sort(key=lambda value: (value is not None, value))
-    lines, notes = [], []
-    for label, own in grouped(singles, lambda line: without_setting(line.label, name)).items():
-        slots = grouped(own, lambda line: shown(_value(line.row, key)))
-        for rows in ([line.row for line in slot] for slot in slots.values()):
-            if any(row.traits != rows[0].traits for row in rows):
-                labels = listed(row.label for row in rows)
-                raise InputError(f"--columns {name}: {labels} would share a cell. Leave one out with --only.")
-        cells = [slots[shown(value)][0].cells[0] if shown(value) in slots else Cell() for value in values]
-        lines.append(
-            Line(replace(own[0].row, label=label, entries=[e for line in own for e in line.row.entries]), cells)
-        )
-        if others := [short_name(other) for other in differing([line.row for line in own]) if other != key]:
-            notes.append(f"Along the row {label}, {listed(others)} changes too.")
-        if of_method:
-            _rank_along(cells, first.columns[0])
-    if of_method and any(cell.best for line in lines for cell in line.cells):
-        notes.append("The best is marked within each row.")
-    if of_method and first.against:
-        notes.append(f"Here Holm's correction is over all values of {name} together.")
     columns = [
-        replace(first.columns[0], title=shown(value) or f"no {name}", family="" if value is None else name, visit=None)
+        replace(first.columns[0], title=shown(value) or f"no {name}", family="" if value is None else name)
         for value in values
     ]
+    rows = grouped(singles, lambda line: without_setting(line.label, name))
+    lines = [_line(label, own, key, values) for label, own in rows.items()]
+
+    notes = _notes(pieces, key) + explain_best(lines)
+    for label, own in rows.items():
+        if others := [short_name(other) for other in differing([line.row for line in own]) if other != key]:
+            notes.append(f"Along the row {label}, {listed(others)} changes too.")
+    if key.startswith("method."):  # Its values were rows of one column, and were ranked and tested as such.
+        notes += ["The best is that of all columns together."] * any(line.cells[0].best for line in singles)
+        notes += ["Here Holm's correction is over all columns together."] * bool(first.against)
     block = replace(first.block, rows=[line.row for line in lines])
-    notes = _notes(pieces, key) + explain_best(lines) + notes
     return replace(first, block=block, columns=columns, lines=with_gains(lines), notes=notes, settings=[])
 
 
-def _rank_along(cells: list[Cell], column: Column) -> None:
-    rank(cells, column.measure)
-    if column.measure.uses_labels and any(cell.second for cell in cells):
-        for cell in cells:
-            cell.marks = cell.marks + [SWEEP_ORACLE] * cell.best
+def _line(label: str, singles: list[Line], key: str, values: list[Any]) -> Line:
+    """One line from several lines of one cell. A value that none of them has gets an empty cell."""
+    slots = grouped(singles, lambda line: shown(_value(line.row, key)))
+    for first, *others in slots.values():
+        if any(other.row.traits != first.row.traits for other in others):
+            labels = listed(line.label for line in (first, *others))
+            raise InputError(f"--columns {short_name(key)}: {labels} would share a cell. Leave one out with --only.")
+    row = replace(singles[0].row, label=label, entries=[entry for line in singles for entry in line.row.entries])
+    return Line(row, [slots[shown(value)][0].cells[0] if shown(value) in slots else Cell() for value in values])
 
 
 def _notes(pieces: list[Table], key: str) -> list[str]:

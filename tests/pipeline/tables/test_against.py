@@ -20,9 +20,8 @@ SCORES = {"source": [20, 20, 20], "tent": [60, 70, 80], "sar": [70, 60, 85], "de
 
 
 def scoring(stream):
-    return SCORES[stream.method.name][stream.seed - 2023] + (stream.corruption == "blur") * (stream.seed % 3) * len(
-        stream.method.name
-    )
+    name = stream.method.name
+    return SCORES[name][stream.seed - 2023] + (stream.seed % 3 * len(name) if stream.corruption == "blur" else 0)
 
 
 @pytest.fixture(scope="module")

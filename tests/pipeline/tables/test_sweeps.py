@@ -45,17 +45,17 @@ def test_a_swept_setting_becomes_the_columns(sweep, name):
     assert [line_of(text, label) for label in ("Method", "source", "tent", "deyo (plpd_threshold=0.3)")] == [
         "Method n no lr 0.0001 0.001 0.01",
         "source 2 13.0 ± 1.4 – – –",
-        "tent 2 – 54.0 ± 2.8 64.0 ± 2.8*◊ 44.0 ± 2.8",
+        "tent 2 – 54.0 ± 2.8 64.0 ± 2.8 44.0 ± 2.8",
         "deyo (plpd_threshold=0.3) 2 – – 74.0 ± 2.8*◊ 54.0 ± 2.8",
     ]
-    assert "The best is marked within each row." in text
+    assert "The best is that of all columns together." in text
 
 
 def test_the_columns_hold_the_averages_and_gains_of_the_plain_table(sweep):
     plain, turned = cells(sweep, against="source"), cells(sweep, columns="lr", against="source")
     assert turned.keys() == {key for key in plain if key[1] == "average"}
     for key, cell in turned.items():
-        assert all(cell[name] == plain[key][name] for name in ("mean", "std", "gain", "p_holm", "method_lr"))
+        assert all(cell[name] == plain[key][name] for name in ("mean", "std", "best", "gain", "p_holm", "method_lr"))
     assert line_of(render_table([sweep], columns="lr", against="source"), "gain") == "gain – +41.0 +51.0 +31.0"
 
 

@@ -65,9 +65,11 @@ def test_every_axis_and_setting_can_be_filtered_on(path):
     (run,) = runs_in(own_uri(folder), where=where)
     assert (run.data.tags["stream_id"], run.data.tags["environment_torch"]) == (last.id, "2.6")
     assert run.data.metrics["online_selected_percent"] == folder.result(last).scores.curve[-1][2]
+    assert run.data.metrics["mean_plpd"] == pytest.approx(folder.predictions(last).to_pandas().plpd.mean())
 
     (row,) = runs_in(own_uri(folder), "synthetic-summary", "run_name = 'deyo / cnn / mild / average-5'")
     assert (row.data.metrics["accuracy_mean"], row.data.metrics["accuracy_std"]) == (41.5, pytest.approx(0.5**0.5))
+    assert row.data.metrics.keys() >= {"mean_plpd_mean", "mean_entropy_mean", "information_mean"}
     assert stored_tables(folder) == TABLES
     assert write(folder, artifacts=TABLES) == 0
 

@@ -56,13 +56,14 @@ def report(
     folders: Folders,
     out: Annotated[Path | None, Option(metavar="FILE", help="Default: report.html in the first folder.")] = None,
     figures: Annotated[Path | None, Option(metavar="DIR", help="Also write each figure as PDF and CSV.")] = None,
+    only: Only = None,
     against: Against = None,
 ) -> None:
     """Write the tables and figures as one HTML page that opens offline."""
     from pipeline.report.page import write_report
 
     runs = [open_run(folder) for folder in folders]
-    print(write_report(runs, figures, out, against))
+    print(write_report(runs, figures, out, against, only or ()))
     warn_of_damage(runs)
 
 

@@ -48,7 +48,7 @@ class Inputs(dict[str, bytes]):
             return Configured(label=label, name=name.lower())
         (_, module, attribute), (code, sources) = parse(name), self._plugins[name]
         plugin = Plugin(module=module, attribute=attribute, bundle=self.add(zipped(sources), ".zip"), code=code)
-        paths = [text for text in _texts(settings) if _is_file(text) or self._copy_of(text)]
+        paths = [text for text in texts_in(settings) if _is_file(text) or self._copy_of(text)]
         files = {path: self.add(self.read(path), Path(path).suffix) for path in paths}
         return Configured(label=label, name=without_folder(name), plugin=plugin, files=files)
 
@@ -66,10 +66,10 @@ class Inputs(dict[str, bytes]):
         return self.held.instead_of(path, self.held.files) if missing else None
 
 
-def _texts(value: Any) -> Iterator[str]:
+def texts_in(value: Any) -> Iterator[str]:
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
+            yield from texts_in(item)
     elif isinstance(value, str):
         yield value
 

@@ -1,15 +1,18 @@
 """What each figure shows, as records. A figure is drawn from these alone, so its CSV is exactly its data."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import accumulate
+from statistics import fmean
 from typing import Any
 
-from pipeline.report.evidence import ENTROPY_BINS, PLPD_BINS, Evidence
+from pipeline.report.evidence import ENTROPY_BINS, PLPD_BINS, Evidence, part_of
 from pipeline.report.summaries import overall
+from pipeline.report.sweeps import Sweep, headline, one_row_each, sweeps_in
 from pipeline.tables.blocks import Block, Row, grouped
 from pipeline.tables.headings import told_apart
 from pipeline.tables.layout import numbered, visits_of
-from pipeline.tables.measures import Measure, choose_measures, measure_named
+from pipeline.tables.measures import Measure, measure_named
 from pipeline.tables.spans import Span
 
 Record = dict[str, Any]
@@ -27,19 +30,63 @@ class Chart:
     axis: str = "Accuracy (%)"
     wide: bool = True  # Or half of the page.
     stages: dict[str, int] = field(default_factory=dict)  # In a continual stream, where each visit ends.
+    subject: str = ""  # Tells a block's charts of one kind apart.
 
 
 def charts_of(block: Block) -> list[Chart]:
     parts = len({entry.stream.corruption for entry in block.entries})
+    block = one_row_each(block, sweeps := sweeps_in(block))
     evidence = [found for row in block.rows if (found := Evidence(row, parts)).streams]
     series = {found.label: found.row for found in evidence}
-    pooled = _quartiles(block, evidence, series), _plane(evidence, series), _calibration(evidence)
+    pooled = [*_recorded(block, evidence, series), _quartiles(block, evidence, series)]
+    pooled += [_plane(evidence, series), _calibration(evidence)]
     charts = [
         chart for chart in (*_curves(block), _by_visit(block), _probes(block), *pooled, _cost(block)) if chart.records
     ]
     if sum(not chart.wide for chart in charts) % 2:
         charts[-1].wide = True  # It would stand beside a gap.
-    return charts
+    for chart in charts if sweeps else ():
+        chart.caption += " Of each sweep only the best row is drawn, which is an oracle."
+    return [chart for chart in _sweeps(block, sweeps) if chart.records] + charts
+
+
+def _sweeps(block: Block, sweeps: list[Sweep]) -> list[Chart]:
+    measure, series = headline(block), {sweep.label: sweep.best for sweep in sweeps}
+    lines = [record for sweep in sweeps for record in sweep.lines()]
+    squares = [record for sweep in sweeps for record in sweep.squares()]
+    caption = "Mean and standard deviation over seeds, for all parts together. Marks are the table's."
+    held = dict.fromkeys(
+        f"{r['method']}'s {r['setting']} at {r['held']}" for r in lines if r["held"] and r["line"] == 1
+    )
+    caption += f" A strong line holds the other settings at their best: {'; '.join(held)}." if held else ""
+    caption += " Faint lines are for their other values." if any(record["line"] > 1 for record in lines) else ""
+    name = measure.title.partition(" (")[0]
+    about = "The mean over seeds, for all parts together. The best square is bold, and is an oracle."
+    return [
+        Chart("sweeps", f"{name} against each swept setting", caption, lines, series, measure.title),
+        Chart("pairs", f"{name} against two settings", about, squares, series, measure.title),
+    ]
+
+
+def _recorded(block: Block, evidence: list[Evidence], series: dict[str, Row]) -> list[Chart]:
+    records: dict[str, list[Record]] = defaultdict(list)
+    for found in evidence:
+        for (name, part, images), seeds in sorted(found.recorded.items(), key=lambda item: item[0][2]):
+            place = {"method": found.label, "corruption": part, "images": images}
+            records[name].append({**place, "mean": fmean(seeds), "n": len(seeds)})
+    caption = "The mean over seeds, and over the images since the last point that have a value. True counts as 1."
+    stages = _stages(block)
+    return [
+        Chart("recorded", f"Recorded: {name}", caption, _by_part(block, own), series, name, stages=stages, subject=name)
+        for name, own in records.items()
+    ]
+
+
+def _by_part(block: Block, records: list[Record]) -> list[Record]:
+    """In the order of the table's columns."""
+    visits = visits_of([entry.stream for entry in block.entries])
+    order = {told_apart(visit.part): index for index, visit in enumerate(visits)}
+    return sorted(records, key=lambda record: order.get(record["corruption"], 0))
 
 
 def _curves(block: Block) -> list[Chart]:
@@ -48,18 +95,13 @@ def _curves(block: Block) -> list[Chart]:
     for row in block.rows:
         for entry in row.entries:
             if entry.result:
-                stream = entry.stream
-                part = stream.corruption if stream.scenario.spans_parts else told_apart(stream.corruption)
-                place = {"method": row.label, "corruption": part, "seed": stream.seed}
+                place = {"method": row.label, "corruption": part_of(entry.stream), "seed": entry.stream.seed}
                 place["collapsed"] = entry.result.scores.collapsed
                 for images, right, share in entry.result.scores.curve:
                     accuracy.append({**place, "images": images, "percent": right})
                     if share is not None:
                         selected.append({**place, "images": images, "percent": share})
-    visits = visits_of([entry.stream for entry in block.entries])
-    order = {told_apart(visit.part): index for index, visit in enumerate(visits)}
-    for records in (accuracy, selected):
-        records.sort(key=lambda record: order.get(record["corruption"], 0))
+    accuracy, selected = _by_part(block, accuracy), _by_part(block, selected)
     series, stages = {row.label: row for row in block.rows}, _stages(block)
     caption = "A faint line for each seed, and a strong one for their mean. A point covers the images since the last."
     caption += " This is the accuracy over all images, and not the group mean." if block.data.groups else ""
@@ -163,7 +205,7 @@ def _plane(evidence: list[Evidence], series: dict[str, Row]) -> Chart:
     if any(map(mostly_unmeasured, panels)):
         caption += (
             " PLPD was measured only for images that passed the entropy filter, so the two areas on the right are "
-            "counted as one. A row with entropy_filter: false shows all four."
+            "counted as one. A labelled row with entropy_filter: false shows all four."
         )
     return Chart("plane", "Entropy and PLPD", caption, records, series, wide=len(panels) > 1)
 
@@ -193,9 +235,8 @@ def _calibration(evidence: list[Evidence]) -> Chart:
 
 
 def _cost(block: Block) -> Chart:
-    headline = choose_measures("", block.data.groups)[0]
     pace = Measure("seconds", "", lambda result: 1000 * result.seconds_per_image, False)
-    cells = [overall(block, measure) for measure in (headline, measure_named("passes_per_image"), pace)]
+    cells = [overall(block, measure) for measure in (headline(block), measure_named("passes_per_image"), pace)]
     series, records, waiting = {}, [], []
     for row, score, passes, time in zip(block.rows, *cells, strict=True):
         if score.mean is None or passes.mean is None:
@@ -207,4 +248,4 @@ def _cost(block: Block) -> Chart:
         records.append({"method": label, "mean": score.mean, "std": score.std, "n": len(score.seeds), **cost})
     caption = "Mean and standard deviation over seeds. A pass is one image going forward or backward."
     caption += f" Left out until a seed has finished every part: {', '.join(waiting)}." if waiting else ""
-    return Chart("cost", "Accuracy against cost", caption, records, series, headline.title, wide=False)
+    return Chart("cost", "Accuracy against cost", caption, records, series, headline(block).title, wide=False)

@@ -1,10 +1,11 @@
-"""Drawing a chart's records, as SVG for the page and as PDF for a paper. The only module that uses matplotlib."""
+"""Drawing a chart's records, as SVG for the page and as PDF for a paper. Only this module imports matplotlib."""
 
 import io
 import math
 import re
 import textwrap
 import warnings
+from operator import itemgetter
 from typing import Any
 
 import matplotlib as mpl
@@ -16,6 +17,7 @@ from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatt
 
 from pipeline.report.charts import Chart, Record, mostly_unmeasured
 from pipeline.report.palette import Palette
+from pipeline.report.sweep_panels import paint_lines, paint_squares
 from pipeline.scoring.seeds import mean_of
 from pipeline.tables.blocks import grouped
 from pipeline.tables.formats import printable
@@ -104,7 +106,7 @@ class _Painter:
         return {**style, "gid": f"series-{look.number}", **changes}
 
     def panels(
-        self, count: int, across: int, height: float, legend: bool = True, sharex: bool = True
+        self, count: int, across: int, height: float, legend: bool = True, sharex: bool = True, sharey: bool = True
     ) -> tuple[Figure, list[Axes]]:
         width = WIDTH if self.chart.wide else 0.485 * WIDTH
         drawn = _by(self.chart.records, "method")
@@ -115,18 +117,20 @@ class _Painter:
         above = 0.14 * math.ceil(len(labels) / per_line) * max((label.count("\n") + 1 for label in labels), default=0)
         down = math.ceil(count / across)
         figure = Figure(figsize=(width, down * height + above + 0.3), layout="constrained")
-        axes = list(figure.subplots(down, across, sharex=sharex, sharey=True, squeeze=False).flat)
+        axes = list(figure.subplots(down, across, sharex=sharex, sharey=sharey, squeeze=False).flat)
         for index in range(count, len(axes)):
             axes[index].remove()
             axes[index - across].tick_params(labelbottom=True)
         if methods:
-            plain = {"marker": ""} if self.chart.kind in ("accuracy", "selected", "visits", "probes") else {}
+            plain = (
+                {"marker": ""} if self.chart.kind in ("accuracy", "selected", "recorded", "visits", "probes") else {}
+            )
             handles = [Line2D([], [], **self.style(method, **plain), linewidth=1.6) for method in methods]
             key = figure.legend(handles, labels, loc="outside upper center", ncols=per_line, columnspacing=1.4)
             for method, text in zip(methods, key.get_texts(), strict=True):
                 text.set_gid(self.style(method)["gid"])
         for panel in axes[:count:across]:
-            panel.set_ylabel(self.chart.axis)
+            panel.set_ylabel(_wrapped(self.chart.axis, 30))
         return figure, axes[:count]
 
     def accuracy(self) -> Figure:
@@ -136,10 +140,13 @@ class _Painter:
         for panel, (part, records) in zip(axes, parts.items(), strict=True):
             panel.set_title(_wrapped(part, 110 // across) if len(parts) > 1 or part not in ("all", "test") else "")
             for method, own in _by(records, "method").items():
-                _seeds(panel, list(_by(own, "seed").values()), self.style(method), 0.9 if across > 4 else 1.2)
+                if self.chart.kind == "recorded":
+                    style = self.style(method) if len(own) == 1 else self.style(method, marker="")
+                    panel.plot(_column(own, "images"), _column(own, "mean"), **style)
+                else:
+                    _seeds(panel, list(_by(own, "seed").values()), self.style(method), 0.9 if across > 4 else 1.2)
         last = max(_column(self.chart.records, "images"))
-        top = min(100, max(*_column(self.chart.records, "percent"), 5) * 1.05)
-        axes[0].set(xlim=(0, last * 1.02), ylim=(-0.02 * top, 1.02 * top))
+        axes[0].set_xlim(0, last * 1.02)
         axes[0].xaxis.set_major_locator(MaxNLocator(3 if across > 2 else 8, steps=[1, 2, 2.5, 5, 10], integer=True))
         axes[0].xaxis.set_major_formatter(EngFormatter(sep=""))
         axes[0].yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
@@ -152,7 +159,23 @@ class _Painter:
                 axes[0].text((start + end) / 2, 1.01, re.sub(r"_| (?=\()", "\n", printable(name)), **place)
         return figure
 
-    selected = accuracy
+    selected = recorded = accuracy
+
+    def sweeps(self) -> Figure:
+        settings = _by(self.chart.records, "setting")
+        figure, axes = self.panels(len(settings), min(len(settings), 3), 2.0, sharex=False)
+        for panel, records in zip(axes, settings.values(), strict=True):
+            paint_lines(panel, records, self.style)
+        return figure
+
+    def pairs(self) -> Figure:
+        pairs = grouped(self.chart.records, itemgetter("method", "held", "x_setting", "y_setting"))
+        figure, axes = self.panels(len(pairs), min(len(pairs), 2), 2.2, legend=False, sharex=False, sharey=False)
+        for panel, ((method, held, *_), records) in zip(axes, pairs.items(), strict=True):
+            panel.set_title(_wrapped(f"{method} at {held}" if held else method, 55))
+            bar = figure.colorbar(paint_squares(panel, records), ax=panel, label=self.chart.axis, pad=0.02)
+            bar.outline.set_visible(False)
+        return figure
 
     def visits(self) -> Figure:
         figure, (panel,) = self.panels(1, 1, 2.0)
@@ -170,13 +193,13 @@ class _Painter:
         for panel, (among, records) in zip(axes, kinds.items(), strict=True):
             for method, points in _by(records, "method").items():
                 panel.plot(_column(points, "quartile"), _column(points, "accuracy"), **self.style(method))
-            panel.set(title=among if len(kinds) > 1 else "", xlabel="Entropy quartile", xlim=(0.7, 4.3), ylim=(-3, 103))
+            panel.set(title=among if len(kinds) > 1 else "", xlabel="Entropy quartile", xlim=(0.7, 4.3))
             panel.set_xticks([1, 2, 3, 4], ["1, lowest", "2", "3", "4, highest"])
         return figure
 
     def calibration(self) -> Figure:
         figure, (panel,) = self.panels(1, 1, 2.0)
-        panel.plot([0, 100], [0, 100], color=FAINT, linewidth=0.6, linestyle="--")
+        panel.axline((100, 100), slope=1, color=FAINT, linewidth=0.6, linestyle="--")
         for method, points in _by(self.chart.records, "method").items():
             total = sum(_column(points, "images"))
             solid = [point for point in points if point["images"] >= total / 500]
@@ -184,7 +207,7 @@ class _Painter:
             dots = self.style(method, linestyle="-", linewidths=0, alpha=0.8, zorder=3)
             panel.plot(x, y, **self.style(method, marker="", linewidth=0.8))
             panel.scatter(x, y, [2 + 60 * n / total for n in images], **dots)
-        panel.set(xlabel="Confidence (%)", xlim=(-3, 103), ylim=(-3, 103))
+        panel.set_xlabel("Confidence (%)")
         return figure
 
     def cost(self) -> Figure:

@@ -5,10 +5,13 @@ from collections import defaultdict
 
 import numpy as np
 
+from pipeline.plan.stream import Stream
 from pipeline.scoring.metrics import calibration_bins
 from pipeline.scoring.predictions import Array
+from pipeline.scoring.scores import MEAN
 from pipeline.store.files import Damaged
 from pipeline.tables.blocks import Row
+from pipeline.tables.headings import told_apart
 
 ENTROPY_BINS = 20  # From 0 to ln C.
 PLPD_BINS = 20  # From -1 to 1.
@@ -24,6 +27,7 @@ class Evidence:
     - "plane": by entropy × PLPD_BINS + PLPD, of the images whose PLPD was measured.
     - "areas": by 3 × (entropy under its threshold) + (0 PLPD up to its threshold, 1 above it, 2 not measured).
     "calibration" is [3, bins]: the number of images, their summed confidence, and the number of right ones.
+    `recorded` has, by a recorded value's name, the part and a window's end, each seed's mean in that window.
     """
 
     def __init__(self, row: Row, parts: int) -> None:
@@ -32,14 +36,20 @@ class Evidence:
         self.expected = parts * len(row.seeds)
         self.streams = 0
         self.counts: dict[str, Array] = defaultdict(lambda: np.zeros(()))
-        for entry in (entry for entry in row.entries if entry.result):
+        self.recorded: dict[tuple[str, str, int], list[float]] = defaultdict(list)
+        for entry, scores in ((entry, entry.result.scores) for entry in row.entries if entry.result):
+            names = [name.removeprefix(MEAN) for name in scores.recorded or () if name != f"{MEAN}selected"]
             try:
-                table = entry.folder.predictions(entry.stream, _COLUMNS)
+                table = entry.folder.predictions(entry.stream, list(dict.fromkeys(_COLUMNS + names)))
             except Damaged as damage:
                 entry.folder.damage.append(str(damage))
             else:
                 self.streams += 1
                 self._add({name: table[name].to_numpy() for name in table.column_names}, entry.folder.plan.data.classes)
+                for name in names:
+                    values = table[name].cast("float64", safe=False).to_numpy()
+                    for end, mean in _window_means(values, [window[0] for window in scores.curve]):
+                        self.recorded[name, part_of(entry.stream), end].append(mean)
 
     @property
     def label(self) -> str:
@@ -77,6 +87,19 @@ class Evidence:
                 found["areas"] = _tally(areas, correct, 6)
         for key, counts in found.items():
             self.counts[key] = self.counts[key] + counts
+
+
+def part_of(stream: Stream) -> str:
+    """The title of the stream's panel."""
+    return stream.corruption if stream.scenario.spans_parts else told_apart(stream.corruption)
+
+
+def _window_means(values: Array, ends: list[int]) -> list[tuple[int, float]]:
+    """Over the images that have a value. A window without any, or with an infinite one, is left out."""
+    starts, known = [0, *ends[:-1]], ~np.isnan(values)
+    with np.errstate(invalid="ignore", over="ignore"):
+        means = np.add.reduceat(np.where(known, values, 0), starts) / np.add.reduceat(known, starts, dtype=int)
+    return [(end, mean) for end, mean in zip(ends, means.tolist(), strict=True) if math.isfinite(mean)]
 
 
 def _bin(fractions: Array, bins: int) -> Array:

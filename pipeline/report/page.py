@@ -15,6 +15,7 @@ from pipeline.report.charts import charts_of
 from pipeline.report.drawing import draw, missing_glyphs
 from pipeline.report.palette import Palette, choose_palette
 from pipeline.report.provenance import provenance, settings
+from pipeline.report.short_paths import ShortPaths
 from pipeline.report.summaries import at_a_glance, gains
 from pipeline.store.files import write_atomically
 from pipeline.store.folder import RunFolder
@@ -28,11 +29,15 @@ from pipeline.tables.table import tables_of
 
 
 def write_report(
-    folders: Sequence[RunFolder], figures: Path | None = None, out: Path | None = None, against: str | None = None
+    folders: Sequence[RunFolder],
+    figures: Path | None = None,
+    out: Path | None = None,
+    against: str | None = None,
+    only: Sequence[str] = (),
 ) -> Path:
     """Write the page to `out`, or to report.html in the first folder. Each figure's PDF and CSV go into `figures`."""
     out, figures = expanded(out or folders[0].path / "report.html").absolute(), figures and expanded(figures)
-    blocks = load_blocks(folders)
+    blocks = load_blocks(folders, only)
     if against is not None:
         check_against(against, blocks)
     palette = choose_palette(blocks)
@@ -50,14 +55,16 @@ def write_report(
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.filters["short"] = (paths := ShortPaths(folders)).in_text
     page = environment.get_template("page.html").render(
         title=" + ".join(dict.fromkeys(folder.plan.name for folder in folders)),
         written=datetime.now(UTC),
         streams=streams,
         sections=sections,
+        only=only,
         failures=grouped((e for e in streams if e.failure), lambda entry: entry.failure and entry.failure.error),
         damage=list(dict.fromkeys(damage for folder in folders for damage in folder.damage)),
-        runs=[provenance(folder, streams) for folder in folders],
+        runs=[provenance(folder, streams, paths) for folder in folders],
         palette=palette,
         families=families,
         settings=settings,
@@ -73,16 +80,18 @@ def write_report(
 
 def _section(number: int, block: Block, palette: Palette, figures: Path | None, against: str | None) -> dict[str, Any]:
     # Two headings may give the same file name, so each gets a number too.
-    name = f"{number}-{re.sub(r'[^a-z0-9]+', '-', block.heading.lower())[:120].strip('-')}"
+    name = f"{number}-{_slug(block.heading, 120)}"
     tables = tables_of(block)
     published = [beside_paper(replace(table, notes=[])) for table in tables]
-    drawn = []
-    for chart in charts_of(block):
-        svg, pdf = draw(chart, palette, f"{name}-{chart.kind}", pdf=figures is not None)
+    drawn, stems = [], set()
+    for position, chart in enumerate(charts_of(block), 1):
+        stem = f"{name}-{_slug(f'{chart.kind} {chart.subject}', 60)}"
+        stems.add(stem := f"{stem}-{position}" if stem in stems else stem)
+        svg, pdf = draw(chart, palette, stem, pdf=figures is not None)
         if figures:
             advice = "Name another folder with --figures."
-            _write(figures / f"{name}-{chart.kind}.pdf", pdf, advice)
-            _write(figures / f"{name}-{chart.kind}.csv", write_csv(chart.records).encode(), advice)
+            _write(figures / f"{stem}.pdf", pdf, advice)
+            _write(figures / f"{stem}.csv", write_csv(chart.records).encode(), advice)
         drawn.append((replace(chart, records=[]), svg))
     glance = at_a_glance(block)
     by_group = tables_of(block, "groups") if len(block.data.groups) > 1 else []
@@ -100,6 +109,10 @@ def _section(number: int, block: Block, palette: Palette, figures: Path | None, 
         "glance": replace(glance, notes=[note for note in glance.notes if note not in tables[0].notes]),
         "figures": drawn,  # Each chart with its SVG.
     }
+
+
+def _slug(text: str, length: int) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:length].strip("-")
 
 
 def _write(path: Path, data: bytes, advice: str) -> None:

@@ -4,12 +4,13 @@ from typing import Any
 
 from pipeline.grid.writing import as_yaml
 from pipeline.plan.stream import Model
+from pipeline.report.short_paths import ShortPaths
 from pipeline.store.folder import RunFolder
 from pipeline.tables.blocks import Block, Entry, grouped
 from pipeline.tables.marks import listed
 
 
-def provenance(folder: RunFolder, entries: list[Entry]) -> dict[str, Any]:
+def provenance(folder: RunFolder, entries: list[Entry], paths: ShortPaths) -> dict[str, Any]:
     plan = folder.plan
     done = [(entry.stream, entry.result.usage) for entry in entries if entry.result and entry.folder is folder]
     facts = [("Dataset", f"{plan.data.name} ({plan.data.kind}, {plan.data.classes} classes) at {plan.data.location}")]
@@ -32,7 +33,13 @@ def provenance(folder: RunFolder, entries: list[Entry]) -> dict[str, Any]:
         (name if severity is None else f"{name}, severity {severity}", f"{part.size:,} images, digest {part.digest}")
         for (name, severity), part in parts.items()
     ]
-    return {"plan": plan, "path": folder.path, "grid": as_yaml(plan.grid), "facts": facts, "parts": described}
+    return {
+        "plan": plan,
+        "path": folder.path,
+        "grid": as_yaml(paths.in_grid(plan.grid)),
+        "facts": facts,
+        "parts": described,
+    }
 
 
 def settings(block: Block) -> list[tuple[str, str]]:

@@ -29,7 +29,7 @@ from tests.pipeline.tables.reading import AWKWARD
 from tests.shared import missing
 
 GRID = {"name": "<b>mine</b>", "seeds": [1, 2], "methods": ["source", {"name": "deyo", "label": "=a: #b", "lr": 1e-05}]}
-KINDS = ["accuracy", "calibration", "cost", "plane", "quartiles", "selected"]
+KINDS = ["accuracy", "calibration", "cost", "plane", "quartiles", "recorded", "recorded", "selected"]
 
 
 def text_of(markup):
@@ -92,7 +92,8 @@ def test_labels_stay_text_in_tables_and_figures(page):
 
 def test_each_figure_is_a_pdf_with_its_data(awkward):
     files = sorted((awkward.path / "figures").iterdir())
-    assert [file.name for file in files] == [f"1-r-d-i-net-biased-{k}.{end}" for k in KINDS for end in ("csv", "pdf")]
+    names = [*KINDS[:5], "recorded-confident", "recorded-plpd", "selected"]
+    assert [file.name for file in files] == [f"1-r-d-i-net-biased-{n}.{end}" for n in names for end in ("csv", "pdf")]
     for pdf in files[1::2]:
         assert pdf.read_bytes().startswith(b"%PDF")
         assert b"/Type3" not in pdf.read_bytes()
@@ -125,7 +126,7 @@ def test_damaged_predictions_are_named_and_left_out(tmp_path, draw_only):
     path = folder.directory(grid[0]) / "predictions.parquet"
     path.write_bytes(bytes(len(path.read_bytes())))
     text = text_of(write_report([folder]).read_text(encoding="utf-8"))
-    assert f"{path} is damaged" in text
+    assert f"{path.relative_to(tmp_path.parent)} is damaged" in text
     assert "tent [1 of 2 streams]" in text
 
 
@@ -148,7 +149,7 @@ def test_out_leaves_the_run_folder_alone_and_a_checkpoint_has_no_hub_tag(tmp_pat
     text = text_of(out.read_text(encoding="utf-8"))
     assert "Gain over source" in text
     assert re.findall(r"architecture: ([\w.]+)", text) == ["resnet18"]
-    assert re.findall(r"<dd>(\S+) from \S+toy.safetensors", out.read_text(encoding="utf-8")) == ["resnet18"]
+    assert re.findall(r"<dd>(\S+) from toy.safetensors", out.read_text(encoding="utf-8")) == ["resnet18"]
 
 
 def test_the_heading_has_the_models_notes_and_hub_weights_keep_their_tag(tmp_path):

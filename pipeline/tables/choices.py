@@ -31,7 +31,7 @@ def _sentences(choice: Choice, stream: Stream) -> str:
     severities = ", ".join(map(str, choice.severities))
     elsewhere = {  # The conditions of the tuning, where they are not this row's.
         f" of {choice.dataset}": choice.dataset != stream.dataset,
-        f" at severity {severities}": choice.severities not in ([], [stream.severity]),
+        f" at severity {severities}": bool(severities) and set(choice.severities) != {p.severity for p in stream.parts},
         f" with {choice.model}": choice.model != stream.model.label,
         f" in the scenario {choice.scenario}": choice.scenario != stream.scenario.label,
     }

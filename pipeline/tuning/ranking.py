@@ -82,7 +82,7 @@ class Ranking:
             edges=edges,
             dataset=streams[0].dataset,
             parts=list(dict.fromkeys(part.name for stream in streams for part in stream.parts)),
-            severities=sorted({stream.severity for stream in streams if stream.severity}),
+            severities=sorted({part.severity for stream in streams for part in stream.parts if part.severity}),
             model=streams[0].model.label,
             scenario=streams[0].scenario.label,
         )

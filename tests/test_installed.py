@@ -97,13 +97,14 @@ def test_the_manuals_commands_run(shell):
 def test_the_tutorial_leads_from_a_method_to_a_latex_table(shell):
     page, work = ROOT / "docs/tutorial.md", shell.cwd.with_name("tutorial")
     for folder in ("digits", "weights"):  # Its model is the quickstart's, which is trained already.
-        shutil.copytree(shell.cwd / "runs/quickstart" / folder, work / "runs/mine" / folder)
+        shutil.copytree(shell.cwd / "runs/quickstart" / folder, work / "runs/mine-tuning" / folder)
     for name, text in re.findall(r"Save \w+ as `(.+?)`:\n\n```\w+\n(.*?)^```", page.read_text(), re.M | re.S):
         (work / name).write_text(text)
     for block in blocks("bash", [page]):
         shell(f"set -e\n{block}", work)
     results = pipeline.load_results(work / "runs/mine")
-    assert len(results) == 24
+    assert (len(results), set(results.corruption)) == (24, {"blur", "contrast"})
+    assert (work / "table.tex").read_text().count("chosen among 3 by accuracy on noise") == 3
     ours = results.query("method == 'Ours'").accuracy.mean()
     assert f"{ours:.1f}" in (work / "table.tex").read_text()
     assert (work / "runs/mine/report.html").exists()

@@ -40,6 +40,7 @@ def tune(
     tracking_uri: TrackingUri = None,
     experiment: Experiment = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Show what would run, and with which settings.")] = False,
+    estimate: Annotated[bool, Option("--estimate", help="Time a few steps, and show hours, memory and disk.")] = False,
 ) -> None:
     """Run a grid's sweeps on some parts, choose the best values, and write the grid tuned.yaml."""
     from pipeline.driver import launch
@@ -48,10 +49,16 @@ def tune(
     from pipeline.tuning.tuner import Tuner
 
     tuner = Tuner(Request(grid, out, dataset, settings or (), only or (), shard, rerun), on, by)
+    where = launch.Where(Options(address, in_process, workers), tracking_uri, experiment)
     if dry_run:
         print(preview(tuner.request))
+    if estimate:
+        from pipeline.driver import estimating
+
+        print(estimating.estimate(tuner.request, where))
+    if dry_run or estimate:
         return
-    ending = launch.run(tuner.request, launch.Where(Options(address, in_process, workers), tracking_uri, experiment))
+    ending = launch.run(tuner.request, where)
     if rankings := tuner.rank(ending.folder):
         print("\n\n".join(map(str, rankings)), flush=True)
         say(f"To run the chosen values: deyo run {shlex.quote(str(tuner.write(ending.folder, rankings)))}")

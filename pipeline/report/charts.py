@@ -56,7 +56,7 @@ def _sweeps(block: Block, sweeps: list[Sweep]) -> list[Chart]:
     squares = [record for sweep in sweeps for record in sweep.squares()]
     caption = "Mean and standard deviation over seeds, for all parts together. Marks are the table's."
     held = dict.fromkeys(
-        f"{r['method']}'s {r['setting']} at {r['held']}" for r in lines if r["held"] and r["line"] == 1
+        f"{r['setting']} of {r['method']} at {r['held']}" for r in lines if r["held"] and r["line"] == 1
     )
     caption += f" A strong line holds the other settings at their best: {'; '.join(held)}." if held else ""
     caption += " Faint lines are for their other values." if any(record["line"] > 1 for record in lines) else ""

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pipeline.plan.stream import Method
 from pipeline.scoring.seeds import over_seeds
 from pipeline.tables.blocks import Block, grouped
-from pipeline.tables.layout import Cell, Column, Line, Table, lay_out, mark_best
+from pipeline.tables.layout import Cell, Column, Line, Table, explain_best, lay_out, mark_best
 from pipeline.tables.marks import MARKS, explain_marks, listed
 from pipeline.tables.measures import Measure, measure_named
 
@@ -57,4 +57,5 @@ def at_a_glance(block: Block) -> Table:
     columns = [Column(measure.name, measure.title, measure) for measure in measures]
     cells = zip(*(overall(block, measure) for measure in measures), strict=True)
     lines = [Line(row, list(own)) for row, own in zip(block.rows, cells, strict=True)]
-    return Table(block, "Calibration and cost, for the average stream", columns, lines, explain_marks(block, measures))
+    notes = explain_marks(block, measures) + explain_best(lines)
+    return Table(block, "Calibration and cost, for the average stream", columns, lines, notes)

@@ -78,7 +78,7 @@ def test_comments_and_the_files_name_are_not_code(lab, ours):
     before = lab.ids(**ours)
     lab.write("renamed.py", "# A note.\n" + OURS.replace("another file", "elsewhere"))
     lab.write("losses.py", LOSSES + "\n\n# Another.\n")
-    assert lab.ids(methods=["bn", "renamed.py:Ours"]) == before
+    assert lab.ids(**ours | {"methods": ["bn", "renamed.py:Ours"]}) == before
 
 
 def test_a_file_that_a_setting_names_counts_by_its_content(lab, ours):

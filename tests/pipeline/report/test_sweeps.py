@@ -49,7 +49,7 @@ def test_two_settings_get_lines_and_a_heat_map_and_other_figures_the_best_row(si
     assert values(lines, "value", "mean", setting="lr", line=1) == [(lr, peak(lr)) for lr in RATES]
     assert values(lines, "value", "mean", setting="plpd_threshold", line=1) == [(t, peak(0.1, t)) for t in THRESHOLDS]
     assert (len(lines), lines[0]["std"]) == (32, pytest.approx(math.sqrt(2)))
-    assert "Ours's lr at plpd_threshold=0.2" in found["sweeps"].caption
+    assert "lr of Ours at plpd_threshold=0.2" in found["sweeps"].caption
     assert values(found["pairs"].records, "x", "y", "mean") == [(x, y, peak(x, y)) for x in RATES for y in THRESHOLDS]
     for kind in ("accuracy", "quartiles", "calibration"):
         assert (list(found[kind].series), "oracle" in found[kind].caption) == (["source", BEST], True)
@@ -60,7 +60,8 @@ def test_the_figures_are_drawn_on_axes_that_fit(sixteen):
     svgs = {kind: draw(found[kind], palette, kind, False)[0] for kind in ("sweeps", "pairs", "accuracy")}
     texts = {kind: re.findall(r"<text [^>]*>(.*?)</text>", svg) for kind, svg in svgs.items()}
     assert {"lr", "0.001", "1", "plpd_threshold", "Ours"} <= set(texts["sweeps"])
-    assert {f"{peak(x, y):.1f}" for x in RATES for y in THRESHOLDS} <= set(texts["pairs"])
+    squares = [f"{peak(x, y):.1f}".replace("80.0", "80.0◊") for x in RATES for y in THRESHOLDS]
+    assert [text for text in texts["pairs"] if text in squares] == squares
     ticks = texts["accuracy"][texts["accuracy"].index("200") + 1 : texts["accuracy"].index("Accuracy (%)")]
     assert 55 < min(map(float, ticks)) < max(map(float, ticks)) < 95
 

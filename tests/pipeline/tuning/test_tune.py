@@ -165,6 +165,12 @@ def test_a_dry_run_counts_the_sweeps_alone(lab):
     assert "grid-tuning: 3 streams" in tune(lab, "--on", "day", "--dry-run", methods=["source", TENT]).out
 
 
+@pytest.mark.slow
+def test_an_estimate_counts_them_too_and_writes_nothing(lab):
+    assert "3 streams" in tune(lab, "--on", "day", "--estimate", methods=["source", TENT]).out
+    assert not (lab.path / "tuning").exists()
+
+
 def test_the_tuned_run_takes_the_weights_that_the_tuning_trained(lab):
     model = lab.model | {"checkpoint": None, "train": {"epochs": 1, "pretrained": False}}
     assert "epoch 1" in tune(lab, "--on", "day", models=[model], methods=[dial(lab, scale={"sweep": [1]})]).err

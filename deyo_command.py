@@ -18,3 +18,7 @@ def main() -> None:
     from pipeline import cli
 
     cli.main()
+
+
+if __name__ == "__main__":
+    main()

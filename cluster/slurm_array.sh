@@ -2,7 +2,7 @@
 # One grid as a job array of single GPUs, without Ray. Each task runs one shard of the streams in a folder of its own.
 #
 #   sbatch [--array=0-15] cluster/slurm_array.sh GRID OUT [OPTIONS OF deyo run]
-#   deyo table OUT/shard-*
+#   deyo table OUT
 #
 # Submit from the checkout, after `make install`, or name the environment in DEYO_VENV.
 # To submit some tasks again, give the whole count: SHARDS=16 sbatch --array=3,7 ...
@@ -20,25 +20,12 @@ set -euo pipefail
 refuse() { echo "$1" >&2; exit 2; }
 
 [[ $# -ge 2 && -v SLURM_ARRAY_TASK_ID ]] || refuse "Usage: sbatch cluster/slurm_array.sh GRID OUT [OPTIONS]"
-deyo=${DEYO_VENV:-$SLURM_SUBMIT_DIR/.venv}/bin/deyo
-[[ -x $deyo ]] || refuse "$deyo is missing. Run 'make install' in the checkout, or set DEYO_VENV."
+bin=${DEYO_VENV:-$SLURM_SUBMIT_DIR/.venv}/bin
+[[ -x $bin/deyo ]] || refuse "$bin/deyo is missing. Run 'make install' in the checkout, or set DEYO_VENV."
 if [[ ! -v SHARDS ]]; then
     SHARDS=$SLURM_ARRAY_TASK_COUNT
     ((SLURM_ARRAY_TASK_MAX == SHARDS - 1)) || refuse "The array is not 0 to N-1. Set SHARDS to the whole count."
 fi
 
-"$deyo" run "$1" --out "$2/shard-$SLURM_ARRAY_TASK_ID" --in-process --shard "$SLURM_ARRAY_TASK_ID/$SHARDS" "${@:3}" &
-driver=$!
-
-# USR1 warns of the time limit, so requeue. TERM comes from scancel or a pre-emption, so leave requeueing to Slurm.
-out_of_time=false
-trap 'out_of_time=true; kill -TERM $driver' USR1
-trap 'kill -TERM $driver' TERM
-while kill -0 $driver 2>/dev/null; do wait $driver || true; done # A signal ends `wait` early.
-status=0
-wait $driver || status=$?
-
-if $out_of_time && ((status == 130 || status == 143)); then
-    scontrol requeue "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID"
-fi
-exit $status
+exec "$bin/python" -P -m cluster.slurm.job \
+    "$bin/deyo" run "$1" --out "$2/shard-$SLURM_ARRAY_TASK_ID" --in-process --shard "$SLURM_ARRAY_TASK_ID/$SHARDS" "${@:3}"

@@ -7,7 +7,7 @@ import sys
 import typer
 
 from cluster import ClusterError
-from pipeline.cli import checkup, datasets, results, running, tune
+from pipeline.cli import checkup, datasets, results, running, slurm, tune
 from pipeline.errors import InputError, StreamsFailed
 from pipeline.messages import say
 from pipeline.store.files import Damaged
@@ -23,6 +23,7 @@ app = typer.Typer(
 )
 for command in (
     running.run,
+    slurm.submit,
     running.resume,
     running.status,
     tune.tune,
@@ -36,6 +37,7 @@ for command in (
     checkup.doctor,
 ):
     app.command()(command)
+app.command(hidden=True)(slurm.job)
 
 
 def main() -> None:

@@ -1,7 +1,6 @@
 """The commands that start, continue and watch a run."""
 
 import json
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -11,8 +10,13 @@ from pipeline.cli.arguments import (
     Address,
     Experiment,
     Folder,
+    GridName,
     InProcess,
     Only,
+    Out,
+    Rerun,
+    Settings,
+    Shards,
     TrackingUri,
     Workers,
     open_run,
@@ -20,21 +24,19 @@ from pipeline.cli.arguments import (
 )
 from pipeline.cli.results import table
 from pipeline.errors import InputError, StreamsFailed, unknown
-from pipeline.messages import say
+from pipeline.messages import counted, say
 
 if TYPE_CHECKING:
     from pipeline.driver.launch import Ending
 
 
 def run(
-    grid: Annotated[str, Argument(metavar="GRID", help="A YAML file, or the name of a bundled grid.")],
-    out: Annotated[Path | None, Option(metavar="DIR", help="The run folder. Default: runs/<grid name>.")] = None,
-    dataset: Annotated[str | None, Option(metavar="DIR", help="Packed shards, in place of the grid's.")] = None,
-    settings: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change the grid. Repeatable.")
-    ] = None,
+    grid: GridName,
+    out: Out = None,
+    dataset: Shards = None,
+    settings: Settings = None,
     only: Only = None,
-    rerun: Annotated[bool, Option("--rerun", help="Compute the chosen streams again.")] = False,
+    rerun: Rerun = False,
     shard: Annotated[str | None, Option(metavar="I/N", help="Run the Ith of N even shares, from 0.")] = None,
     address: Address = None,
     workers: Workers = None,
@@ -58,11 +60,12 @@ def run(
 
         print(estimating.estimate(request, where))
     if not (dry_run or estimate):
-        _conclude(launch.run(request, where))
+        conclude(launch.run(request, where))
 
 
 def resume(
     folder: Folder,
+    only: Only = None,
     address: Address = None,
     workers: Workers = None,
     in_process: InProcess = False,
@@ -71,9 +74,16 @@ def resume(
 ) -> None:
     """Continue the plan stored in a run folder. Failed streams are tried again."""
     from pipeline.driver import launch
+    from pipeline.store.submissions import check_idle
 
+    if shards := (run := open_run(folder)).shards:
+        raise InputError(
+            f"{folder} is a job array's run, in {counted(len(shards), 'shard')}. Give the same `deyo submit` or `sbatch` "
+            f"command again: it runs only what is unfinished. To continue one shard here: deyo resume {shards[0]}"
+        )
+    check_idle(run)
     where = launch.Where(Options(address, in_process, workers), tracking_uri, experiment)
-    _conclude(launch.resume(open_run(folder), where))
+    conclude(launch.resume(run, where, only or ()))
 
 
 def status(folder: Folder, as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
@@ -103,7 +113,7 @@ def grids(
         raise InputError(unknown("bundled grid", name, texts))
 
 
-def _conclude(ending: "Ending") -> None:
+def conclude(ending: "Ending") -> None:
     if ending.ui_command:
         say(f"To browse the run in MLflow: {ending.ui_command}\n")
     table([ending.folder.path])

@@ -81,9 +81,8 @@ def keep_earlier_grid(folder: RunFolder) -> None:
         if earlier.plan.grid != folder.plan.grid:
             path = folder.path / "earlier-grids" / f"{fingerprint(earlier.plan.grid)}.yaml"
             write_atomically(path, json.dumps(earlier.plan.grid, indent=2, ensure_ascii=False).encode())
-            way_back += (
-                f", or run the earlier grid: {shlex.join(['deyo', 'run', str(path), '--out', str(folder.path)])}"
-            )
+            verb = "submit" if folder.shards else "run"
+            way_back += f", or run the earlier grid: {shlex.join(['deyo', verb, str(path), '--out', str(folder.path)])}"
         say(
             f"The grid no longer has {counted(len(finished), 'finished stream')} of this folder, such as "
             f"{finished[0].title}. Tables leave them out, and their files are kept.\nTo get them back, {way_back}"

@@ -7,6 +7,7 @@ from typing import Any
 
 import cluster
 from pipeline.driver.ledger import Ledger
+from pipeline.errors import InputError
 from pipeline.messages import log, say
 from pipeline.plan.stream import Model, Stream
 from pipeline.store.checkpoints import Checkpoint, Checkpoints
@@ -124,6 +125,8 @@ class TrainingJob(Job):
         self.weights.save(outcome)
 
     def fail(self, error: str, traceback: str) -> None:
+        if not self.followers:
+            raise InputError(f"{self.title} failed: {error}\n{traceback}")
         for job in self.followers:
             job.fail(f"its model could not be trained: {error}", traceback)
 
@@ -145,3 +148,7 @@ def first_jobs(ledger: Ledger, go_last: dict[str, Failure]) -> list[Job]:
             if served.id in go_last:
                 job.priority = leader.priority = -go_last[served.id].finished
     return list(first.values())
+
+
+def trainings_alone(jobs: list[Job]) -> list[Job]:
+    return [TrainingJob(job.ledger, job.model) for job in jobs if isinstance(job, TrainingJob)]

@@ -1,16 +1,16 @@
 """The steps of a run: take the folder, store the plan, compute what is missing, and bring MLflow up to date."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 
 import cluster
 from pipeline.data.dataset import Dataset
 from pipeline.driver import history
-from pipeline.driver.jobs import first_jobs
+from pipeline.driver.jobs import first_jobs, trainings_alone
 from pipeline.driver.ledger import Ledger
 from pipeline.driver.mirroring import artifacts_of, open_mirror
-from pipeline.driver.planning import Planned, Request, make_plan, relocated, try_out
+from pipeline.driver.planning import Planned, Request, checked_plan, relocated
 from pipeline.driver.provisioning import provide_weights
 from pipeline.driver.schedule import Schedule
 from pipeline.driver.signals import Interruption
@@ -18,7 +18,9 @@ from pipeline.environment import current_version, version
 from pipeline.errors import InputError
 from pipeline.messages import counted, say
 from pipeline.plan.resolved import Execution
+from pipeline.plan.selection import chosen
 from pipeline.plan.stream import Stream
+from pipeline.store import submissions
 from pipeline.store.folder import RunFolder
 from pipeline.store.lease import Lease
 from pipeline.tracking.mirror import Mirror
@@ -35,6 +37,7 @@ class Where:
     pool: cluster.Options
     tracking_uri: str | None = None
     experiment: str | None = None
+    train_only: bool = False  # The streams are left to other jobs.
 
 
 @dataclass(frozen=True)
@@ -46,22 +49,21 @@ class Ending:
 
 def run(request: Request, where: Where) -> Ending:
     with Interruption() as interruption:
-        planned = make_plan(request)
-        say("\n".join(planned.plan.briefing))
-        try_out(planned, request)
+        planned = checked_plan(request)
+        submissions.check_idle(planned.folder)
         with Lease(planned.folder.path, say) as lease:
             mirror = open_mirror(planned.folder, planned.plan, where.tracking_uri, where.experiment, resuming=False)
             return _drive(planned, where, mirror, lease, interruption, request.rerun)
 
 
-def resume(folder: RunFolder, where: Where) -> Ending:
+def resume(folder: RunFolder, where: Where, only: Sequence[str] = ()) -> Ending:
     folder.check_exists()
     folder.check_format()
     with Interruption() as interruption, Lease(folder.path, say) as lease:
         plan = relocated(folder.plan, folder)
         history.repeat_briefing(folder)
         mirror = open_mirror(folder, plan, where.tracking_uri, where.experiment, resuming=True)
-        return _drive(Planned(folder, plan, {}, plan.own_streams), where, mirror, lease, interruption, rerun=False)
+        return _drive(Planned(folder, plan, {}, chosen(plan, only)), where, mirror, lease, interruption, rerun=False)
 
 
 def _drive(
@@ -72,16 +74,8 @@ def _drive(
     ledger.on_stored = mirror.update
 
     # Check everything, including the cluster's address, before --rerun deletes any result.
-    if work := ledger.work():
-        for data in folder.plan.datasets.values():
-            Dataset.open(data.location)
-    for name, content in planned.files.items():
-        folder.save_file(name, content)
-    history.tell_of_kept_results(ledger)
-    provide_weights(folder, (job.model for job in work), planned.home)
-    history.keep_earlier_grid(folder)
-    folder.save_plan(folder.plan)
-
+    store_inputs(planned, ledger)
+    work = ledger.work()
     options = _pool_options(where.pool, folder.plan.execution, work) if work else None
     with cluster.open_pool(WORKER, options) if options else nullcontext() as pool:
         for stream in ledger.redone:
@@ -92,7 +86,8 @@ def _drive(
         failed_before = {s.id: failure for s in streams if where.pool.in_process and (failure := folder.failure(s))}
         for stream in streams:
             folder.clear_failure(stream)
-        schedule = Schedule(first_jobs(ledger, failed_before), lease)
+        jobs = first_jobs(ledger, failed_before)
+        schedule = Schedule(trainings_alone(jobs) if where.train_only else jobs, lease)
         say(f"{folder.plan.name}: {ledger.total} of {len(streams)} streams to run, in {folder.path}")
         with _wrapping_up(ledger, schedule, mirror, lease):
             ledger.derive_ready(streams)
@@ -107,6 +102,20 @@ def _drive(
     interruption.stop = None
     mirror.close(lambda: artifacts_of(folder), wait=not interruption.happened)
     return Ending(folder, ledger.failed, mirror.ui_command)
+
+
+def store_inputs(planned: Planned, ledger: Ledger) -> None:
+    """Put the plan into the folder, with the files and the weights that it needs."""
+    folder = planned.folder
+    if work := ledger.work():
+        for data in folder.plan.datasets.values():
+            Dataset.open(data.location)
+    for name, content in planned.files.items():
+        folder.save_file(name, content)
+    history.tell_of_kept_results(ledger)
+    provide_weights(folder, (job.model for job in work), planned.home)
+    history.keep_earlier_grid(folder)
+    folder.save_plan(folder.plan)
 
 
 @contextmanager

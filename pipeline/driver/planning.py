@@ -17,7 +17,7 @@ from pipeline.grid.reading import DIGITS, read_grid
 from pipeline.grid.schema import Grid
 from pipeline.messages import say
 from pipeline.plan.resolved import Data, Plan
-from pipeline.plan.selection import select, shard_of
+from pipeline.plan.selection import chosen, shard_of
 from pipeline.plan.stream import Stream
 from pipeline.store.folder import RunFolder
 
@@ -62,9 +62,16 @@ def make_plan(request: Request, scratch: Path | None = None) -> Planned:
         planner = Planner(grid, say, held)
         plan = planner.plan(written)
     shard = shard_of(plan, request.shard) if request.shard else None
-    plan = _with_data(plan, lambda data: _anchored(data, folder), shard=shard, environment=environment())
-    wanted = {stream.id for stream in select(plan.streams + plan.aliases, request.only)}
-    return Planned(folder, plan, planner.inputs, [stream for stream in plan.own_streams if stream.id in wanted], home)
+    plan = placed_in(plan, folder, shard=shard, environment=environment())
+    return Planned(folder, plan, planner.inputs, chosen(plan, request.only), home)
+
+
+def checked_plan(request: Request) -> Planned:
+    """Plan the run, open it with what each model is fed, and try its methods."""
+    planned = make_plan(request)
+    say("\n".join(planned.plan.briefing))
+    try_out(planned, request)
+    return planned
 
 
 def _take_over(folder: RunFolder, grid: Grid, written: dict[str, Any], home: Path) -> Held:
@@ -98,6 +105,11 @@ def try_out(planned: Planned, request: Request) -> None:
     left = [stream for stream in planned.selected if request.rerun or untried(stream)]
     with blaming(str(request.grid)):
         try_methods(left, planned.plan.data.location, planned.files.__getitem__)
+
+
+def placed_in(plan: Plan, folder: RunFolder, **fields: Any) -> Plan:
+    """The plan with these fields, and with each dataset's place noted relative to the folder."""
+    return _with_data(plan, lambda data: _anchored(data, folder), **fields)
 
 
 def relocated(plan: Plan, folder: RunFolder) -> Plan:

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from pipeline.errors import InputError, unknown
 from pipeline.plan.resolved import Plan
@@ -42,6 +43,12 @@ def select(streams: Sequence[Stream], only: Iterable[str]) -> list[Stream]:
     return kept
 
 
+def chosen(plan: Plan, only: Iterable[str]) -> list[Stream]:
+    """The folder's own streams that meet the conditions, under any of their labels."""
+    wanted = {stream.id for stream in select(plan.streams + plan.aliases, only)}
+    return [stream for stream in plan.own_streams if stream.id in wanted]
+
+
 def names_on(stream: Stream, axis: str) -> set[str]:
     if axis == "stream_id":
         return {stream.id}
@@ -54,17 +61,32 @@ def shard_of(plan: Plan, shard: str) -> list[str]:
     match = re.fullmatch(r"(\d+)/(\d+)", shard.strip())
     if not match or not 0 <= (index := int(match[1])) < (count := int(match[2])):
         raise InputError(f"--shard {shard}: write I/N, with I from 0 to N - 1.")
-    # Streams that index into one computation stay together, or several shards would each compute it.
+    taken = set().union(*dealt(groups_of(plan), count)[index : index + 1])
+    return [stream.id for stream in plan.streams if stream.id in taken]
+
+
+class Group(NamedTuple):
+    cost: float
+    ids: set[str]
+
+
+def groups_of(plan: Plan) -> list[Group]:
+    """Streams that read one computation stay together with it, or several shards would each compute it."""
     group_of: dict[str, set[str]] = {}
     for stream in plan.streams:
         group = {stream.id}.union(*(group_of.get(name, {name}) for name in stream.computations))
         group_of.update(dict.fromkeys(group, group))
     cost = {stream.id: stream.cost for stream in plan.streams + plan.computations}
-    groups = {(-sum(cost[name] for name in sorted(group)), min(group)): group for group in group_of.values()}
-    loads, taken = [0.0] * min(count, len(groups)), set()
-    for (negated_cost, _), group in sorted(groups.items(), key=lambda item: item[0]):
+    distinct = {min(group): group for group in group_of.values()}
+    return [Group(sum(cost[name] for name in sorted(group)), group) for group in distinct.values()]
+
+
+def dealt(groups: list[Group], count: int) -> list[set[str]]:
+    """At most `count` shares of about equal cost. The costliest group goes first, each to the lightest share."""
+    loads = [0.0] * min(count, len(groups))
+    shares: list[set[str]] = [set() for _ in loads]
+    for group in sorted(groups, key=lambda group: (-group.cost, min(group.ids))):
         lightest = loads.index(min(loads))
-        loads[lightest] -= negated_cost
-        if lightest == index:
-            taken |= group
-    return [stream.id for stream in plan.streams if stream.id in taken]
+        loads[lightest] += group.cost
+        shares[lightest] |= group.ids
+    return shares

@@ -21,17 +21,32 @@ from pipeline.store.outcomes import Failure, Result
 from pipeline.store.prediction_files import digest_of
 
 FORMAT = 1
+SUBMISSIONS = "slurm.json"
 
 
 class RunFolder:
+    """A job array has a run folder for each task, called shard-0 and so on. The folder around them reads as one run."""
+
     def __init__(self, path: str | Path) -> None:
         self.path = expanded(path).absolute()
         self.plan_file = self.path / "plan.json"
         self.damage: list[str] = []  # What `result` found damaged, for the caller to show.
 
+    def shard(self, number: int) -> Path:
+        return self.path / f"shard-{number}"
+
+    @property
+    def shards(self) -> list[Path]:
+        if (self.path / "streams").exists() and not (self.path / SUBMISSIONS).exists():
+            return []  # An ordinary run, whatever else is kept in it.
+        return sorted(plan.parent for plan in self.path.glob("shard-*/plan.json") if plan.parent.name[6:].isdigit())
+
     @cached_property
     def plan(self) -> Plan:
         self.check_exists()
+        if self.shards and not (self.path / SUBMISSIONS).exists():  # Made with --shard: the latest grid counts.
+            latest = max(self.shards, key=lambda shard: (shard / "plan.json").stat().st_mtime_ns)
+            return RunFolder(latest).plan.model_copy(update={"shard": None, "run_id": ""})
         try:
             return Plan.model_validate(read_record(self.plan_file))
         except Damaged as damage:
@@ -40,7 +55,7 @@ class RunFolder:
             self.check_format()
 
     def check_exists(self) -> None:
-        if not self.plan_file.is_file():
+        if not self.plan_file.is_file() and not self.shards:
             raise InputError(f"{self.path} is not a run folder: it has no plan.json. `deyo run --out` makes one.")
 
     def check_format(self) -> None:
@@ -64,7 +79,16 @@ class RunFolder:
     def _computations(self) -> set[str]:
         return {computation.id for computation in self.plan.computations}
 
+    @cached_property
+    def _in_shards(self) -> dict[str, Path]:
+        """Each stream's directory. Where several folders have begun a stream, the one that finished it counts."""
+        homes = [self.path, *self.shards] if self.shards else []
+        found = [path for home in homes for kind in ("streams", "computations") for path in (home / kind).glob("*")]
+        return {path.name: path for path in sorted(found, key=lambda path: (path / "result.json").exists())}
+
     def directory(self, stream: Stream) -> Path:
+        if stream.id in self._in_shards:
+            return self._in_shards[stream.id]
         # Computations stand apart, so that a query over streams/*/predictions.parquet sees each stream and no more.
         return self.path / ("computations" if stream.id in self._computations else "streams") / stream.id
 
@@ -98,7 +122,7 @@ class RunFolder:
 
     def has_result(self, stream: Stream) -> bool:
         """A quick look, which reads nothing."""
-        return (self.path / "streams" / stream.id / "result.json").exists()
+        return (self._in_shards.get(stream.id, self.path / "streams" / stream.id) / "result.json").exists()
 
     def failure(self, stream: Stream) -> Failure | None:
         try:
@@ -135,8 +159,10 @@ class RunFolder:
         (self.directory(stream) / "failure.json").unlink(missing_ok=True)
 
     def clear(self, stream: Stream) -> None:
-        (self.directory(stream) / "result.json").unlink(missing_ok=True)
-        shutil.rmtree(self.directory(stream), ignore_errors=True)
+        kind = self.directory(stream).parent.name
+        for home in (self.path, *self.shards) if self._in_shards.pop(stream.id, None) else [self.path]:
+            (home / kind / stream.id / "result.json").unlink(missing_ok=True)
+            shutil.rmtree(home / kind / stream.id, ignore_errors=True)
 
     def file(self, name: str) -> bytes:
         """A plug-in bundle, an order or another input that the plan names by its digest."""

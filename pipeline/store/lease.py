@@ -25,6 +25,10 @@ BEAT_SECONDS = 1.0
 LEASE_SECONDS = 20.0
 
 
+class Taken(InputError):
+    """Another driver holds the folder."""
+
+
 class Lease:
     def __init__(self, run: Path, notify: Callable[[str], None]) -> None:
         self.run, self.notify = run, notify
@@ -37,7 +41,7 @@ class Lease:
         while True:
             number = _newest(self.run)
             if holder := _live_holder(self.run, number, LEASE_SECONDS, self.notify):
-                raise InputError(
+                raise Taken(
                     f"another driver is using {self.run} (process {holder['pid']} on {holder['host']}). "
                     "Wait for it or stop it, or choose another --out."
                 )

@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any
 
 from pipeline.messages import counted
+from pipeline.store import submissions
 from pipeline.store.folder import RunFolder
 from pipeline.store.lease import running_streams
 
@@ -12,7 +13,8 @@ STATES = ("done", "failed", "running", "pending")
 
 def status(folder: RunFolder) -> dict[str, Any]:
     """The count of each of `STATES`, and the streams that deserve a look."""
-    plan, running = folder.plan, running_streams(folder.path)
+    plan, homes = folder.plan, [folder.path, *folder.shards]
+    running = {name: position for home in homes for name, position in running_streams(home).items()}
     own = {stream.id for stream in plan.own_streams}
     sizes = {stream.id: stream.samples for stream in plan.streams + plan.computations}
     counts: Counter[str] = Counter()
@@ -31,7 +33,8 @@ def status(folder: RunFolder) -> dict[str, Any]:
             details["failures"].append({**named, "error": failure.error, "traceback": failure.traceback})
         elif stream.id in own:
             counts["pending"] += 1
-    outside = len({path.parent.name for path in folder.path.glob("streams/*/result.json")} - sizes.keys())
+    outside = len({path.parent.name for home in homes for path in home.glob("streams/*/result.json")} - sizes.keys())
+    details["jobs"] = submissions.described(folder)
     return {"name": plan.name, **{state: counts[state] for state in STATES}, "outside_grid": outside, **details}
 
 
@@ -41,6 +44,9 @@ def describe(found: dict[str, Any]) -> str:
         lines += [
             f"Tables leave out {counted(found['outside_grid'], 'finished stream')} of earlier grids in this folder."
         ]
+    for job in found["jobs"]:
+        name = job["job"] if job["task"] is None else f"{job['job']}_{job['task']}"
+        lines.append(f"job      {name}: {job['state'].lower()} ({job['reason']})".removesuffix(" (None)"))
     lines += [
         f"running  {item['stream']}: {item['position']:,} of {item['samples']:,}" for item in found["in_progress"]
     ]

@@ -65,7 +65,11 @@ def slurm(tmp_path):
     started = []
 
     def start(script, variables, **stand_ins):
-        for name, body in {"scontrol": 'echo scontrol "$@"', **stand_ins}.items():
+        for name, body in {
+            "scontrol": 'echo scontrol "$@"',
+            "python": f'exec {sys.executable} "$@"',
+            **stand_ins,
+        }.items():
             (commands / name).write_text(f"#!/usr/bin/env bash\n{body}\n")
             (commands / name).chmod(0o755)
         environment = {"PATH": f"{commands}:{os.environ['PATH']}", "SLURM_SUBMIT_DIR": str(tmp_path), **variables}
@@ -121,10 +125,8 @@ def test_the_slurm_script_starts_ray_saves_at_the_time_limit_and_cleans_up(slurm
     batch = slurm(
         RAY,
         {**allocation, "SLURM_MEM_PER_NODE": "4096", "HEAD_IP": "127.0.0.2", "HOME": str(home)},
-        ray=f'exec {BIN}/ray "$@"',
-        python=f'exec {sys.executable} "$@"',
-        srun='while [[ $1 == --* ]]; do shift; done; exec "$@" --node-ip-address=127.0.0.2',
-        deyo=f'exec {sys.executable} -m tests.cluster.toy_driver wait "$6"',
+        srun='while [[ $1 == --* ]]; do shift; done; exec "$@"',
+        deyo=f'exec {sys.executable} -m tests.cluster.toy_driver wait "$8"',
     )
     log = []
     for line in iter(batch.stdout.readline, ""):

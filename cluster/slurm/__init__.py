@@ -1,0 +1,1 @@
+"""Slurm: sending a command to the queue, and running it there so that it outlives the time limit."""

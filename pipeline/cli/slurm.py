@@ -1,0 +1,70 @@
+"""The command that sends a grid to Slurm, and the one that its jobs run."""
+
+from typing import Annotated
+
+from typer import Option
+
+from cluster import Options
+from pipeline.cli.arguments import (
+    Address,
+    Experiment,
+    Folder,
+    GridName,
+    Only,
+    Out,
+    Rerun,
+    Settings,
+    Shards,
+    TrackingUri,
+    Workers,
+    open_run,
+)
+from pipeline.cli.running import conclude
+from pipeline.errors import StreamsFailed
+
+
+def submit(
+    grid: GridName,
+    out: Out = None,
+    jobs: Annotated[int | None, Option(min=1, metavar="N", help="An array of N one-GPU jobs. Default: 8.")] = None,
+    nodes: Annotated[int | None, Option(min=1, metavar="N", help="One job, with Ray over N nodes.")] = None,
+    slurm: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="An option of sbatch. Repeatable.")] = None,
+    only_print: Annotated[bool, Option("--print", help="Show the script, and submit nothing.")] = False,
+    dataset: Shards = None,
+    settings: Settings = None,
+    only: Only = None,
+    rerun: Rerun = False,
+    workers: Workers = None,
+    tracking_uri: TrackingUri = None,
+    experiment: Experiment = None,
+) -> None:
+    """Send the streams of a grid that are not done or queued yet to Slurm."""
+    from pipeline.driver import launch, submitting
+    from pipeline.driver.planning import Request
+
+    request = Request(grid, out, dataset, settings or (), only or (), rerun=rerun)
+    where = launch.Where(Options(workers=workers), tracking_uri, experiment)
+    submitting.submit(request, where, submitting.Order(jobs, nodes, slurm or (), only_print))
+
+
+def job(
+    folder: Folder,
+    shard: int | None = None,
+    train: bool = False,
+    only: Only = None,
+    address: Address = None,
+    workers: Workers = None,
+) -> None:
+    """One Slurm job's part of a submitted run: its training, one shard, or all of it on Ray. Not for users."""
+    from pipeline.driver import launch, submitting
+
+    run, here = open_run(folder), Options(in_process=True)
+    if train:
+        launch.resume(run, launch.Where(here, train_only=True), only or ())
+    elif shard is None:
+        conclude(launch.resume(run, launch.Where(Options(address, workers=workers)), only or ()))
+    else:
+        ending = launch.resume(open_run(run.shard(shard)), launch.Where(here, "none"))
+        submitting.gather(run.path)
+        if ending.failed:
+            raise StreamsFailed(ending.failed, ending.folder.path)

@@ -44,6 +44,7 @@ START = f"""
 set -e
 mount -t tmpfs none /run
 mount -t tmpfs none /sys/fs/cgroup
+mkdir /sys/fs/cgroup/systemd  # slurmd looks for this folder, even when nothing uses cgroups.
 mount --bind hosts /etc/hosts
 hostname login
 ip link set lo up

@@ -44,7 +44,6 @@ START = f"""
 set -e
 mount -t tmpfs none /run
 mount -t tmpfs none /sys/fs/cgroup
-mkdir /sys/fs/cgroup/systemd  # slurmd looks for this folder, even when nothing uses cgroups.
 mount --bind hosts /etc/hosts
 hostname login
 ip link set lo up
@@ -68,6 +67,8 @@ class RealSlurm:
         self.home = Path(tempfile.mkdtemp(prefix="slurm-"))
         (self.home / "hosts").write_text("127.0.0.1 localhost\n127.0.0.2 login\n")
         (self.home / "slurm.conf").write_text(CONFIGURATION.format(home=self.home))
+        # slurmd refuses to start unless it knows the version, though no plug-in here uses cgroups.
+        (self.home / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
         self.variables = {"SLURM_CONF": str(self.home / "slurm.conf")}
         unshare = ["unshare", "--pid", "--mount", "--uts", "--net", "--fork", "--kill-child", "--mount-proc"]
         with (self.home / "daemons.log").open("w") as log:
@@ -84,7 +85,7 @@ class RealSlurm:
             assert self.process.poll() is None, (self.home / "daemons.log").read_text()
             (first,) = psutil.Process(self.process.pid).children()
             self.enter = ["nsenter", f"--target={first.pid}", "--pid", "--mount", "--uts", "--net"]
-            wait_until(lambda: self.run("sinfo", "--noheader", "--format=%D %T").stdout.strip() == "2 idle", 60)
+            wait_until(lambda: self.run("sinfo", "--noheader", "--format=%D %T").stdout.strip() == "2 idle", 30)
         except BaseException:
             self.process.communicate()
             raise

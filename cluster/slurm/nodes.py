@@ -33,16 +33,8 @@ def ray_on_all_nodes() -> Iterator[str]:
     head = ["--head", f"--node-ip-address={ip}", f"--port={port}", f"--ray-client-server-port={port + 1}"]
     count = int(os.environ["SLURM_JOB_NUM_NODES"])
     srun = ["srun", f"--nodes={count}", "--ntasks-per-node=1", f"--cpus-per-task={_cores()}", "--export=ALL"]
-    srun += [
-        "--no-kill",
-        "--kill-on-bad-exit=0",
-        "--wait=0",
-        sys.executable,
-        "-P",
-        "-m",
-        "cluster.slurm.nodes",
-        f"{ip}:{port}",
-    ]
+    srun += ["--no-kill", "--kill-on-bad-exit=0", "--wait=0"]  # One node's end must not end the others.
+    srun += [sys.executable, "-P", "-m", "cluster.slurm.nodes", f"{ip}:{port}"]
     with _ray_start([*head, "--num-cpus=0", "--num-gpus=0", "--include-dashboard=false"]) as leader:
         # A signal would make srun kill the nodes before they have tidied up. They end when their input does.
         nodes = subprocess.Popen(srun, stdin=subprocess.PIPE)
@@ -97,9 +89,8 @@ def _cores() -> str:
 def _ray_start(options: list[str]) -> Iterator[subprocess.Popen[bytes]]:
     """A Ray node with a temporary folder of its own. Without one, it would make the head's folder and leave it."""
     with tempfile.TemporaryDirectory(prefix="deyo-", dir="/tmp", ignore_cleanup_errors=True) as folder:
-        Path(folder, "ray_bootstrap_config.yaml").write_text(
-            "{}"
-        )  # With this in HOME, a head asks for no cloud metadata.
+        # With this in HOME, a head asks for no cloud metadata.
+        Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
         home = {"HOME": folder} if "--head" in options else {}
         command = [sys.executable, "-P", "-m", "ray.scripts.scripts", "start", "--block", f"--temp-dir={folder}"]
         command += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]

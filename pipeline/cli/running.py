@@ -78,8 +78,8 @@ def resume(
 
     if shards := (run := open_run(folder)).shards:
         raise InputError(
-            f"{folder} is a job array's run, in {counted(len(shards), 'shard')}. Give the same `deyo submit` or `sbatch` "
-            f"command again: it runs only what is unfinished. To continue one shard here: deyo resume {shards[0]}"
+            f"{folder} is a job array's run, in {counted(len(shards), 'shard')}. Give the same `deyo submit` or "
+            f"`sbatch` command again: it runs only what is unfinished. To go on with one here: deyo resume {shards[0]}"
         )
     check_idle(run)
     where = launch.Where(Options(address, in_process, workers), tracking_uri, experiment)

@@ -53,6 +53,8 @@ def run(request: Request, where: Where) -> Ending:
         submissions.check_idle(planned.folder)
         with Lease(planned.folder.path, say) as lease:
             mirror = open_mirror(planned.folder, planned.plan, where.tracking_uri, where.experiment, resuming=False)
+            if planned.folder.shards:  # Unless they were submitted, this makes it an ordinary run beside them.
+                (planned.folder.path / "streams").mkdir(exist_ok=True)
             return _drive(planned, where, mirror, lease, interruption, request.rerun)
 
 

@@ -67,10 +67,8 @@ def submit(request: Request, where: launch.Where, order: Order) -> None:
         if not order.only_print:  # A refusal must come before any result is erased.
             queue.check(sender.script([], on_ray=bool(order.nodes)))
         launch.store_inputs(planned, ledger)
-        submissions.record(
-            folder,
-            [job for job in submissions.recorded(folder) if job.split(";")[0] in {state.job for state in active}],
-        )
+        queued = {state.job for state in active}
+        submissions.record(folder, [job for job in submissions.recorded(folder) if job.partition(";")[0] in queued])
         for stream in ledger.redone:
             folder.clear(stream)
         (folder.path / "logs").mkdir(exist_ok=True)
@@ -108,10 +106,8 @@ class _Sender:
             "array": array or "",
         }
         directives = dict(queue.overridden(defaults, self.order.options))
-        if self.after:
-            directives["dependency"] = (
-                f"afterok:{self.after}"  # The training has waited for any dependency of the user's.
-            )
+        if self.after:  # The training has waited for any dependency of the user's.
+            directives["dependency"] = f"afterok:{self.after}"
             directives["kill-on-invalid-dep"] = "yes"
         command = [sys.executable, "-P", "-m", "deyo_command", "job", str(self.folder.path), *flags]
         return queue.script(directives, command, on_ray=on_ray, array=bool(array))

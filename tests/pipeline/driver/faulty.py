@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -29,8 +30,8 @@ def obey(control, seed, position):
         end = time.monotonic() + 6
         while time.monotonic() < end:
             torch.ones(200, 200) @ torch.ones(200, 200)
-    if (control / "slow").exists():
-        time.sleep(0.2)
+    with suppress(FileNotFoundError):
+        time.sleep(float((control / "slow").read_text() or 0.2))
 
 
 @deyo.workload(trial={"control": ""})

@@ -50,9 +50,10 @@ def submit(request: Request, where: launch.Where, order: Order) -> None:
     planned = checked_plan(request)
     folder = planned.folder
     active = [state for state in submissions.states(folder) if state.active]
-    if request.rerun or (active and order.nodes):
+    whole = next((state for state in active if state.task is None), None)
+    if request.rerun or (order.nodes and not whole):
         submissions.check_idle(folder)
-    if whole := next((state for state in active if state.task is None), None):
+    if whole:
         say(f"Job {whole.job} is {whole.state.lower()} for {folder.path}, so nothing is submitted.")
         return
     if any(not (shard / "weights").is_symlink() for shard in folder.shards) and not order.nodes:

@@ -64,12 +64,11 @@ def test_an_array_reads_as_one_run_and_submitting_again_sends_only_what_is_left(
     assert "Give the same `deyo submit`" in deyo("resume", lab.out).err
 
     slurm.submit("--jobs", 3, "--tracking-uri", store)
-    (task,) = slurm.tasks(2)
-    assert task != "1"
-    lab.write("queue/2", f"{task}|RUNNING|None\n")
+    assert "1" not in (tasks := slurm.tasks(2))
+    lab.write("queue/2", "".join(f"{task}|RUNNING|None\n" for task in tasks))
     assert "Nothing to submit" in slurm.submit("--jobs", 3, "--tracking-uri", store).err
     slurm.run(1, "1")
-    slurm.run(2, task)
+    slurm.run(2, *tasks)
 
     assert lab.counts() == {"done": 4}
     assert len(list(lab.out.glob("shard-*/streams/*/result.json"))) == 4

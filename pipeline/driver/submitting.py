@@ -3,6 +3,7 @@
 The jobs read no grid file and download nothing. So they need no network, and a later edit cannot reach some of them.
 """
 
+import os
 import re
 import sys
 import time
@@ -15,7 +16,7 @@ from cluster.slurm import queue
 from pipeline.driver import launch
 from pipeline.driver.jobs import TrainingJob, first_jobs
 from pipeline.driver.ledger import Ledger
-from pipeline.driver.mirroring import artifacts_of, open_mirror
+from pipeline.driver.mirroring import VARIABLE, artifacts_of, open_mirror
 from pipeline.driver.planning import Request, checked_plan, placed_in
 from pipeline.errors import InputError
 from pipeline.messages import counted, say
@@ -63,6 +64,8 @@ def submit(request: Request, where: launch.Where, order: Order) -> None:
 
     with Lease(folder.path, say):
         open_mirror(folder, planned.plan, where.tracking_uri, where.experiment, resuming=False)
+        if where.tracking_uri:  # The jobs inherit it. In a script, its password would be kept and shown.
+            os.environ[VARIABLE] = where.tracking_uri
         ledger = Ledger(folder, planned.selected, request.rerun)
         sender = _Sender(folder, order)
         if not order.only_print:  # A refusal must come before any result is erased.

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -15,9 +16,14 @@ class StreamsFailed(Exception):
 
     def __init__(self, count: int, folder: object) -> None:
         super().__init__(
-            f"{count} {'stream' if count == 1 else 'streams'} failed. `deyo status {folder}` shows why, "
-            f"and `deyo resume {folder}` tries again."
+            f"{count} {'stream' if count == 1 else 'streams'} failed. `{command('status', folder)}` shows why, "
+            f"and `{command('resume', folder)}` tries again."
         )
+
+
+def command(*words: object) -> str:
+    """A `deyo` command that can be pasted into a shell."""
+    return shlex.join(["deyo", *map(str, words)])
 
 
 def expanded(path: str | Path) -> Path:

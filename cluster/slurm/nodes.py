@@ -31,43 +31,44 @@ def ray_on_all_nodes() -> Iterator[str]:
     ip = os.environ.get("HEAD_IP") or _interface_ip() or socket.gethostbyname(socket.gethostname())
     port = 20000 + int(os.environ["SLURM_JOB_ID"]) % 5000 * 2  # Two jobs may share a node.
     head = ["--head", f"--node-ip-address={ip}", f"--port={port}", f"--ray-client-server-port={port + 1}"]
-    count = int(os.environ["SLURM_JOB_NUM_NODES"])
+    address, count = f"{ip}:{port}", int(os.environ["SLURM_JOB_NUM_NODES"])
     srun = ["srun", f"--nodes={count}", "--ntasks-per-node=1", f"--cpus-per-task={_cores()}", "--export=ALL"]
     srun += ["--no-kill", "--kill-on-bad-exit=0", "--wait=0"]  # One node's end must not end the others.
-    srun += [sys.executable, "-P", "-m", "cluster.slurm.nodes", f"{ip}:{port}"]
+    srun += [sys.executable, "-P", "-m", "cluster.slurm.nodes", address]
     with _ray_start([*head, "--num-cpus=0", "--num-gpus=0", "--include-dashboard=false"]) as leader:
+        if not _wait_for_nodes(address, 1, [leader]):  # A node that starts before the head gives up.
+            raise ClusterError(f"Ray's head did not start at {address}. Its own messages above say why.")
         # A signal would make srun kill the nodes before they have tidied up. They end when their input does.
         nodes = subprocess.Popen(srun, stdin=subprocess.PIPE)
         try:
-            _wait_for_nodes(f"{ip}:{port}", count, [leader, nodes])
-            yield f"{ip}:{port}"
+            joined = _wait_for_nodes(address, 1 + count, [leader, nodes]) - 1  # The head runs no job.
+            if joined < 1:
+                raise ClusterError(f"No node joined Ray at {address}. Set HEAD_INTERFACE to a network that they share.")
+            if joined < count:
+                print(f"Only {joined} of {count} nodes joined Ray. The run goes on with those.", file=sys.stderr)
+            yield address
         finally:
             with suppress(subprocess.TimeoutExpired):  # Slurm ends whatever is left.
                 nodes.communicate(timeout=STOP_SECONDS + 5)
 
 
-def _wait_for_nodes(address: str, count: int, services: list[subprocess.Popen[bytes]]) -> None:
+def _wait_for_nodes(address: str, count: int, services: list[subprocess.Popen[bytes]]) -> int:
+    """How many nodes are alive when there are enough, when a service has ended, or when the time is up."""
     from cluster.on_ray.connection import connect
 
-    deadline, joined, cause = time.monotonic() + START_SECONDS, 0, ""
+    deadline, alive = time.monotonic() + START_SECONDS, 0
 
     def waiting() -> bool:
-        time.sleep(0.5)
-        return joined < count and time.monotonic() < deadline and all(one.poll() is None for one in services)
+        time.sleep(0.2)
+        return alive < count and time.monotonic() < deadline and all(one.poll() is None for one in services)
 
     while waiting():
-        try:
-            with connect(Options(address)):
-                from cluster.on_ray.survey import list_nodes
+        with suppress(ClusterError), connect(Options(address)):
+            from cluster.on_ray.survey import list_nodes
 
-                while waiting():
-                    joined = sum(node.alive for node in list_nodes().values()) - 1  # The head runs no job.
-        except ClusterError as error:
-            cause = str(error)
-    if not joined:
-        raise ClusterError(f"No node joined Ray at {address}. Set HEAD_INTERFACE to one that they reach. {cause}")
-    if joined < count:
-        print(f"Only {joined} of {count} nodes joined Ray. The run goes on with those.", file=sys.stderr)
+            while waiting():
+                alive = sum(node.alive for node in list_nodes().values())
+    return alive
 
 
 def _interface_ip() -> str | None:

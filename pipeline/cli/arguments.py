@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from pipeline.errors import command
 from pipeline.messages import say
 
 if TYPE_CHECKING:
@@ -35,4 +36,4 @@ def open_run(path: Path) -> "RunFolder":
 def warn_of_damage(runs: "list[RunFolder]") -> None:
     for run in runs:
         for damage in dict.fromkeys(run.damage):
-            say(f"{damage}, so that stream is left out. `deyo resume {run.path}` computes it again.")
+            say(f"{damage}, so that stream is left out. `{command('resume', run.path)}` computes it again.")

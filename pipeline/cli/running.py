@@ -1,6 +1,7 @@
 """The commands that start, continue and watch a run."""
 
 import json
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -23,7 +24,7 @@ from pipeline.cli.arguments import (
     warn_of_damage,
 )
 from pipeline.cli.results import table
-from pipeline.errors import InputError, StreamsFailed, unknown
+from pipeline.errors import InputError, StreamsFailed, command, unknown
 from pipeline.messages import counted, say
 
 if TYPE_CHECKING:
@@ -79,7 +80,8 @@ def resume(
     if shards := (run := open_run(folder)).shards:
         raise InputError(
             f"{folder} is a job array's run, in {counted(len(shards), 'shard')}. Give the same `deyo submit` or "
-            f"`sbatch` command again: it runs only what is unfinished. To go on with one here: deyo resume {shards[0]}"
+            f"`sbatch` command again: it runs only what is unfinished.\n"
+            f"To go on with one shard here: {command('resume', shards[0])}"
         )
     check_idle(run)
     where = launch.Where(Options(address, in_process, workers), tracking_uri, experiment)

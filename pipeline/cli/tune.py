@@ -1,6 +1,5 @@
 """The command that chooses among a grid's sweeps."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -19,7 +18,7 @@ from pipeline.cli.arguments import (
     TrackingUri,
     Workers,
 )
-from pipeline.errors import StreamsFailed
+from pipeline.errors import StreamsFailed, command
 from pipeline.messages import say
 from pipeline.plan.choice import Criterion
 
@@ -61,6 +60,6 @@ def tune(
     ending = launch.run(tuner.request, where)
     if rankings := tuner.rank(ending.folder):
         print("\n\n".join(map(str, rankings)), flush=True)
-        say(f"To run the chosen values: deyo run {shlex.quote(str(tuner.write(ending.folder, rankings)))}")
+        say(f"To run the chosen values: {command('run', tuner.write(ending.folder, rankings))}")
     if ending.failed:
         raise StreamsFailed(ending.failed, ending.folder.path)

@@ -13,7 +13,7 @@ from pathlib import Path
 from pipeline.digests import fingerprint
 from pipeline.driver.ledger import Ledger
 from pipeline.environment import version
-from pipeline.errors import InputError
+from pipeline.errors import InputError, command
 from pipeline.messages import counted, say
 from pipeline.plan.stream import Stream
 from pipeline.plugins.bundle import syntax_nodes
@@ -82,7 +82,7 @@ def keep_earlier_grid(folder: RunFolder) -> None:
             path = folder.path / "earlier-grids" / f"{fingerprint(earlier.plan.grid)}.yaml"
             write_atomically(path, json.dumps(earlier.plan.grid, indent=2, ensure_ascii=False).encode())
             verb = "submit" if folder.shards else "run"
-            way_back += f", or run the earlier grid: {shlex.join(['deyo', verb, str(path), '--out', str(folder.path)])}"
+            way_back += f", or run the earlier grid: {command(verb, path, '--out', folder.path)}"
         say(
             f"The grid no longer has {counted(len(finished), 'finished stream')} of this folder, such as "
             f"{finished[0].title}. Tables leave them out, and their files are kept.\nTo get them back, {way_back}"

@@ -15,7 +15,7 @@ from pipeline.driver.provisioning import provide_weights
 from pipeline.driver.schedule import Schedule
 from pipeline.driver.signals import Interruption
 from pipeline.environment import current_version, version
-from pipeline.errors import InputError
+from pipeline.errors import InputError, command
 from pipeline.messages import counted, say
 from pipeline.plan.resolved import Execution
 from pipeline.plan.selection import chosen
@@ -138,7 +138,7 @@ def _wrapping_up(ledger: Ledger, schedule: Schedule, mirror: Mirror, lease: Leas
             running = counted(len(schedule.unsaved), "running job")
             saved = f"Finished streams are saved, but {running} lost the work since the last checkpoint."
         if isinstance(error, KeyboardInterrupt | OSError | cluster.ClusterError):
-            say(f"Stopped. {saved} `deyo resume {ledger.folder.path}` continues the run.")
+            say(f"Stopped. {saved} `{command('resume', ledger.folder.path)}` continues the run.")
         if isinstance(error, cluster.ClusterError) and version() != current_version():
             raise InputError(
                 "deyo's own source files were edited during the run, so no new worker could join it."

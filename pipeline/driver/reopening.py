@@ -11,7 +11,7 @@ import deyo
 from cluster.link import Link, Mailbox
 from cluster.sizing import Shape
 from pipeline.driver.planning import relocated
-from pipeline.errors import InputError
+from pipeline.errors import InputError, command
 from pipeline.plan.resolved import Execution
 from pipeline.plan.selection import select
 from pipeline.store.folder import RunFolder
@@ -36,7 +36,7 @@ def reopened(out: str | Path, only: Sequence[str], device: str) -> Iterator[Open
         listing = "".join(f"\n  {stream.id}  {stream.title}" for stream in streams[:20])
         raise InputError(f"name one stream, as in stream_id=ID or method=deyo. {len(streams)} match.{listing}")
     if not (weights := StoredWeights(folder.path, (stream := streams[0]).model)).exists():
-        raise InputError(f"{stream.model.label} has no weights yet. `deyo resume {folder.path}` provides them.")
+        raise InputError(f"{stream.model.label} has no weights yet. `{command('resume', folder.path)}` provides them.")
     task = StreamTask(stream, plan.data, plan.clean_data, Execution(), weights.digest, checkpoint=None)
     link = Link(Mailbox(), Shape(1, 0), lambda name: weights.load() if name == weights.digest else folder.file(name))
     run = StreamRun(task, link, torch.device(device))

@@ -18,7 +18,7 @@ from pipeline.driver.jobs import TrainingJob, first_jobs
 from pipeline.driver.ledger import Ledger
 from pipeline.driver.mirroring import VARIABLE, artifacts_of, open_mirror
 from pipeline.driver.planning import Request, checked_plan, placed_in
-from pipeline.errors import InputError
+from pipeline.errors import InputError, command
 from pipeline.messages import counted, say
 from pipeline.plan.selection import dealt, groups_of
 from pipeline.store import submissions
@@ -90,7 +90,7 @@ def submit(request: Request, where: launch.Where, order: Order) -> None:
             sender.send(f"{streams} in {counted(len(shares), 'task')}", ["--shard"], array=array)
         else:
             say("Nothing to submit: every stream is finished" + (" or has a job in the queue." if active else "."))
-    say(f"`deyo status {folder.path}` shows how far the run is. The jobs' output goes to {folder.path / 'logs'}.")
+    say(f"`{command('status', folder.path)}` shows how far the run is. The jobs write to {folder.path / 'logs'}.")
 
 
 class _Sender:
@@ -113,8 +113,8 @@ class _Sender:
         if self.after:  # The training has waited for any dependency of the user's.
             directives["dependency"] = f"afterok:{self.after}"
             directives["kill-on-invalid-dep"] = "yes"
-        command = [sys.executable, "-P", "-m", "deyo_command", "job", str(self.folder.path), *flags]
-        return queue.script(directives, command, on_ray=on_ray, array=bool(array))
+        words = [sys.executable, "-P", "-m", "deyo_command", "job", str(self.folder.path), *flags]
+        return queue.script(directives, words, on_ray=on_ray, array=bool(array))
 
     def send(self, what: str, flags: list[str], on_ray: bool = False, array: str | None = None) -> str:
         text = self.script(flags, on_ray, array)
@@ -174,4 +174,4 @@ def gather(path: Path) -> None:
                 return
         except Taken:
             time.sleep(2)
-    say(f"Another process has held {path} for too long. `deyo sync {path}` completes its mirror.")
+    say(f"Another process has held {path} for too long. `{command('sync', path)}` completes its mirror.")

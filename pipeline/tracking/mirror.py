@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.digests import fingerprint
+from pipeline.errors import command
 from pipeline.messages import say
 from pipeline.plan.stream import Stream
 from pipeline.scoring.metrics import METRICS
@@ -42,7 +43,7 @@ class Mirror:
 
     @property
     def ui_command(self) -> str | None:
-        return f"deyo ui {shlex.quote(str(self._folder.path))}" if self._target else None
+        return command("ui", self._folder.path) if self._target else None
 
     def start(self) -> None:
         """Catch up in the background on whatever earlier drivers left unmirrored."""
@@ -97,7 +98,7 @@ class Mirror:
             self._told = True
             self._notify(
                 f"MLflow at {self._target} cannot be written to ({cause}). The run is not affected, and "
-                f"`deyo sync {shlex.quote(str(self._folder.path))}` completes the mirror later."
+                f"`{command('sync', self._folder.path)}` completes the mirror later."
             )
 
 

@@ -64,7 +64,8 @@ def test_an_array_reads_as_one_run_and_submitting_again_sends_only_what_is_left(
     assert "Give the same `deyo submit`" in deyo("resume", lab.out).err
 
     slurm.submit("--jobs", 3, "--tracking-uri", store)
-    assert "1" not in (tasks := slurm.tasks(2))
+    tasks = slurm.tasks(2)
+    assert "1" not in tasks
     lab.write("queue/2", "".join(f"{task}|RUNNING|None\n" for task in tasks))
     assert "Nothing to submit" in slurm.submit("--jobs", 3, "--tracking-uri", store).err
     slurm.run(1, "1")
@@ -104,7 +105,9 @@ def test_a_recipe_is_trained_once_before_the_shards(lab, slurm):
 def test_print_submits_nothing_and_paths_and_settings_stay_text(lab, slurm):
     lab.out = lab.path / "it's $(touch hit) 100%"
     options = ["--slurm", "partition=gpu", "--slurm", "gpus=2", "--slurm", "mem=", "--slurm", 'comment=a "b" #c']
-    script = slurm.submit("--nodes", 2, "--print", "--only", "method=source", *options).out
+    ended = slurm.submit("--nodes", 2, "--print", "--only", "method=source", *options)
+    assert f"deyo status {shlex.quote(str(lab.out))}" in ended.err
+    script = ended.out
     assert not slurm.scripts()
     for line in ("nodes=2", "no-kill", "requeue", "partition=gpu", "gpus=2", r'comment="a \"b\" #c"'):
         assert f"#SBATCH --{line}\n" in script

@@ -34,13 +34,13 @@ def own_measure(reference: str, entries: Iterable[Entry]) -> Measure:
             with _users_code(path, place := f"--metric {reference}, on {entry.stream.title}"):
                 value = function(predictions)
             values[digest] = _number(value, place)
-    decimals = decimals_for(values.values())
+    decimals = getattr(function, "decimals", decimals_for(values.values()))
     return Measure(
         reference,
         str(getattr(function, "title", name)),
         lambda result: values[result.predictions_digest],
         getattr(function, "higher_is_better", None),
-        getattr(function, "decimals", decimals),
+        decimals,
     )
 
 

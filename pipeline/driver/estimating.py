@@ -138,11 +138,12 @@ class _Estimator:
         )
         for stream in self.pending:
             self.found.rows.setdefault(stream.method.label, Row()).streams += 1
+        # Finished computations may be timed too. All that is left could be one image that carries a probe.
+        longest = {_kind(job): job for job in sorted([*work, *self.plan.computations], key=lambda job: job.samples)}
         for name, model in {job.model.weights: job.model for job in work}.items():
             real = self._take_weights(model) and self.real_images
-            # The longest of similar jobs comes first, and so is the one that is timed.
-            for job in sorted((job for job in work if job.model.weights == name), key=lambda job: -job.samples):
-                self._add_job(job, real)
+            for job in (job for job in work if job.model.weights == name):
+                self._add_job(job, longest[_kind(job)], real)
             del self.files[name]
             pacer.worker.networks.clear()
 
@@ -150,7 +151,10 @@ class _Estimator:
         folder, disk, points = self.planned.folder, self.found.disk, 0
         for stream in self.pending:
             if stream.computations:  # The driver looks its predictions up.
-                stored = self._footprint(stream, self.ledger.computations[stream.computations[0]])
+                stored = self._footprint(stream, shared := self.ledger.computations[stream.computations[0]])
+                if self.plan.execution.save_weights:  # It gets a copy of the computation's.
+                    pace = self.paces.get(_kind(shared))
+                    disk["adapted weights"] += pace.state_bytes if pace else folder.adapted_file(shared).stat().st_size
                 self.found.rows[stream.method.label].add(stored.seconds, stored.seconds)
                 disk["predictions"] += round(stored.bytes)
             else:
@@ -183,10 +187,10 @@ class _Estimator:
                 self.found.rows[f"training {model.label}"] = Row(0, seconds, seconds, pace.peak_memory_mb)
         return at_hand and not model.recipe
 
-    def _add_job(self, job: Stream, real: bool) -> None:
+    def _add_job(self, job: Stream, timed: Stream, real: bool) -> None:
         if (kind := _kind(job)) not in self.paces:
             say(f"Timing {job.method.label} on {job.model.label} at batch size {job.scenario.batch_size}")
-            plan, alone = self.plan, job.model_copy(update={"probe": None})
+            plan, alone = self.plan, timed.model_copy(update={"probe": None})
             task = StreamTask(alone, plan.data, plan.clean_data, plan.execution, job.model.weights, None)
             with blaming(f"methods.{job.method.label} on {job.model.label} could not be timed", Exception):
                 self.paces[kind] = self.pacer.stream(task)

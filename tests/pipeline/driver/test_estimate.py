@@ -42,7 +42,9 @@ def test_probes_and_adapted_weights_count(lab, clock):
         "source": 130,
         "tent": 150,
     }
-    assert found.disk["adapted weights"] > 0
+    lab.run(**grid, probe_dataset=str(lab.dataset), probe_samples=10, save_weights=True)
+    saved = sum(path.stat().st_size for path in lab.out.rglob("adapted.safetensors"))
+    assert found.disk["adapted weights"] == pytest.approx(saved, rel=0.05)
 
 
 def test_shared_work_counts_once_and_finished_streams_not_at_all(lab, clock):

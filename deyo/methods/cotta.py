@@ -19,6 +19,7 @@ class CoTTA(deyo.Method):
         views: deyo.Count = 32
         teacher_momentum: deyo.Fraction = 0.999
         restore_probability: deyo.Fraction = 0.001
+        one_sided_loss: bool = False
 
     settings: Settings
 
@@ -42,7 +43,7 @@ class CoTTA(deyo.Method):
         else:
             logits = self.teacher(images)
 
-        if self.can_update and self.update(deyo.symmetric_cross_entropy(self.model(images), logits)):
+        if self.can_update and self.update(self._losses(self.model(images), logits)):
             with torch.no_grad():
                 for parameter, follower, source in zip(self.learning, self.followers, self.source_values, strict=True):
                     follower.lerp_(parameter, 1 - settings.teacher_momentum)
@@ -50,6 +51,12 @@ class CoTTA(deyo.Method):
                     index = torch.from_numpy(np.stack(elements)).to(self.device, non_blocking=True).unbind()
                     torch.atleast_1d(parameter)[index] = torch.atleast_1d(source)[index]
         return logits
+
+    def _losses(self, student: Tensor, teacher: Tensor) -> Tensor:
+        """From two sets of logits [B, C] to [B]. The authors' code is symmetric on ImageNet and one-sided on CIFAR."""
+        if self.settings.one_sided_loss:
+            return -(teacher.softmax(1) * student.log_softmax(1)).sum(1)
+        return deyo.symmetric_cross_entropy(student, teacher)
 
     def view(self, images: Tensor) -> Tensor:
         """One view of a normalised batch [B, 3, H, W]."""

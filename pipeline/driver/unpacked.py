@@ -2,8 +2,10 @@
 
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from pipeline.driver.planning import Request
 from pipeline.errors import InputError, expanded
@@ -36,4 +38,16 @@ def with_stand_ins(request: Request, scratch: Path) -> Request:
         "No stream counts as finished."
     )
     settings = [f"{key}={json.dumps(str(scratch / name), ensure_ascii=False)}" for key, name in lacking.items()]
-    return replace(request, settings=[*request.settings, *settings])
+    return replace(request, settings=[*request.settings, *settings, *_random_checkpoints(given.get("models") or [], scratch)])
+
+
+def _random_checkpoints(models: list[dict[str, Any]], scratch: Path) -> Iterator[str]:
+    """A setting for each model whose weights only the user can supply, and has not."""
+    from pipeline.models.cifar import CIFAR_NETWORKS
+    from pipeline.models.state_dicts import to_bytes
+
+    for position, entry in enumerate(models):
+        if (name := str(entry.get("name"))) in CIFAR_NETWORKS and not entry.keys() & {"checkpoint", "kwargs", "train"}:
+            say(f"No `checkpoint` is given, so random weights stand in for those of {name}.")
+            (path := scratch / f"random-{name}.safetensors").write_bytes(to_bytes(CIFAR_NETWORKS[name]().state_dict()))
+            yield f"models.{position}.checkpoint={json.dumps(str(path), ensure_ascii=False)}"

@@ -16,6 +16,7 @@ from deyo.layers import adaptable_norms
 from pipeline.data.dataset import Dataset
 from pipeline.data.preprocessing import Preprocessing
 from pipeline.grid.schema import ModelEntry
+from pipeline.models.cifar import CIFAR_NETWORKS
 from pipeline.models.presets import PRESETS
 from pipeline.plan.stream import Blueprint
 
@@ -87,6 +88,8 @@ class Feeding:
             return f"prescribed by {self.dataset.name}" if prescribed else "given in the grid"
         if self.model.name in PRESETS:
             default = "the paper's"
+        elif self.model.name in CIFAR_NETWORKS:
+            default = "RobustBench's"
         elif self._has_config():
             default = f"timm's for {self.model.shown_architecture or self.model.name}"
         elif key == "input_size" and self.dataset.manifest.preprocessing.image_size:

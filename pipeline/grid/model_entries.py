@@ -20,6 +20,7 @@ from pipeline.grid.inputs import Inputs
 from pipeline.grid.schema import ModelEntry, TrainEntry
 from pipeline.grid.training_classes import untrained_classes
 from pipeline.models.checkpoint_files import load_checkpoint
+from pipeline.models.cifar import CIFAR_NETWORKS
 from pipeline.models.network import built, file_digest
 from pipeline.models.presets import PAPER_EPOCHS, PAPER_PREPROCESSING, PRESETS
 from pipeline.models.speed import run_as
@@ -125,9 +126,11 @@ def own_preprocessing(model: Blueprint, network: nn.Module, dataset: Dataset) ->
 def _architecture(name: str) -> str:
     """timm's name with its tag, so that a change of timm's default weights changes the streams' ids."""
     name = PRESETS.get(name.lower(), name.lower())
+    if name in CIFAR_NETWORKS:
+        return name
     base, _, tag = name.partition(".")
     if not timm.is_model(base):
-        raise InputError(unknown("model", name, [*PRESETS, *timm.list_models()]))
+        raise InputError(unknown("model", name, [*PRESETS, *CIFAR_NETWORKS, *timm.list_models()]))
     tagged = [other for other in timm.list_models(f"{base}.*", include_tags=True) if other.partition(".")[0] == base]
     if tag and name not in tagged:
         raise InputError(unknown("weights", name, tagged))
@@ -142,6 +145,11 @@ def _recipe(entry: TrainEntry, dataset: Dataset) -> Recipe:
 
 
 def _hub_weights(model: Blueprint, network: Any) -> str:
+    if model.architecture in CIFAR_NETWORKS:
+        raise InputError(
+            f"its weights are not downloaded for you. Name RobustBench's file as its `checkpoint`, as in "
+            f"--set models.{model.name}.checkpoint=FILE."
+        )
     config = network.pretrained_cfg
     if not (config.get("hf_hub_id") or config.get("url")):
         raise InputError(f"timm has no weights for {model.architecture}. Give a `checkpoint`.")

@@ -12,6 +12,7 @@ from torch import nn
 
 from pipeline.errors import InputError
 from pipeline.models.checkpoint_files import load_checkpoint
+from pipeline.models.cifar import CIFAR_NETWORKS
 from pipeline.models.state_dicts import to_bytes
 from pipeline.models.threads import using_threads
 from pipeline.plan.stream import Blueprint, Fetch, Model
@@ -26,6 +27,8 @@ def built(model: Blueprint, fetch: Fetch, from_hub: bool = False) -> Iterator[nn
             torch.default_generator.manual_seed(model.recipe.seed if model.recipe else 0)
             if build:
                 network = build(**with_local_files(model, model.kwargs, fetch))
+            elif model.architecture in CIFAR_NETWORKS:
+                network = CIFAR_NETWORKS[model.architecture](**model.kwargs)
             else:
                 network = timm.create_model(str(model.architecture), pretrained=from_hub, **model.kwargs)
         if not isinstance(network, nn.Module):

@@ -1,9 +1,12 @@
 """The bundled grids of other papers' protocols, run from end to end on small stand-ins."""
 
+import numpy as np
 import pytest
+import torch
 
 from pipeline.data.corruptions import CORRUPTIONS
 from pipeline.grid.reading import read_grid
+from pipeline.models.cifar import CIFAR_NETWORKS
 from pipeline.store.folder import RunFolder
 from tests.pipeline.data import builders
 from tests.pipeline.lab import deyo, toy_model
@@ -51,3 +54,43 @@ def test_the_imagenet_c_grids(tmp_path, imagenet_c, name, visits, passes, first,
     cells = means(folder)
     assert len(cells) == columns * len(folder.plan.streams)
     assert None not in cells.values()
+
+
+@pytest.mark.parametrize(
+    ("classes", "network", "small"),
+    [
+        (10, "wrn28-cifar10", {"depth": 10, "widen_factor": 1}),
+        (100, "resnext29-cifar100", {"depth": 11, "cardinality": 1, "base_width": 4}),
+    ],
+)
+def test_the_cifar_grids(tmp_path, classes, network, small):
+    (source := tmp_path / "arrays").mkdir()
+    np.save(source / "labels.npy", np.tile([0, classes - 1], 5))
+    for seed, name in enumerate(CORRUPTIONS):
+        np.save(source / f"{name}.npy", np.random.RandomState(seed).randint(256, size=(10, 32, 32, 3), dtype=np.uint8))
+    dataset = builders.pack("cifar-c", [source], tmp_path / "shards", severities=[5]).location
+    torch.manual_seed(0)
+    model = CIFAR_NETWORKS[network](**small).eval()
+    torch.save({"state_dict": torch.nn.DataParallel(model).state_dict(), "epoch": 100}, tmp_path / "model.pt")
+
+    name, size = f"cifar{classes}c", f"models.0.kwargs={small}"
+    refusal = deyo("run", name, "--dataset", dataset, "--out", tmp_path / "run", "--set", size).err
+    assert f"--set models.{network}.checkpoint=FILE" in refusal
+    weights = f"models.{network}.checkpoint={tmp_path}/model.pt"
+    folder = run(name, dataset, tmp_path / "run", size, weights, "save_logits=true")
+    streams = {(s.method.name, s.scenario.name, s.corruption): s for s in folder.plan.streams}
+    assert len(streams) == 3 * 15 + 4
+    assert {stream.scenario.batch_size for stream in streams.values()} == {200}
+    tent = streams["tent", "continual", "all"].method.settings
+    assert (tent["optimizer"], tent["lr"], tent["layers"]) == ("adam", 1e-3, "all")
+
+    # The network gets the arrays' own pixels in [0, 1], as RobustBench feeds them.
+    rows = folder.predictions(streams["source", "mild", "fog"]).sort_by("key")
+    pixels = torch.from_numpy(np.load(source / "fog.npy")[8:]).permute(0, 3, 1, 2) / 255
+    torch.testing.assert_close(torch.tensor(rows["logits"].to_pylist()), model(pixels))
+
+
+def test_a_cifar_grid_is_planned_before_its_data_and_weights_are_there(lab):
+    ended = deyo("run", "cifar100c", "--dry-run", "--set", "methods=tent", "--set", "seeds=1")
+    assert "random weights stand in for those of resnext29-cifar100" in ended.err
+    assert "16 streams of 300,000 images" in ended.out

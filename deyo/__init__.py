@@ -7,12 +7,16 @@ A method adapts its own copy of the model, so the caller's is never changed.
 """
 
 from deyo import defaults, views
+from deyo.averaging import pull
 from deyo.clean import Batches
 from deyo.gradient_settings import optimizer_for, shared_settings
+from deyo.head import Head
 from deyo.layers import Layers, batch_norms
 from deyo.losses import entropy, symmetric_cross_entropy
 from deyo.method import Method
-from deyo.passes import use_batch_statistics, use_source_statistics
+from deyo.passes import use_batch_statistics, use_moving_statistics, use_source_statistics
+from deyo.prompting import PromptedViT
+from deyo.search import CMAES
 from deyo.seeding import seeded
 from deyo.settings import Count, Fraction, NonNegative, Positive, Range, Settings
 from deyo.shape import Destroy, destroy_shape, plpd, probability_drop
@@ -26,41 +30,60 @@ from deyo.methods.come import COME
 from deyo.methods.cotta import CoTTA
 from deyo.methods.deyo import DeYO
 from deyo.methods.eata import EATA, ETA
+from deyo.methods.foa import FOA
 from deyo.methods.lame import LAME
 from deyo.methods.memo import MEMO
+from deyo.methods.neo import NEO
 from deyo.methods.rdumb import RDumb
 from deyo.methods.roid import ROID
+from deyo.methods.rotta import RoTTA
 from deyo.methods.sar import SAR
 from deyo.methods.sentry import SENTRY
 from deyo.methods.source import Source
+from deyo.methods.spa import SPA
+from deyo.methods.t3a import T3A
 from deyo.methods.tent import Tent
+from deyo.methods.zerosiam import ZeroSiam
+
+# isort: split
+from deyo.methods.cmf import CMF  # It builds on ROID.
 
 __all__ = [
     "BN",
+    "CMAES",
+    "CMF",
     "COME",
     "EATA",
     "ETA",
+    "FOA",
     "LAME",
     "MEMO",
+    "NEO",
     "ROID",
     "SAR",
     "SENTRY",
+    "SPA",
+    "T3A",
     "Batches",
     "CoTTA",
     "Count",
     "DeYO",
     "Destroy",
     "Fraction",
+    "Head",
     "Layers",
     "Method",
     "NonNegative",
     "Positive",
+    "PromptedViT",
     "RDumb",
     "Range",
+    "RoTTA",
     "Settings",
     "Source",
     "Tent",
     "Windowed",
+    "ZeroSiam",
     "batch_norms",
     "defaults",
     "destroy_shape",
@@ -68,10 +91,12 @@ __all__ = [
     "optimizer_for",
     "plpd",
     "probability_drop",
+    "pull",
     "seeded",
     "shared_settings",
     "symmetric_cross_entropy",
     "use_batch_statistics",
+    "use_moving_statistics",
     "use_source_statistics",
     "views",
     "workload",

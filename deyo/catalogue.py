@@ -16,4 +16,11 @@ BUILT_IN: dict[str, type[deyo.Method]] = {
     "rdumb": deyo.RDumb,
     "lame": deyo.LAME,
     "come": deyo.COME,
+    "rotta": deyo.RoTTA,
+    "cmf": deyo.CMF,
+    "foa": deyo.FOA,
+    "spa": deyo.SPA,
+    "zerosiam": deyo.ZeroSiam,
+    "neo": deyo.NEO,
+    "t3a": deyo.T3A,
 }

@@ -1,11 +1,13 @@
 """Refuse, with the way out, the mistakes that would otherwise give a wrong number in silence."""
 
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
+from deyo import defaults
 from deyo.settings import Settings
 
 if TYPE_CHECKING:
@@ -51,6 +53,23 @@ def nothing_left_out(method: "Method", reachable: dict[str, object]) -> None:
                 f"self.{name} requires a gradient but would never learn. Make it an nn.Parameter, and keep several "
                 "in an nn.ParameterList or nn.ModuleList."
             )
+
+
+def start(method: "Method", rows: int) -> None:
+    """Before a stream's first batch, which has `rows` images."""
+    name = type(method).__name__
+    if method.clean_samples and method._prepared is None:
+        raise ValueError(
+            f"{name} needs {method.clean_samples} clean images first: call prepare(batches) with (images, labels) "
+            "batches. EATA needs none with fisher_weight=0."
+        )
+    if any((p.device, p.dtype) != (method.device, method.dtype) for p in method.learning[:1]):
+        raise ValueError(f"{name} was moved after it was built. Move or cast the model first, then wrap it.")
+    given = method._given_without_batch_size
+    if given is None or not method.uses_order or not (method.learning or hasattr(method.settings, "window_length")):
+        return
+    if rows == 1 or defaults.resolve(type(method), method.model, given, rows) != method.settings:
+        warnings.warn(f"{name} is set up for batches of 64. Pass batch_size={rows}.", stacklevel=5)
 
 
 def per_channel(name: str, values: Sequence[float]) -> Tensor:

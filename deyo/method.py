@@ -43,6 +43,7 @@ class Method(nn.Module):
         seed: With the position in the stream, decides every random draw.
         batch_size: The B of the stream, which sets the default learning rate. 64 unless given.
         mean, std: How the images were normalised. By default timm's values for the model, or else ImageNet's.
+        image_hw: The images' height and width, for a method that needs them in `setup`.
         settings: Fields of `Settings`, and those that all gradient methods share. The rest get the paper's values.
     """
 
@@ -64,9 +65,9 @@ class Method(nn.Module):
     settings: Any
     seed: int
     batch_size: int
+    image_hw: tuple[int, int] | None
     device: torch.device
     dtype: torch.dtype
-    learning: list[nn.Parameter]
     optimizer: torch.optim.Optimizer
     position: int
     """The images before this batch, and `batches` the batches."""
@@ -96,6 +97,7 @@ class Method(nn.Module):
         batch_size: int | None = None,
         mean: Sequence[float] | None = None,
         std: Sequence[float] | None = None,
+        image_hw: tuple[int, int] | None = None,
         **settings: Any,
     ) -> None:
         super().__init__()
@@ -110,7 +112,7 @@ class Method(nn.Module):
         vars(self).update(dict.fromkeys(_COUNTS, 0))
         self._deyo_shared = shared_values(type(self), settings)
         self._given_without_batch_size = settings if batch_size is None else None
-        self._rows = 0
+        self._rows, self.image_hw = 0, image_hw
         self._prepared: dict[str, Tensor] | None = None
         known = {"mean": IMAGENET_DEFAULT_MEAN, "std": IMAGENET_DEFAULT_STD, **getattr(model, "pretrained_cfg", {})}
         with self._running("setup"):
@@ -152,17 +154,33 @@ class Method(nn.Module):
         return not passes.current().met_single_value
 
     @property
+    def learning(self) -> list[nn.Parameter]:
+        """The parameters that learn. During `setup`, those that require a gradient so far."""
+        fixed: list[nn.Parameter] | None = vars(self).get("learning")
+        return [parameter for parameter in self.parameters() if parameter.requires_grad] if fixed is None else fixed
+
+    @property
     def source_values(self) -> list[Tensor]:
         """The values that the parameters in `self.learning` started from. Do not change them."""
+        if "_snapshot" not in vars(self):
+            return [parameter.detach().clone() for parameter in self.learning]
         return [self._snapshot.initial[parameter] for parameter in self.learning]
 
-    def update(self, losses: Tensor) -> bool:
-        """Step on the mean of `losses`, [n] or a scalar, and say whether it did. With n = 0 there is no step."""
+    def update(self, losses: Tensor, *, even_if_empty: bool = False) -> bool:
+        """Step on the mean of `losses`, [n] or a scalar, and say whether it did.
+
+        With n = 0 or nothing selected there is no step, or with `even_if_empty` one on momentum alone.
+        """
         # The mean of no rows is a scalar too, and momentum would move the weights on its zero gradient.
-        none_selected = losses.ndim == 0 and "selected" in self.records and not self.records["selected"].any()
-        if none_selected or not losses.numel() or not self.can_update:
+        by_record = losses.ndim == 0 and "selected" in self.records and not even_if_empty
+        empty = not losses.numel() or (by_record and not self.records["selected"].any())
+        if (empty and not even_if_empty) or not self.can_update:
             return False
-        losses.mean().backward()
+        if not empty:
+            losses.mean().backward()
+        if even_if_empty:
+            for parameter in self.learning:
+                parameter.grad = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
         self.optimizer.step()
         self.optimizer.zero_grad()
         torch.clear_autocast_cache()  # Inside a caller's autocast it would go on serving the old weights.
@@ -198,7 +216,7 @@ class Method(nn.Module):
         logits = (self.model if model is None else model)(images)
         if (features := passes.current().features) is None:
             raise ValueError(f"The model did not call its classifier, {self.classifier}, from step() or study().")
-        return logits, features.flatten(1)
+        return logits, features.flatten(1).to(logits.dtype)
 
     def denormalise(self, images: Tensor) -> Tensor:
         """Normalised images [..., 3, H, W] as floats in [0, 1]."""
@@ -224,7 +242,7 @@ class Method(nn.Module):
         with self._running(self.position) as counted:
             images = self._accept(images)
             if not self.position:
-                self._check_start(len(images))
+                checks.start(self, len(images))
             for left in reversed(range(self._deyo_shared.steps)):
                 vars(self).update(records={}, _rows=len(images))
                 logits = self.step(images.clone() if left else images)  # A step may change its images in place.
@@ -311,18 +329,3 @@ class Method(nn.Module):
         images = passes.current().images
         with passes.watching():  # The check's own pass is not counted.
             self._classifier_check.run(images, asking)
-
-    def _check_start(self, rows: int) -> None:
-        name = type(self).__name__
-        if self.clean_samples and self._prepared is None:
-            raise ValueError(
-                f"{name} needs {self.clean_samples} clean images first: call prepare(batches) with (images, labels) "
-                "batches. EATA needs none with fisher_weight=0."
-            )
-        if any((p.device, p.dtype) != (self.device, self.dtype) for p in self.learning[:1]):
-            raise ValueError(f"{name} was moved after it was built. Move or cast the model first, then wrap it.")
-        given = self._given_without_batch_size
-        if given is None or not self.learning or not self.uses_order:
-            return
-        if rows == 1 or defaults.resolve(type(self), self.model, given, rows) != self.settings:
-            warnings.warn(f"{name} is set up for batches of 64. Pass batch_size={rows}.", stacklevel=5)

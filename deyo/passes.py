@@ -56,7 +56,7 @@ def install_hooks(model: nn.Module) -> None:
         return
     vars(model)["deyo_hooked"] = True
     for layer in batch_norms(model):
-        vars(layer).update(deyo_prior=0.0, deyo_single_value=False)
+        vars(layer).update(deyo_prior=0.0, deyo_momentum=1.0, deyo_single_value=False)
         layer.register_forward_pre_hook(_before_batch_norm)
         layer.register_forward_hook(_after_batch_norm, always_call=True)
     classifier = classifier_name(model)
@@ -87,16 +87,31 @@ def use_batch_statistics(model: nn.Module, prior: float = 0.0) -> None:
         mixes = prior > 0 and layer.running_mean is not None
         # Not `train()`, which would also switch on the dropout inside timm's BatchNormAct2d.
         vars(layer).update(training=not mixes, track_running_stats=False, deyo_prior=prior if mixes else 0.0)
+        vars(layer).update(deyo_momentum=1.0)
 
 
 def use_source_statistics(model: nn.Module) -> None:
     """Make a method's model normalise as in evaluation."""
     for layer in batch_norms(model):
-        vars(layer).update(training=False, deyo_prior=0.0)
+        vars(layer).update(training=False, deyo_prior=0.0, deyo_momentum=1.0)
 
 
-def _before_batch_norm(layer: Any, inputs: tuple[Tensor, ...]) -> None:
+def use_moving_statistics(model: nn.Module, momentum: float) -> None:
+    """Make each pass of a method's model move its running statistics, and normalise with the moved ones, as in RoTTA.
+
+    They keep the share `momentum`, so 1 holds them where they are. The batch's share has a gradient, and its variance
+    is the biased one. The source's statistics are overwritten.
+    """
+    for layer in batch_norms(model):
+        if layer.running_mean is None:
+            raise ValueError("This method moves BatchNorm's running statistics, and a layer of this model has none.")
+        vars(layer).update(training=False, deyo_prior=0.0, deyo_momentum=float(momentum))
+
+
+def _before_batch_norm(layer: Any, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...] | None:
     x = inputs[0]
+    if layer.deyo_momentum < 1:
+        return (_moving(layer, x), *inputs[1:])
     if x.numel() == x.shape[1]:  # One value per channel has no variance, so the source statistics stand in.
         if layer.training:
             layer.training, layer.deyo_single_value = False, True
@@ -107,6 +122,22 @@ def _before_batch_norm(layer: Any, inputs: tuple[Tensor, ...]) -> None:
         layer.deyo_source = (source_mean, source_variance)
         layer.running_mean = (prior * source_mean + mean) / (prior + 1)
         layer.running_var = (prior * source_variance + variance) / (prior + 1)
+    return None
+
+
+def _moving(layer: Any, x: Tensor) -> Tensor:
+    """Move the layer's statistics. It treats them as constants, so return an `x` that carries their gradient."""
+    others, by_channel = [0, *range(2, x.ndim)], [-1, *[1] * (x.ndim - 2)]
+    exact = x.to(layer.running_mean.dtype)
+    variance, mean = torch.var_mean(exact, others, correction=0)
+    mean = mean.lerp(layer.running_mean, layer.deyo_momentum)
+    variance = variance.lerp(layer.running_var, layer.deyo_momentum)
+    layer.running_mean, layer.running_var = mean.detach(), variance.detach()
+    if not x.requires_grad:
+        return x
+    scale = ((layer.running_var + layer.eps) / (variance + layer.eps)).sqrt()  # Exactly 1, and the shift exactly 0.
+    shift = layer.running_mean - mean * scale
+    return torch.addcmul(shift.view(by_channel), exact, scale.view(by_channel)).to(x.dtype)
 
 
 def _statistics(x: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:

@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal, dataclass_transform
 # A grid's entry and a method's constructor have their own use for these.
 RESERVED = frozenset(
     {"name", "label", "only", "sweep", "code", "revision", "model", "seed", "batch_size", "mean", "std"}
-    | {"chosen_by", "latex_label"}
+    | {"chosen_by", "latex_label", "image_hw"}
 )
 
 

@@ -9,6 +9,7 @@ import pipeline
 from deyo.catalogue import BUILT_IN
 from pipeline.grid.reading import read_grid
 from pipeline.grid.schema import Grid
+from tests.deyo.support import suited
 from tests.installing import install
 from tests.shared import ROOT
 
@@ -75,11 +76,11 @@ def test_the_tutorial_leads_from_a_method_to_a_latex_table(shell):
 
 
 @pytest.mark.slow
-def test_an_install_from_git_runs_all_thirteen_methods_on_the_quickstarts_data(tmp_path):
-    shell = install(tmp_path, "git")
-    changes = [f"'methods=[{', '.join(BUILT_IN)}]'", "seeds=1", "limit=8", "domains=noise", "models.0.train.epochs=1"]
+def test_an_install_from_git_runs_every_method_that_suits_the_quickstarts_model(tmp_path):
+    shell, names = install(tmp_path, "git"), [name for name, cls in BUILT_IN.items() if suited(cls) == "bn"]
+    changes = [f"'methods=[{', '.join(names)}]'", "seeds=1", "limit=8", "domains=noise", "models.0.train.epochs=1"]
     shell("deyo run quickstart --in-process --tracking-uri none --set " + " --set ".join(changes))
-    assert pipeline.load_results(shell.cwd / "runs/quickstart").method.tolist() == list(BUILT_IN)
+    assert pipeline.load_results(shell.cwd / "runs/quickstart").method.tolist() == names
 
 
 def test_the_manuals_grids_are_valid(tmp_path):

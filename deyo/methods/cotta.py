@@ -44,9 +44,9 @@ class CoTTA(deyo.Method):
             logits = self.teacher(images)
 
         if self.can_update and self.update(self._losses(self.model(images), logits)):
+            deyo.pull(self.followers, self.learning, settings.teacher_momentum)
             with torch.no_grad():
-                for parameter, follower, source in zip(self.learning, self.followers, self.source_values, strict=True):
-                    follower.lerp_(parameter, 1 - settings.teacher_momentum)
+                for parameter, source in zip(self.learning, self.source_values, strict=True):
                     elements = np.unravel_index(self.draw_restored(parameter.numel()), parameter.shape or (1,))
                     index = torch.from_numpy(np.stack(elements)).to(self.device, non_blocking=True).unbind()
                     torch.atleast_1d(parameter)[index] = torch.atleast_1d(source)[index]

@@ -28,7 +28,7 @@ class LAME(deyo.Method):
 
     def step(self, images: Tensor) -> Tensor:
         logits, features = self.logits_and_features(images)
-        affinity = self.affinity(normalize(features.to(logits.dtype)))
+        affinity = self.affinity(normalize(features))
         if affinity is None:
             return logits.softmax(1).clamp(min=1e-20).log()
         if self.settings.symmetric:

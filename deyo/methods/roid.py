@@ -70,14 +70,15 @@ class ROID(deyo.Windowed):
         if settings.consistency:
             losses = losses + deyo.symmetric_cross_entropy(self.model(self.view(images[rows])), logits[rows])
         if self.update((weights[rows] * losses).sum() / self.batch_size):
-            with torch.no_grad():
-                for parameter, source in zip(self.learning, self.source_values, strict=True):
-                    parameter.lerp_(source, 1 - settings.source_momentum)
+            self.pull_weights()
 
         if settings.prior_correction:
             smoothing = max(1 / count, 1 / classes) / mean.max()
             logits = logits * (mean + smoothing) / (1 + smoothing * classes)
         return logits, selected
+
+    def pull_weights(self) -> None:
+        deyo.pull(self.learning, self.source_values, self.settings.source_momentum)
 
     def view(self, images: Tensor) -> Tensor:
         """One view of a normalised batch [B, 3, H, W]."""

@@ -36,11 +36,7 @@ class SAR(deyo.Method):
         if self.can_update and (len(rows) or self.settings.variant == "original"):
             if len(rows):
                 self.sharpness_aware_gradient(images, rows, entropy[rows].mean(), threshold)
-            if self.can_update:
-                for parameter in self.learning:  # With no loss, the authors still step, on momentum alone.
-                    parameter.grad = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
-                self.optimizer.step()
-                self.optimizer.zero_grad()
+            self.update(entropy[:0], even_if_empty=True)  # On that gradient, or else on momentum alone.
 
         reset = self.running_loss is not None and self.running_loss < self.settings.reset_below
         if reset:

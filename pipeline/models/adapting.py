@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from torch import nn
 
@@ -39,5 +40,6 @@ def adapt(
             "Run the grid again."
         )
     settings = with_local_files(method, method.settings, fetch)
-    mean, std = model.preprocessing.mean, model.preprocessing.std
-    return kind(network, seed=seed, batch_size=scenario.batch_size, mean=mean, std=std, **settings)
+    fed = model.preprocessing
+    images: dict[str, Any] = {"mean": fed.mean, "std": fed.std, "image_hw": (fed.input_size, fed.input_size)}
+    return kind(network, seed=seed, batch_size=scenario.batch_size, **images, **settings)

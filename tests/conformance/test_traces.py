@@ -55,6 +55,26 @@ def inject_draws(method, monkeypatch):
     def rolled(images, v):
         return torch.roll(images, (v % 7 - 3, v % 5 - 2), dims=(2, 3))
 
+    def coins(self, shape):
+        assert shape[1:] == (3, 12, 12)
+        ranges = (torch.arange(shape[0]) + self.position, torch.arange(3), *[torch.arange(-6, 6)] * 2)
+        i, c, k, j = torch.meshgrid(*ranges, indexing="ij")
+        return ((37 * i + 53 * c + 29 * k + 17 * j + 11 * k * j) % 100 + 0.5) / 100
+
+    def noise(self, shape):
+        c, y, x = torch.meshgrid(*map(torch.arange, shape), indexing="ij")
+        return ((7 * self.batches + 13 * c + 5 * y + 3 * x + x * y) % 29 - 14) / 8
+
+    def normals(search):
+        return torch.from_numpy(np.random.RandomState(method.batches).standard_normal((search.population, search.size)))
+
+    if isinstance(method, deyo.FOA):
+        method.prompt = (6 / 800) ** 0.5 * torch.arange(len(method.prompt), dtype=torch.float64).cos()
+    rotta_views = itertools.count()
+    monkeypatch.setattr(deyo.RoTTA, "view", lambda self, images: rolled(images, next(rotta_views)))
+    monkeypatch.setattr(deyo.SPA, "draw_coins", coins)
+    monkeypatch.setattr(deyo.SPA, "draw_noise", noise)
+    monkeypatch.setattr(deyo.CMAES, "draw_normals", normals)
     cotta_views = itertools.cycle(range(32))
     monkeypatch.setattr(deyo.shape, "draw_orders", orders)
     monkeypatch.setattr(deyo.MEMO, "views", lambda self, pixels: inputs()["memo_views"][self.position])
@@ -67,10 +87,24 @@ def counts(method, forwarded):
     """What the traces count for the latest batch, which sent `forwarded` images through the model."""
     found = {name: values.sum().item() for name, values in method.records.items() if values.dtype == torch.bool}
     found |= {flag: min(found[flag], 1) for flag in ("reset", "augmented") if flag in found}
+    if "winner" in method.records:
+        found["winner"] = method.records["winner"][0].item()
     if isinstance(method, deyo.ROID) and method.batch_size == 1:
         # A record speaks of the newest image alone. The trace counts the whole window's: those that got a view.
         found["selected"] = forwarded - len(method.window)
     return found
+
+
+OWN_STATE = {
+    "extra.predictor": lambda method: method.predictor.detach(),
+    "extra.amplitudes": lambda method: method.amplitudes,
+    "extra.centre": lambda method: method.centre,
+    "extra.class_sizes": lambda method: torch.tensor([len(method.bank[label][0]) for label in range(10)]),
+    "search.mean": lambda method: method.search.mean,
+    "search.step_size": lambda method: torch.tensor(method.search.step_size, dtype=torch.float64),
+    "search.variances": lambda method: method.search.covariance.diag(),
+    "search.covariance_row": lambda method: method.search.covariance[0],
+}
 
 
 def runs():
@@ -109,12 +143,12 @@ def check(case, model, dtype, monkeypatch):
         settings["fisher_samples"] = len(inputs()["clean_images"])
     size = case["batch_size"]
     method = BUILT_IN[case["method"]](model, batch_size=size, mean=HALF, std=HALF, **settings)
-    inject_draws(method, monkeypatch)
 
     def batches(pixels):
         return [normalised(batch, dtype) for batch in pixels.split(size)]
 
     method.prepare((batch, torch.zeros(len(batch))) for batch in batches(inputs()["clean_images"]))
+    inject_draws(method, monkeypatch)
     outputs, counted = [], []
     for batch in batches(inputs()["images"][: case["samples"]]):
         before = method.forward_images
@@ -128,6 +162,8 @@ def check(case, model, dtype, monkeypatch):
         assert_close(torch.cat(outputs).exp(), expected.pop("probabilities"))
     else:
         assert_close(torch.cat(outputs), expected.pop("logits"))
+    for name in OWN_STATE.keys() & expected.keys():
+        assert_close(OWN_STATE[name](method).squeeze(), expected.pop(name).squeeze())
     for name, values in expected.items():
         assert [batch[name] for batch in counted] == values.tolist(), name
     parameters = dict(method.model.named_parameters())

@@ -4,7 +4,6 @@ pytest tests/device/cases.py -k memo
 """
 
 import copy
-import functools
 import inspect
 
 import pytest
@@ -15,7 +14,6 @@ from torchvision.transforms.v2.functional import _geometry
 import deyo
 from cluster import Link
 from deyo.catalogue import BUILT_IN
-from deyo.defaults import setting_names
 from pipeline.doctor import specimens
 from pipeline.models.speed import Forward
 from pipeline.store.folder import RunFolder
@@ -23,7 +21,7 @@ from pipeline.worker.actor import Worker
 from pipeline.worker.recorder import Recorder
 from tests.device import stand_in
 from tests.device.stand_in import counting, plugged_in
-from tests.deyo.support import LIVELY, assert_identical, build, network, run, stream
+from tests.deyo.support import assert_identical, build, lively, network, run, stream, suited
 from tests.deyo.test_every_method import EXAMPLES, METHODS
 from tests.pipeline import lab as labs
 from tests.pipeline.conftest import lab, toys  # noqa: F401
@@ -47,16 +45,6 @@ def default_algorithms():
     yield
     torch.use_deterministic_algorithms(False)
     torch.utils.deterministic.fill_uninitialized_memory = True
-
-
-@functools.cache
-def suited(name):
-    """The kind of network to try a method on: a ResNet, unless the method refuses it."""
-    try:
-        build(METHODS[name], network("bn"), prepared=False)
-    except ValueError:
-        return "vit"
-    return "bn"
 
 
 def check(cls, kind, lengths=(ROWS, 2, 1)):
@@ -87,7 +75,7 @@ def check(cls, kind, lengths=(ROWS, 2, 1)):
 
 @pytest.mark.parametrize("name", METHODS)
 def test_a_method_agrees_with_the_cpu_waits_seldom_and_resumes(name):
-    check(METHODS[name], suited(name))
+    check(METHODS[name], suited(METHODS[name]))
 
 
 @pytest.mark.parametrize("kind", ["gn", "vit"])
@@ -175,13 +163,11 @@ def logits(out):
     return {s.title: torch.tensor(folder.predictions(s)["logits"].to_pylist()) for s in folder.plan.streams}
 
 
-@pytest.mark.parametrize("kind", sorted(set(map(suited, METHODS))))
+@pytest.mark.parametrize("kind", sorted(set(map(suited, METHODS.values()))))
 def test_the_workers_loop_agrees_with_the_cpu_and_resumes(kind, lab, monkeypatch):  # noqa: F811
     references = {name: f"{ROOT}/examples/{file}:{name}" for file, name in EXAMPLES.items()}
     methods = [
-        {"name": references.get(name, name)} | {key: LIVELY[key] for key in setting_names(cls) if key in LIVELY}
-        for name, cls in METHODS.items()
-        if suited(name) == kind
+        {"name": references.get(name, name)} | lively(cls) for name, cls in METHODS.items() if suited(cls) == kind
     ]
     model = lab.model if kind == "bn" else labs.toy_vit(lab.path / "vit.safetensors")
     grid = {"methods": methods, "models": [model], "scenarios": [{"name": "mild", "batch_size": 4}]}

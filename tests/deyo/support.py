@@ -23,6 +23,11 @@ LIVELY = {
     "views": 3,
     "reset_every": 4,
     "window_length": 2,
+    "update_every": 3,
+    "memory_size": 4,
+    "source_samples": 12,
+    "population": 6,
+    "supports": 2,
 }
 
 
@@ -30,7 +35,8 @@ LIVELY = {
 def _network(kind):
     torch.manual_seed(0)
     if kind == "vit":
-        sizes = {"img_size": 32, "patch_size": 8, "embed_dim": 16, "depth": 4, "num_heads": 2, "dynamic_img_size": True}
+        sizes = {"img_size": 32, "patch_size": 8, "embed_dim": 16, "depth": 4, "num_heads": 2}
+        sizes |= {"dynamic_img_size": True, "dynamic_img_pad": True}
         model = timm.create_model("vit_tiny_patch16_224", num_classes=CLASSES, drop_rate=0.5, **sizes)
     else:
         sizes = {"layers": [1, 1, 1, 1], "channels": [32] * 4, "zero_init_last": False, "drop_rate": 0.5}
@@ -59,9 +65,28 @@ def clean_batches(size=(40, 40)):
     return list(zip(images(12, size, seed=1).split(4), (torch.arange(12) % CLASSES).split(4), strict=True))
 
 
+def lively(cls):
+    return {name: value for name, value in LIVELY.items() if name in cls.Settings.__dataclass_fields__}
+
+
+def cheap(cls):
+    """The method's defaults, but with few clean images and views."""
+    return {name: value for name, value in lively(cls).items() if name.endswith(("samples", "views"))}
+
+
+@functools.cache
+def suited(cls):
+    """The kind of network to try a method on: a ResNet, unless the method asks for a ViT."""
+    try:
+        build(cls, prepared=False)
+    except ValueError as error:
+        assert "needs a ViT" in str(error)
+        return "vit"
+    return "bn"
+
+
 def build(cls, model=None, *, prepared=True, batch_size=4, **arguments):
-    names = cls.Settings.__dataclass_fields__
-    arguments = {"mean": [0.5] * 3, "std": [0.5] * 3} | {k: v for k, v in LIVELY.items() if k in names} | arguments
+    arguments = {"mean": [0.5] * 3, "std": [0.5] * 3} | lively(cls) | arguments
     method = cls(network() if model is None else model, batch_size=batch_size, **arguments)
     if prepared:
         method.prepare(clean_batches())

@@ -14,15 +14,18 @@ import torchvision
 import deyo
 from deyo.catalogue import BUILT_IN
 from deyo.defaults import paper_settings, setting_names
+from deyo.layers import adaptable_norms
+from pipeline.models.speed import run_as
+from tests.deyo import support
 from tests.deyo.support import (
     CLASSES,
     assert_identical,
-    build,
     example,
     images,
     network,
     run,
     stream,
+    suited,
     through_safetensors,
 )
 
@@ -36,6 +39,14 @@ def cls(request):
     return METHODS[request.param]
 
 
+def network_of(cls):
+    return network(suited(cls))
+
+
+def build(cls, model=None, **arguments):
+    return support.build(cls, network_of(cls) if model is None else model, **arguments)
+
+
 def generator_states():
     return (
         torch.get_rng_state().tolist(),
@@ -46,7 +57,7 @@ def generator_states():
 
 
 def test_the_same_seed_gives_the_same_result_and_the_callers_generators_are_left_alone(cls):
-    network()
+    network_of(cls)
     before = generator_states()
     first = run(build(cls, seed=7), stream(SHORT))
     assert generator_states() == before
@@ -58,7 +69,7 @@ def test_the_same_seed_gives_the_same_result_and_the_callers_generators_are_left
     ("lengths", "memory_format"), [((4, 4, 4, 2, 3), torch.channels_last), ((1,) * 5, torch.contiguous_format)]
 )
 def test_saving_and_loading_after_every_batch_changes_nothing(cls, lengths, memory_format):
-    model = copy.deepcopy(network()).to(memory_format=memory_format)
+    model = copy.deepcopy(network_of(cls)).to(memory_format=memory_format)
     batches = [batch.contiguous(memory_format=memory_format) for batch in stream(lengths)]
     whole, pieces = build(cls, model, batch_size=lengths[0]), build(cls, model, batch_size=lengths[0])
     for batch in batches:
@@ -79,22 +90,25 @@ def test_reset_equals_a_fresh_start_also_after_loading(cls):
 
 
 def test_only_the_intended_parameters_move_and_never_the_callers(cls):
-    source = copy.deepcopy(network().state_dict())
+    source = copy.deepcopy(network_of(cls).state_dict())
     method = build(cls)
     run(method, stream(SHORT))
     learning = {name for name, parameter in method.model.named_parameters() if parameter.requires_grad}
     moved = {name for name, value in method.model.state_dict().items() if not torch.equal(value, source[name])}
+    if "statistics_momentum" in setting_names(cls):
+        moved -= {name for name in source if name.endswith(("running_mean", "running_var"))}
     assert moved == (learning if cls.uses_order else set())
-    assert {name.removeprefix("model.") for name in method.state_dict() if name.startswith("model.")} == moved
+    saved = {name.removeprefix("model.") for name in method.state_dict() if name.startswith("model.")}
+    assert {name for name in saved if "._buffers.running_" not in name} == moved
     assert (method.backward_images > 0) == bool(method.learning)
     if "layers" in setting_names(cls):
         assert all(
             isinstance(method.model.get_submodule(name.rpartition(".")[0]), torch.nn.BatchNorm2d) for name in moved
         )
 
-    assert_identical(network().state_dict(), source)
-    assert all(module.training and not module._forward_pre_hooks for module in network().modules())
-    assert all(parameter.requires_grad and parameter.grad is None for parameter in network().parameters())
+    assert_identical(network_of(cls).state_dict(), source)
+    assert all(module.training and not module._forward_pre_hooks for module in network_of(cls).modules())
+    assert all(parameter.requires_grad and parameter.grad is None for parameter in network_of(cls).parameters())
 
 
 @pytest.mark.parametrize("size", [(32, 32), (35, 50)], ids=["down-to-one-value", "not-square"])
@@ -125,7 +139,7 @@ def test_a_callers_gradient_mode_changes_nothing(cls, mode):
     expected = run(build(cls), stream(SHORT))
     with mode():
         first, second = (batch.clone() for batch in stream(SHORT))
-        method = build(cls, copy.deepcopy(network()))
+        method = build(cls, copy.deepcopy(network_of(cls)))
         method(second)
         method.reset()
         actual = run(method, [first])
@@ -147,6 +161,7 @@ def test_where_streams_share_a_pass_uses_seed_says_whether_the_seed_matters(cls)
     assert torch.equal(first, second) == (not cls.uses_seed)
 
 
+@pytest.mark.parametrize("cls", [cls for cls in METHODS.values() if suited(cls) == "bn"])
 def test_it_works_on_a_torchvision_model_in_float64(cls):
     class Narrow(torchvision.models.ResNet):
         def _make_layer(self, block, planes, *args, **kwargs):
@@ -158,37 +173,36 @@ def test_it_works_on_a_torchvision_model_in_float64(cls):
     assert logits.dtype == torch.float64 and logits.isfinite().all()
 
 
-class FirstClasses:
-    """How the benchmark cuts the logits down to a dataset's classes."""
-
-    def __init__(self, model):
-        self.model = model
-
-    def __call__(self, images):
-        return type(self.model).forward(self.model, images)[:, :CLASSES]
-
-
-def test_the_number_of_classes_is_the_width_of_the_logits(cls):
-    wide = copy.deepcopy(network()).double()
-    wide.fc.weight.data, wide.fc.bias.data = wide.fc.weight.data.repeat(2, 1), wide.fc.bias.data.repeat(2)
-    wide.forward = FirstClasses(wide)
+def test_a_class_subset_is_as_if_the_model_had_no_other_classes(cls):
+    wide = copy.deepcopy(network_of(cls)).double()
+    head = wide.get_classifier()
+    head.weight.data, head.bias.data = (torch.cat([3 * p.data + 1, p.data.flip(0)]) for p in (head.weight, head.bias))
+    run_as(wide, range(2 * CLASSES - 1, CLASSES - 1, -1), "float32")
     settings = {"restore_probability": 0} if "restore_probability" in setting_names(cls) else {}  # Drawn by size.
-    expected = run(build(cls, copy.deepcopy(network()).double(), **settings), stream(SHORT))
+    expected = run(build(cls, copy.deepcopy(network_of(cls)).double(), **settings), stream(SHORT))
     torch.testing.assert_close(run(build(cls, wide, **settings), stream(SHORT)), expected, equal_nan=True)
 
 
+def test_it_works_in_bf16(cls):
+    model = copy.deepcopy(network_of(cls)).eval()
+    run_as(model, None, "bf16")
+    for logits, *_ in run(build(cls, model), stream(SHORT)):
+        assert logits.dtype == torch.float32 and logits.isfinite().all()
+
+
 def test_logits_that_turn_nan_do_not_crash_it(cls):
-    broken = copy.deepcopy(network())
-    broken.fc.bias.data.fill_(torch.nan)
+    broken = copy.deepcopy(network_of(cls))
+    *_, last_norm = adaptable_norms(broken).values()
+    last_norm.bias.data.fill_(torch.nan)
     method = build(cls, broken)
     assert all(method(batch).isnan().all() for batch in stream(SHORT))
     method.load_state_dict(method.state_dict())
 
 
 def test_the_filled_in_settings_are_the_ones_used(cls):
-    filled = paper_settings(cls, network(), {}, batch_size=1, scenario="mild", dataset="waterbirds")
+    filled = paper_settings(cls, network_of(cls), {}, batch_size=1, scenario="mild", dataset="waterbirds")
     assert list(filled) == setting_names(cls)
-    assert vars(cls(network(), batch_size=1, **filled).settings) == filled
+    assert vars(cls(network_of(cls), batch_size=1, **filled).settings) == filled
 
 
 @pytest.mark.parametrize("name", BUILT_IN)

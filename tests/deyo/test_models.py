@@ -11,7 +11,7 @@ from torch import nn
 
 import deyo
 from deyo.catalogue import BUILT_IN
-from tests.deyo.support import assert_identical, build, images, network, run, stream
+from tests.deyo.support import assert_identical, build, images, network, run, stream, suited
 
 
 def small(norm):
@@ -115,10 +115,18 @@ def test_one_value_in_the_second_pass_means_no_update(cls):
         (deyo.CoTTA, {"confidence_threshold": 0}, 3, 1),
         (deyo.CoTTA, {"views": 3}, 5, 1),
         (deyo.ROID, {"weighting": False}, 2, 2),
+        (deyo.CMF, {"weighting": False}, 2, 2),
+        (deyo.RoTTA, {"update_every": 1, "memory_size": 1}, 3, 1),
+        (deyo.FOA, {"population": 27}, 28, 0),
+        (deyo.FOA, {"prompts": 0}, 1, 0),
+        (deyo.SPA, {}, 3, 2),
+        (deyo.ZeroSiam, {}, 1, 1),
+        (deyo.NEO, {}, 1, 0),
+        (deyo.T3A, {}, 1, 0),
     ],
 )
 def test_passes_for_each_image(cls, settings, forward, backward):
-    method = build(cls, **settings)
+    method = build(cls, network(suited(cls)), **settings)
     run(method, stream((4, 3)))
     assert (method.forward_images, method.backward_images) == (7 * forward, 7 * backward)
 
@@ -184,7 +192,7 @@ def test_compiled_models_give_the_same_results_and_no_method_gets_anothers_graph
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_a_gpu_agrees_with_the_cpu_and_resumes(name):
-    cls, model = BUILT_IN[name], copy.deepcopy(network()).double()
+    cls, model = BUILT_IN[name], copy.deepcopy(network(suited(BUILT_IN[name]))).double()
     # The uint8 views of MEMO and SENTRY may round differently there, so those two do not learn here.
     settings = {"lr": 0} if name in ("memo", "sentry") else {}
     first, second = stream((4, 4))

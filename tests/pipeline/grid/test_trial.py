@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from deyo.catalogue import BUILT_IN
+from tests.deyo.support import cheap
 from tests.pipeline.plugins.test_plugins import NETWORK
 from tests.shared import ROOT
 
@@ -122,5 +122,9 @@ def test_the_trial_leaves_no_trace(lab):
 
 def test_no_built_in_method_or_example_fails_its_trial(lab):
     examples = ["input_prompt.py:InputPrompt", "sample_filter.py:MirrorFilter"]
-    methods = [{"name": "eata", "fisher_samples": 8} if name == "eata" else name for name in BUILT_IN]
-    assert "Warning" not in lab.run("--dry-run", methods=[*methods, *(f"{ROOT}/examples/{e}" for e in examples)]).err
+    grid = lab.every_method(*({"name": f"{ROOT}/examples/{example}"} for example in examples), settings=cheap)
+    assert "Warning" not in lab.run("--dry-run", **grid).err
+
+
+def test_a_method_that_needs_a_vit_says_so_before_launch(lab):
+    assert "methods.foa on toy: This method needs a ViT" in lab.refusal(methods=["foa"])

@@ -3,23 +3,12 @@
 from types import SimpleNamespace
 
 from cluster import Link
-from deyo.catalogue import BUILT_IN
 from pipeline.store.checkpoints import Checkpoints
 from pipeline.worker import loop
 from tests.pipeline.lab import deyo, predictions
 from tests.shared import ROOT
 
-EAGER = {"entropy_threshold": 0.95, "lr": 0.05}
-SETTINGS = {
-    "eata": EAGER | {"fisher_samples": 8, "similarity_threshold": 1.0},
-    "rdumb": EAGER | {"similarity_threshold": 1.0, "reset_every": 3},
-    "sar": EAGER,
-    "deyo": EAGER | {"plpd_threshold": 0.0},
-    "memo": {"views": 2},
-    "cotta": {"views": 2, "confidence_threshold": 1.0},
-}
-METHODS = [
-    *({"name": name, **SETTINGS.get(name, {})} for name in BUILT_IN),
+EXAMPLES = [
     {"name": f"{ROOT}/examples/sample_filter.py:MirrorFilter"},
     {"name": f"{ROOT}/examples/input_prompt.py:InputPrompt"},
     {"name": f"{ROOT}/examples/prototypes.py:Prototypes", "samples": 16},
@@ -27,8 +16,8 @@ METHODS = [
 
 
 def test_a_resumed_stream_has_the_same_bits_and_counts(lab, monkeypatch):
-    grid = {"methods": METHODS, "subset": 40, "save_logits": True, "scenarios": [{"name": "mixed", "batch_size": 8}]}
-    grid |= {"domains": "all"}
+    grid = {"subset": 40, "save_logits": True, "scenarios": [{"name": "mixed", "batch_size": 8}]}
+    grid |= {"domains": "all", **lab.every_method(*EXAMPLES)}
     lab.run(out=lab.path / "quiet", **grid)
     with monkeypatch.context() as hasty:  # Each stream leaves after one step, as it does when the driver stops.
         hasty.setattr(Link, "stopping", True)
@@ -36,7 +25,7 @@ def test_a_resumed_stream_has_the_same_bits_and_counts(lab, monkeypatch):
         deyo("resume", lab.out, "--in-process")
     resumed = deyo("resume", lab.out, "--in-process")
     assert resumed.code == 0
-    assert resumed.err.count("continues at image 16") == len(METHODS) - 2  # But for source and MEMO,
+    assert resumed.err.count("continues at image 16") == len(grid["methods"]) - 2  # But for source and MEMO,
     assert resumed.err.count("continues at image 2\n") == 2  # whose steps are 64 images and 1.
     assert predictions(lab.out) == predictions(lab.path / "quiet")
 

@@ -18,11 +18,11 @@ from deyo.catalogue import BUILT_IN
 from pipeline.packing import imagenet
 from pipeline.store.folder import RunFolder
 from pipeline.worker import actor, machine
+from tests.deyo.support import cheap
 from tests.pipeline.data import builders
 from tests.pipeline.lab import LEARNING, predictions, toy_model, toy_network, toy_vit
 
 SETTINGS = {key: value for key, value in LEARNING.items() if key != "name"}
-FEW = {"eata": {"fisher_samples": 8}, "memo": {"views": 2}, "cotta": {"views": 2}}
 
 WIDTH = """
 import deyo
@@ -89,10 +89,10 @@ def test_a_stream_is_the_method_applied_to_the_seeds_permutation(lab):
 
 
 def test_every_method_runs_and_nothing_leaks_from_one_stream_to_the_next(lab):
-    methods = [{"name": name, **FEW.get(name, {})} for name in BUILT_IN]
-    lab.run(methods=methods, limit=17, seeds=[1, 2])
-    assert len(together := predictions(lab.out)) == 26
-    lab.run(methods=methods[::-1], limit=17, seeds=[2], out=lab.path / "alone")
+    grid = lab.every_method()
+    lab.run(**grid, limit=17, seeds=[1, 2])
+    assert len(together := predictions(lab.out)) == 2 * len(BUILT_IN)
+    lab.run(**grid | {"methods": grid["methods"][::-1]}, limit=17, seeds=[2], out=lab.path / "alone")
     assert predictions(lab.path / "alone").items() <= together.items()
 
 
@@ -250,7 +250,7 @@ def test_asking_for_logits_later_computes_them(lab):
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 def test_a_gpu_repeats_its_bits_and_agrees_with_the_cpu(lab):
-    grid = {"methods": [{"name": name, **FEW.get(name, {})} for name in BUILT_IN], "limit": 24, "save_logits": True}
+    grid = {**lab.every_method(settings=cheap), "limit": 24, "save_logits": True}
     lab.run(**grid, gpus_per_worker=0)
     on_cpu = [logits_of(table) for table in tables(lab)]
     lab.run("--rerun", **grid)
@@ -274,6 +274,13 @@ def test_a_finished_streams_network_is_freed_before_the_next_one_starts(lab, mon
     monkeypatch.setattr(deyo.Tent, "setup", setup)
     lab.run(methods=["tent"], seeds=[1, 2, 3], limit=8)
     assert alive == [0, 0, 0]
+
+
+def test_a_plug_in_knows_the_images_size_in_setup(lab, monkeypatch):
+    sizes = set()
+    monkeypatch.setattr(deyo.Tent, "setup", lambda self: sizes.add(self.image_hw))
+    lab.run(methods=["tent"], limit=1)
+    assert sizes == {(32, 32)}
 
 
 def test_a_plug_in_that_learns_without_a_backward_pass_through_the_model_is_not_flagged(lab):

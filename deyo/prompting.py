@@ -1,0 +1,62 @@
+"""Extra input tokens for a ViT, and the features of each of its blocks."""
+
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from timm.models.vision_transformer import Block, VisionTransformer
+from torch import Tensor, nn
+
+
+class PromptedViT:
+    """Runs a method's model, which is or holds one of timm's `VisionTransformer`s. Make it in `setup`.
+
+    Its passes are counted, and have the stream's classes and precision. They use hooks, so they are not compiled.
+    """
+
+    def __init__(self, model: nn.Module) -> None:
+        found = [module for module in model.modules() if _is_plain_vit(module)]
+        if len(found) != 1:
+            raise ValueError(
+                "This method needs a ViT: one of timm's VisionTransformer, with ordinary blocks, that classifies from "
+                f"its class token. This {type(model).__name__} is not one. Use a model such as vit-base-ln."
+            )
+        self.model = model
+        self.vit: Any = found[0]
+        self.width: int = self.vit.embed_dim
+        self.patch_size: tuple[int, int] = self.vit.patch_embed.patch_size
+
+    def __call__(self, images: Tensor, tokens: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Pass images [B, 3, H, W] with `tokens` [T, D] after the class token. They get no position embedding.
+
+        Returns the logits [B, C] and the features [B, blocks, D]. A block's feature is its class token after the
+        next norm, so the last one is the classifier's input.
+        """
+        features: list[Tensor] = []
+
+        def insert(layer: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
+            assert tokens is not None
+            x = inputs[0]
+            return torch.cat([x[:, :1], tokens.to(x.dtype).expand(len(x), -1, -1), x[:, 1:]], 1)
+
+        def keep(layer: nn.Module, inputs: object, output: Tensor) -> None:
+            features.append(output[:, 0].clone())  # A view would keep all the tokens in memory.
+
+        with ExitStack() as hooks:
+            if tokens is not None:
+                hooks.enter_context(self.vit.norm_pre.register_forward_pre_hook(insert))
+            for norm in [*(block.norm1 for block in self.vit.blocks[1:]), self.vit.norm]:
+                hooks.enter_context(norm.register_forward_hook(keep))
+            logits = self.model(images)
+        return logits, torch.stack(features, 1).to(logits.dtype)
+
+
+def _is_plain_vit(module: nn.Module) -> bool:
+    return (
+        isinstance(module, VisionTransformer)
+        and type(module).forward_features is VisionTransformer.forward_features
+        and type(module).forward_head is VisionTransformer.forward_head
+        and module.global_pool == "token"
+        and isinstance(module.fc_norm, nn.Identity)
+        and all(isinstance(block, Block) for block in module.blocks)
+    )

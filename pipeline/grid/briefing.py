@@ -17,7 +17,7 @@ from pipeline.data.dataset import Dataset
 from pipeline.data.preprocessing import Preprocessing
 from pipeline.grid.schema import ModelEntry
 from pipeline.models.cifar import CIFAR_NETWORKS
-from pipeline.models.presets import PRESETS
+from pipeline.models.presets import OTHER_PREPROCESSING, PRESETS
 from pipeline.plan.stream import Blueprint
 
 Size = tuple[int, int]
@@ -87,7 +87,7 @@ class Feeding:
             prescribed = key in self.dataset.manifest.preprocessing.settings and key not in self.entry.preprocessing
             return f"prescribed by {self.dataset.name}" if prescribed else "given in the grid"
         if self.model.name in PRESETS:
-            default = "the paper's"
+            default = "the preset's" if self.model.name in OTHER_PREPROCESSING else "the paper's"
         elif self.model.name in CIFAR_NETWORKS:
             default = "RobustBench's"
         elif self._has_config():

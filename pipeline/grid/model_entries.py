@@ -22,7 +22,7 @@ from pipeline.grid.training_classes import untrained_classes
 from pipeline.models.checkpoint_files import load_checkpoint
 from pipeline.models.cifar import CIFAR_NETWORKS
 from pipeline.models.network import built, file_digest
-from pipeline.models.presets import PAPER_EPOCHS, PAPER_PREPROCESSING, PRESETS
+from pipeline.models.presets import OTHER_PREPROCESSING, PAPER_EPOCHS, PAPER_PREPROCESSING, PRESETS
 from pipeline.models.speed import run_as
 from pipeline.models.state_dicts import to_bytes
 from pipeline.plan.stream import Blueprint, Model, Recipe
@@ -43,7 +43,8 @@ def resolve_model(
         logits, activations = _try_out(network, preprocessing.input_size, dataset)
         if are_probabilities(logits):
             notes.append("returns probabilities and not logits, so entropy, NLL, ECE and adaptation are distorted")
-        preset = next((name for name, hub_name in PRESETS.items() if blueprint.name in (name, hub_name)), None)
+        of_the_paper = PRESETS.keys() - OTHER_PREPROCESSING.keys()
+        preset = next((name for name in of_the_paper if blueprint.name in (name, PRESETS[name])), None)
         model = Model(
             **dict(blueprint),
             preprocessing=preprocessing,
@@ -110,7 +111,7 @@ def own_preprocessing(model: Blueprint, network: nn.Module, dataset: Dataset) ->
     """The model's configuration before the dataset's rule and the grid's settings are applied."""
     config = getattr(network, "pretrained_cfg", None)
     if model.name in PRESETS:
-        return PAPER_PREPROCESSING
+        return OTHER_PREPROCESSING.get(model.name, PAPER_PREPROCESSING)
     if not config:  # A user's network is most likely made for the benchmark's own image size.
         return replace(PAPER_PREPROCESSING, input_size=dataset.manifest.preprocessing.image_size or 224)
     size = model.kwargs.get("img_size")

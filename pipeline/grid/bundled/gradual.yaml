@@ -6,4 +6,4 @@ subset: 5000
 scenarios: [gradual]
 seeds: [2023, 2024, 2025]
 models: [resnet50-bn]
-methods: [source, bn, tent, eata, sar, deyo, cotta, roid]
+methods: [source, bn, tent, eata, sar, deyo, cotta, rotta, roid, cmf]

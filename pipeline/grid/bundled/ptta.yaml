@@ -8,4 +8,4 @@ severities: [5]
 scenarios: [{name: dirichlet, concentration: 0.1}]  # It needs whole parts: a subset of 5,000 has hardly any runs.
 seeds: [2023, 2024, 2025]
 models: [resnet50-bn]
-methods: [source, bn, tent, eata, sar, deyo, cotta, roid, lame]
+methods: [source, bn, tent, eata, sar, deyo, cotta, rotta, roid, cmf, lame]

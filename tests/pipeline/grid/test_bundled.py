@@ -6,6 +6,7 @@ import itertools
 import pytest
 import timm
 
+from deyo.catalogue import BUILT_IN
 from pipeline.data.corruptions import CORRUPTIONS
 from pipeline.driver.planning import Request, make_plan
 from pipeline.driver.unpacked import NAMED
@@ -56,6 +57,7 @@ def plan_of(tmp_path_factory):
         "table5": (corrupted, [clean, FEW_CLEAN]),
         "table2": (few_colored_digits(path / "digits"), [FEW_CLEAN]),
         "table3": (birds, [FEW_CLEAN]),
+        "leaderboard": (corrupted, [clean, FEW_CLEAN, "methods.foa.source_samples=4"]),
         "ablations": (corrupted, []),
         "continual": (corrupted, [clean, FEW_CLEAN, "subset=null"]),
     }
@@ -135,6 +137,17 @@ def test_an_estimate_needs_neither_data_nor_weights(lab, monkeypatch):
     assert ended.code == 0, ended.err
     assert "3 of 3 streams" in ended.out and "eata *" in ended.out and "training resnet18-bn" in ended.out
     assert not list(lab.path.iterdir())
+
+
+def test_the_leaderboard_has_every_method_on_each_model_that_it_suits(plan_of):
+    streams = plan_of("leaderboard").streams
+    pairs = set(itertools.product(["resnet50-bn", "vit-base-augreg2"], BUILT_IN))
+    pairs -= {("resnet50-bn", "foa"), ("vit-base-augreg2", "bn")}
+    assert {(s.model.label, s.method.name) for s in streams} == pairs and len(streams) == len(pairs) * 15 * 3
+    (foa, *_) = (s for s in streams if s.method.name == "foa")
+    assert foa.model.architecture == "vit_base_patch16_224.augreg2_in21k_ft_in1k"
+    for fed in (foa.model.preprocessing, foa.method.clean.preprocessing):
+        assert fed.mean == fed.std == (0.5, 0.5, 0.5)
 
 
 def test_grids_lists_them_and_prints_one_to_copy():

@@ -32,6 +32,7 @@ for command in (
     results.sync,
     results.ui,
     datasets.pack,
+    datasets.corrupt,
     datasets.verify,
     running.grids,
     checkup.doctor,

@@ -1,34 +1,74 @@
 """The commands that make and check a packed dataset."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from cluster import Options
+from pipeline.cli.arguments import Address, InProcess, Workers
 from pipeline.errors import InputError
+from pipeline.messages import counted
 from pipeline.packing.kinds import KINDS, SHARD_MEGABYTES
+
+if TYPE_CHECKING:
+    from pipeline.data.dataset import Dataset
 
 
 def pack(
     kind: Annotated[str, Argument(metavar="KIND", help=f"One of: {', '.join(KINDS)}.")],
     out: Annotated[Path, Option(metavar="DIR", help="Where the shards go.")],
-    sources: Annotated[list[str] | None, Argument(metavar="SOURCE...", help="Archives or folders.")] = None,
+    sources: Annotated[list[str] | None, Argument(metavar="SOURCE...", help="Archives, folders or tables.")] = None,
     classes: Annotated[Path | None, Option(metavar="FILE", help="The model's classes, one a line.")] = None,
     name: Annotated[str | None, Option(help="What tables call the dataset.")] = None,
     severity: Annotated[list[int] | None, Option(metavar="N", help="Pack this severity only. Repeatable.")] = None,
+    root: Annotated[Path | None, Option(metavar="DIR", help="Where a list's paths start. Default: its folder.")] = None,
+    column: Annotated[
+        list[str] | None,
+        Option(metavar="ROLE=NAME", help="The column of the image, label, domain, split or group. Repeatable."),
+    ] = None,
     shard_megabytes: Annotated[float, Option(help="The size of a shard.")] = SHARD_MEGABYTES,
 ) -> None:
     """Pack a dataset into WebDataset shards."""
     from pipeline.packing.kinds import pack
 
     dataset = pack(
-        kind, sources or [], out, classes=classes, name=name, severities=severity, shard_megabytes=shard_megabytes
+        kind,
+        sources or [],
+        out,
+        classes=classes,
+        name=name,
+        severities=severity,
+        root=root,
+        columns=column,
+        shard_megabytes=shard_megabytes,
     )
-    images, parts = sum(part.size for part in dataset.parts), len(dataset.parts)
-    print(f"{dataset.name}: {images:,} images in {parts} {'part' if parts == 1 else 'parts'}, at {dataset.location}")
+    _announce(dataset)
     labels = [f"{label} = {name}" for label, name in enumerate(dataset.classes)]
     shown = labels if len(labels) <= 6 else [*labels[:3], "...", *labels[-3:]]
     print(f"Labels follow {dataset.class_order}: {', '.join(shown)}")
+
+
+def corrupt(
+    dataset: Annotated[str, Argument(metavar="DATASET", help="A packed dataset of clean images.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Where the corrupted dataset goes.")],
+    corruption: Annotated[list[str] | None, Option(metavar="NAME", help="Default: all, the 15. Repeatable.")] = None,
+    severity: Annotated[list[int] | None, Option(min=1, max=5, metavar="N", help="Default: 5. Repeatable.")] = None,
+    seed: Annotated[int, Option(metavar="N", help="Decides the random draws.")] = 0,
+    domain: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Default: all that are tested. Repeatable.")
+    ] = None,
+    size: Annotated[int, Option(min=32, max=1024, metavar="PX", help="The side of the corrupted images.")] = 224,
+    address: Address = None,
+    workers: Workers = None,
+    in_process: InProcess = False,
+) -> None:
+    """Corrupt a dataset as ImageNet-C was. Running it again resumes."""
+    from pipeline.driver.corrupting import corrupt
+    from pipeline.packing.corrupted import Corrupted
+
+    wanted = Corrupted(dataset, corruption or ["all"], severity or [5], domain or [], seed, size)
+    _announce(corrupt(wanted, out, Options(address, in_process, workers)))
 
 
 def verify(dataset: Annotated[str, Argument(metavar="DATASET", help="A packed dataset.")]) -> None:
@@ -38,3 +78,8 @@ def verify(dataset: Annotated[str, Argument(metavar="DATASET", help="A packed da
     if problems := verify(dataset):
         raise InputError("\n".join(problems))
     print("Every shard matches its index.")
+
+
+def _announce(dataset: "Dataset") -> None:
+    images = sum(part.size for part in dataset.parts)
+    print(f"{dataset.name}: {images:,} images in {counted(len(dataset.parts), 'part')}, at {dataset.location}")

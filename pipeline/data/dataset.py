@@ -10,11 +10,11 @@ from fsspec.implementations.local import LocalFileSystem
 
 from pipeline.data.doubts import find_doubts, true_name
 from pipeline.data.index import PartIndex
-from pipeline.data.manifest import INDEX, MANIFEST, STAGING, Manifest, Part, shard_name
+from pipeline.data.manifest import CORRUPTING, INDEX, MANIFEST, STAGING, Manifest, Part, shard_name
 from pipeline.data.preprocessing import Preprocessing
 from pipeline.errors import InputError, expanded, unknown
 
-REPAIR = "Restore it, or run the same `deyo pack` command again."
+REPAIR = "Restore it, or run the same `deyo pack` or `deyo corrupt` command again."
 
 
 class Dataset:
@@ -135,6 +135,11 @@ class Dataset:
 
     def _why_absent(self) -> str:
         with suppress(OSError):
+            if self._files.exists(f"{self._root}/{CORRUPTING}"):
+                return (
+                    f"the dataset at {self.location} is half-made: `deyo corrupt` is still running or was interrupted. "
+                    "Wait for it, or run it again."
+                )
             if self.was_interrupted():
                 return (
                     f"the dataset at {self.location} is half-packed: `deyo pack` is still running or was interrupted. "

@@ -19,6 +19,7 @@ FORMAT = 1
 MANIFEST = "dataset.json"
 INDEX = "index.parquet"
 STAGING = ".packing"  # Holds parts until they are whole. It outlives `deyo pack` only if that is killed.
+CORRUPTING = ".corrupting"  # Holds what `deyo corrupt` has finished, until the dataset is whole.
 TRAINING = "train"
 
 
@@ -77,6 +78,7 @@ class Manifest(BaseModel):
     class_order: str = "an earlier `deyo pack`, which did not record its source"  # Completes "Labels follow ...".
     model_outputs: int
     kept_logits: list[int] | None = None
+    corrupted_with: dict[str, str | int] = {}  # What decides the pixels that `deyo corrupt` made.
 
     @classmethod
     def parse(cls, data: bytes, where: str) -> "Manifest":

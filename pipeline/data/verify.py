@@ -1,6 +1,7 @@
 """Read every byte of a dataset and compare it with the index."""
 
 import hashlib
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -22,18 +23,22 @@ def verify(location: str) -> list[str]:
         )
     with counting("Checked", sum(part.size for part in dataset.parts)) as advance:
         for part in dataset.parts:
-            try:
-                index = dataset.index(part)
-            except InputError as error:
-                problems.append(str(error))
-                continue
-            for number in range(len(index.shards)):
-                try:
-                    _check_shard(dataset, part, index, number)
-                except InputError as error:
-                    problems.append(str(error))
-                advance(int((index.shard_numbers == number).sum()))
+            problems += part_problems(dataset, part, advance)
     return problems
+
+
+def part_problems(dataset: Dataset, part: Part, advance: Callable[[int], None] = lambda images: None) -> Iterator[str]:
+    try:
+        index = dataset.index(part)
+    except InputError as error:
+        yield str(error)
+        return
+    for number in range(len(index.shards)):
+        try:
+            _check_shard(dataset, part, index, number)
+        except InputError as error:
+            yield str(error)
+        advance(int((index.shard_numbers == number).sum()))
 
 
 def _check_shard(dataset: Dataset, part: Part, index: PartIndex, number: int) -> None:

@@ -31,6 +31,14 @@ _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zip
 _DAMAGE = (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, RuntimeError)
 
 
+class WrongLayout(InputError):
+    """A source is not laid out as its kind expects. For one of another kind, `pack` gives its own `advice`."""
+
+    def __init__(self, problem: str, advice: str) -> None:
+        super().__init__(f"{problem} {advice}")
+        self.problem = problem
+
+
 @dataclass(frozen=True)
 class File:
     """A file in an archive can be read only until the next one is asked for."""
@@ -94,6 +102,10 @@ def files(source: Path, *, single: bool = False) -> Iterator[File]:
     return (entry for entry in _entries(source, single) if isinstance(entry, File))
 
 
+def single_file(path: Path) -> File:
+    return File(PurePosixPath(path.name), str(path), partial(path.open, "rb"))
+
+
 def folders(source: Path) -> set[PurePosixPath]:
     """Every folder, in the spelling that it has in the source. Empty ones are included."""
     found = {entry.as_stored.parent if isinstance(entry, File) else entry for entry in _entries(source, single=False)}
@@ -113,11 +125,12 @@ def _entries(source: Path, single: bool) -> Iterator[Entry]:
             elif _is_tar(start):
                 yield from _tar(source, stream)
             elif single:
-                yield File(PurePosixPath(source.name), str(source), partial(source.open, "rb"))
+                yield single_file(source)
             else:
-                raise InputError(
-                    f"{source} is neither a folder nor a tar or zip archive. If it is another kind of archive, such "
-                    "as 7z or rar, unpack it first. If it should be a tar or zip, download it again."
+                raise WrongLayout(
+                    f"{source} is neither a folder nor a tar or zip archive.",
+                    "If it is another kind of archive, such as 7z or rar, unpack it first. "
+                    "If it should be a tar or zip, download it again.",
                 )
 
 
@@ -133,8 +146,8 @@ def images(source: Path) -> Iterator[File]:
     if skipped:
         say(f"{source}: left out {skipped:,} files that are not named like images, such as {example}")
     if not found:
-        raise InputError(
-            f"{source} holds no images ({', '.join(sorted(SUFFIXES))}). Archives inside it are not opened."
+        raise WrongLayout(
+            f"{source} holds no images ({', '.join(sorted(SUFFIXES))}).", "Archives inside it are not opened."
         )
 
 

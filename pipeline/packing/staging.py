@@ -14,7 +14,7 @@ from pipeline.data import decoding
 from pipeline.data.corruptions import CORRUPTIONS, EXTRA
 from pipeline.data.dataset import Dataset
 from pipeline.data.manifest import INDEX, MANIFEST, STAGING, Manifest, Part, names_training, part_folder
-from pipeline.errors import InputError
+from pipeline.errors import InputError, expanded
 from pipeline.messages import counting, say
 from pipeline.packing.shards import PartWriter, Sample, write_durably
 from pipeline.packing.sources import is_junk
@@ -32,11 +32,18 @@ class Contents:
     full_size: Callable[[str], int | None] = lambda part: None  # A part's size in the real benchmark.
 
 
+def local_folder(out: Path) -> Path:
+    if len(Path(out).parts) > 1 and Path(out).parts[0].endswith(":"):  # What Path makes of s3://bucket.
+        raise InputError("--out must be a local folder. Pack there, and then upload that folder.")
+    return expanded(out)
+
+
 def write_dataset(contents: Contents, out: Path, shard_megabytes: float) -> Dataset:
     """Add new parts to `out`. A part that it already has is written again, but only with the same images."""
     try:
         with _staging(out) as staging:
-            existing = _existing_parts(out, contents.manifest)
+            before = extended_manifest(out, contents.manifest)
+            existing = {part.folder: part for part in before.parts}
             parts = _write_parts(contents, staging, shard_megabytes * 1e6)
             for part in parts:
                 if (old := existing.get(part.folder, part)).digest != part.digest:
@@ -47,7 +54,8 @@ def write_dataset(contents: Contents, out: Path, shard_megabytes: float) -> Data
             merged = sorted((existing | {part.folder: part for part in parts}).values(), key=_table_order)
             if len(splits := sorted({part.name for part in merged if part.training})) > 1:
                 raise InputError(f"{' and '.join(splits)} would both be the training split. Rename one: NAME=PATH.")
-            manifest = contents.manifest.model_copy(update={"parts": merged})
+            held_out = list(dict.fromkeys([*before.held_out, *contents.manifest.held_out]))
+            manifest = contents.manifest.model_copy(update={"parts": merged, "held_out": held_out})
             write_durably(staging / MANIFEST, manifest.model_dump_json(indent=1).encode() + b"\n")
             _move_in(parts, staging, out)
     except OSError as error:
@@ -59,17 +67,8 @@ def write_dataset(contents: Contents, out: Path, shard_megabytes: float) -> Data
 def _staging(out: Path) -> Iterator[Path]:
     """An empty folder inside `out`, for one process at a time."""
     staging, created = out / STAGING, not out.exists()
-    if not created and not staging.exists() and not (out / MANIFEST).exists():
-        _refuse_if_occupied(out)
-    staging.mkdir(parents=True, exist_ok=True)
-    with (staging / "lock").open("a") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"another `deyo pack` is writing to {out}. Wait until it has ended.") from None
-        except OSError as error:  # Some cluster file systems are mounted without locks.
-            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
-                raise
+    refuse_if_occupied(out)
+    with locked(staging, f"another `deyo pack` is writing to {out}. Wait until it has ended."):
         work = staging / "parts"
         shutil.rmtree(work, ignore_errors=True)
         work.mkdir()
@@ -83,15 +82,39 @@ def _staging(out: Path) -> Iterator[Path]:
     shutil.rmtree(staging, ignore_errors=True)  # NFS keeps the lock file for as long as it is open.
 
 
-def _refuse_if_occupied(out: Path) -> None:
+@contextmanager
+def locked(folder: Path, refusal: str) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "lock").open("a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(refusal) from None
+        except OSError as error:  # Some cluster file systems are mounted without locks.
+            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                raise
+        yield
+
+
+def refuse_if_occupied(out: Path) -> None:
+    if not out.exists() or (out / STAGING).exists() or (out / MANIFEST).exists():
+        return
     if other := next((path for path in out.iterdir() if not is_junk(path.name)), None):
         raise InputError(f"{out} is not a dataset, but holds {other.name}. Pack into a new or empty folder.")
 
 
-def _existing_parts(out: Path, new: Manifest) -> dict[str, Part]:
+def extended_manifest(out: Path, new: Manifest) -> Manifest:
+    """The manifest that `new` would extend, or `new` itself if `out` has none. Another dataset's is refused."""
     if not (out / MANIFEST).exists():
-        return {}
+        return new
     old = Dataset.open(str(out)).manifest
+    if old.kind == new.kind and (
+        changed := [k for k, v in new.corrupted_with.items() if old.corrupted_with.get(k) != v]
+    ):
+        raise InputError(
+            f"{out} holds images that were corrupted with another {changed[0]}: {old.corrupted_with.get(changed[0])}, "
+            f"not {new.corrupted_with[changed[0]]}. Choose another --out, or remove that one first."
+        )
     for field in ("kind", "classes", "model_outputs", "kept_logits", "groups", "preprocessing", "name"):
         if getattr(old, field) != getattr(new, field):
             way_out = f"give `--name {old.name}` to add to it" if field == "name" else "remove that one first"
@@ -99,7 +122,7 @@ def _existing_parts(out: Path, new: Manifest) -> dict[str, Part]:
                 f"{out} already holds the dataset {old.name!r} ({old.kind}), which differs from this one in its "
                 f"{field.replace('_', ' ')}. Pack into another folder, or {way_out}."
             )
-    return {part.folder: part for part in old.parts}
+    return old
 
 
 def _write_parts(contents: Contents, staging: Path, shard_bytes: float) -> list[Part]:

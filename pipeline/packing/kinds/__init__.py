@@ -1,7 +1,7 @@
 """The kinds of dataset that `deyo pack` reads.
 
 Each module here is a kind, and has a function `read(sources) -> Contents`. To take a flag of `deyo pack`, give that
-function the argument `classes`, `name` or `severities`.
+function the argument `classes`, `name`, `severities`, `root` or `columns`.
 """
 
 import importlib
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipeline.data.corruptions import SEVERITIES
-from pipeline.errors import InputError, expanded, unknown
+from pipeline.errors import InputError, unknown
 from pipeline.messages import say
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 KINDS = tuple(module.name.replace("_", "-") for module in pkgutil.iter_modules(__path__))
 SHARD_MEGABYTES = 256
+_FLAGS = {"severities": "severity", "columns": "column"}
 
 
 def pack(
@@ -30,10 +31,14 @@ def pack(
     classes: Path | None = None,
     name: str | None = None,
     severities: Sequence[int] | None = None,
+    root: Path | None = None,
+    columns: Sequence[str] | None = None,
     shard_megabytes: float = SHARD_MEGABYTES,
 ) -> "Dataset":
     """Pack the sources into `out`: a new folder, or a dataset of the same kind that is to be extended or repaired."""
-    from pipeline.packing.staging import write_dataset  # NumPy and Arrow would slow `deyo --help` down.
+    from pipeline.packing.columns import parse_choices  # NumPy and Arrow would slow `deyo --help` down.
+    from pipeline.packing.recognising import naming_the_right_kind
+    from pipeline.packing.staging import local_folder, write_dataset
     from pipeline.packing.text_files import read_classes
 
     if kind not in KINDS:
@@ -41,22 +46,23 @@ def pack(
     if not shard_megabytes > 0:
         raise InputError(f"the size of a shard must be above 0 megabytes, not {shard_megabytes}.")
     if not set(severities or ()) <= set(SEVERITIES):
-        raise InputError(f"severities go from 1 to 5, not {list(severities or ())}.")
-    if len(Path(out).parts) > 1 and Path(out).parts[0].endswith(":"):  # What Path makes of s3://bucket.
-        raise InputError("--out must be a local folder. Pack there, and then upload that folder.")
+        raise InputError(f"severities go from 1 to 5, not {[*(severities or ())]}.")  # Here `list` is a kind.
+    out = local_folder(out)
 
     read = importlib.import_module(f"{__name__}.{kind.replace('-', '_')}").read
     understood = inspect.signature(read).parameters
-    options = {"classes": classes and read_classes(Path(classes)), "severities": severities}
+    options: dict[str, object] = {"classes": classes and read_classes(Path(classes)), "severities": severities}
+    options |= {"root": root, "columns": columns and parse_choices(columns)}
     if refused := [option for option, value in options.items() if value and option not in understood]:
-        raise InputError(f"--{refused[0].replace('severities', 'severity')} does not apply to {kind}. Leave it out.")
+        raise InputError(f"--{_FLAGS.get(refused[0], refused[0])} does not apply to {kind}. Leave it out.")
     given = {option: value for option, value in (options | {"name": name}).items() if value and option in understood}
-    contents = read([str(source) for source in sources], **given)
-    if classes:
-        contents.manifest.class_order = f"--classes {Path(classes).name}"
-    if name and "name" not in understood:
-        contents.manifest.name = name
-    dataset = write_dataset(contents, expanded(out), shard_megabytes)
+    with naming_the_right_kind(kind, sources):
+        contents = read([str(source) for source in sources], **given)
+        if classes:
+            contents.manifest.class_order = f"--classes {Path(classes).name}"
+        if name and "name" not in understood:
+            contents.manifest.name = name
+        dataset = write_dataset(contents, out, shard_megabytes)
     for doubt in dataset.doubts:
         say(doubt)
     return dataset

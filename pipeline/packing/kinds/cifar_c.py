@@ -15,7 +15,7 @@ from pipeline.data.preprocessing import PreprocessingRule
 from pipeline.errors import InputError
 from pipeline.messages import say
 from pipeline.packing.shards import Sample
-from pipeline.packing.sources import File, files, locate
+from pipeline.packing.sources import File, WrongLayout, files, locate
 from pipeline.packing.staging import Contents
 
 SHAPE = (32, 32, 3)
@@ -52,7 +52,7 @@ def _arrays(sources: list[Path]) -> Iterator[File]:
 def _labels(sources: list[Path]) -> list[int]:
     found = {file.origin: file.read() for file in _arrays(sources) if file.path.stem == "labels"}
     if not found:
-        raise InputError(f"found no labels.npy in {', '.join(map(str, sources))}. Give it as a source too.")
+        raise WrongLayout(f"found no labels.npy in {', '.join(map(str, sources))}.", "Give it as a source too.")
     if len(set(found.values())) > 1:
         raise InputError(f"found different labels: {' and '.join(found)}. Pack each dataset on its own.")
     origin, data = found.popitem()

@@ -16,7 +16,7 @@ from pipeline.data.preprocessing import PreprocessingRule
 from pipeline.errors import InputError
 from pipeline.messages import say
 from pipeline.packing.shards import Sample
-from pipeline.packing.sources import decompressed, files, locate
+from pipeline.packing.sources import WrongLayout, decompressed, files, locate
 from pipeline.packing.staging import Contents
 
 IMAGES, SIDE, TRAINING_IMAGES = 60_000, 28, 40_000
@@ -81,9 +81,9 @@ def _find(sources: list[Path]) -> dict[str, bytes]:
                     )
     for role, name in (("images", "train-images-idx3-ubyte"), ("labels", "train-labels-idx1-ubyte")):
         if role not in found:
-            raise InputError(
-                f"found no {name}(.gz) in {', '.join(map(str, sources))}. "
-                "Name the folder with MNIST's files, or name no source to download them."
+            raise WrongLayout(
+                f"found no {name}(.gz) in {', '.join(map(str, sources))}.",
+                "Name the folder with MNIST's files, or name no source to download them.",
             )
     return found
 

@@ -1,9 +1,9 @@
 """A folder for each class: your own images, or ImageNet's validation set, -R, -A, -Sketch and -V2.
 
-Several sources are the domains of one dataset, with one list of classes.
+Several sources are the domains of one dataset, with one list of classes. So are the folders of one source that holds
+<domain>/<class>/<image>.
 """
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,21 +15,13 @@ from pipeline.data.doubts import misspelled
 from pipeline.data.manifest import Manifest
 from pipeline.errors import InputError, several, unknown
 from pipeline.messages import say
-from pipeline.packing.domains import common_name, domains
-from pipeline.packing.imagenet import wnids
+from pipeline.packing import imagenet
+from pipeline.packing.domains import ONLY_PART, common_name, domains
+from pipeline.packing.rows import SPLITS
 from pipeline.packing.shards import Sample
-from pipeline.packing.sources import files, images, normalised
+from pipeline.packing.sources import WrongLayout, files, images, normalised
 from pipeline.packing.sources import folders as stored_folders
 from pipeline.packing.staging import Contents
-
-FULL_SIZES = {
-    "imagenet-val": 50_000,
-    "imagenet-r": 30_000,
-    "imagenet-a": 7_500,
-    "imagenet-sketch": 50_889,
-    "imagenet-v2": 10_000,
-}
-SPLITS = ("train", "training", "val", "valid", "validation", "test", "testing")
 
 
 @dataclass(frozen=True)
@@ -45,15 +37,16 @@ class Listing:
 
 def read(sources: Sequence[str], classes: list[str] | None = None, name: str | None = None) -> Contents:
     listings = {domain: _list(source) for domain, source in domains(sources).items()}
+    if list(listings) == [ONLY_PART]:
+        listings = _domains_inside(listings[ONLY_PART], classes) or listings
     keys = [key for listing in listings.values() for key in listing.keys]
     folders = sorted({key.parts[0] for key in keys})
     hints = [name or "", *(hint for listing in listings.values() for hint in (listing.source.name, *listing.top))]
-    benchmark = None if classes else _benchmark(folders, keys, hints)
+    benchmark = None if classes else imagenet.recognise(folders, [key.name for key in keys], hints)
     if classes is None and benchmark is None:
         _refuse_open_labels(list(listings.values()), folders)
 
-    cut = benchmark in ("imagenet-r", "imagenet-a")
-    names = classes or (wnids(str(benchmark) if cut else "imagenet") if benchmark else _own_classes(folders))
+    names = classes or (imagenet.classes_of(benchmark) if benchmark else _own_classes(folders))
     numbered = benchmark == "imagenet-v2" and folders[0].isdecimal()
     labels = {str(label) if numbered else folder: label for label, folder in enumerate(names)}
     for listing in listings.values():
@@ -64,18 +57,13 @@ def read(sources: Sequence[str], classes: list[str] | None = None, name: str | N
         if unused == classes[:1]:
             say("That is the file's first line. If it is a title, it shifts every label: remove it and pack anew.")
 
-    order = "sorted folder names" if names == folders else "the folders' numbers"
+    full_size = imagenet.FULL_SIZES.get(str(benchmark)) if len(listings) == 1 else None
+    name = name or (str(benchmark) if full_size else common_name([listing.source for listing in listings.values()]))
     if benchmark:
-        order = f"{benchmark}'s 200 wnids" if cut else "ImageNet's 1,000 wnids"
-    full_size = FULL_SIZES.get(str(benchmark)) if len(listings) == 1 else None
-    manifest = Manifest(
-        kind="image-folder",
-        name=name or (str(benchmark) if full_size else common_name([listing.source for listing in listings.values()])),
-        classes=names,
-        class_order=order,
-        model_outputs=len(wnids()) if cut else len(names),
-        kept_logits=[wnids().index(wnid) for wnid in names] if cut else None,
-    )
+        manifest = imagenet.manifest(benchmark, "image-folder", name)
+    else:
+        order = "sorted folder names" if names == folders else "the folders' numbers"
+        manifest = Manifest(kind="image-folder", name=name, classes=names, class_order=order, model_outputs=len(names))
     return Contents(manifest, _samples(listings, labels), len(keys), lambda part: full_size)
 
 
@@ -87,31 +75,30 @@ def _list(source: Path) -> Listing:
     if len(folders) == 1:  # The one folder is the class.
         top = top[:-1]
     if loose := next((path for path in paths if len(path.parts) == len(top) + 1), None):
-        raise InputError(
-            f"{loose} in {source} lies in no class folder. Every image must be in <class>/, "
-            "and ImageNet's validation images in a folder named after their wnid."
-        )
+        raise WrongLayout(f"{loose} in {source} lies in no class folder.", "Every image must be in <class>/.")
     return Listing(source, top, [PurePosixPath(*path.parts[len(top) :]) for path in paths])
 
 
-def _benchmark(folders: list[str], keys: list[PurePosixPath], hints: list[str]) -> str | None:
-    """Which of ImageNet's relatives this is, "imagenet" for other images of its classes, or None."""
-
-    def called(pattern: str) -> bool:
-        return any(re.match(rf"imagenet[-_ ]?{pattern}(?![a-z0-9])", hint.lower()) for hint in hints)
-
-    if all(folder.isdecimal() for folder in folders):
-        return "imagenet-v2" if called("v2") or set(folders) == set(map(str, range(1000))) else None
-    if not any(re.fullmatch(r"n\d{8}", folder) and folder in wnids() for folder in folders):
-        return None
-    if all(key.name.startswith("ILSVRC2012_val_") for key in keys):
-        return "imagenet-val"
-    for letter in "ra":  # With only some of their classes, only the name tells these from ImageNet.
-        if folders == wnids(f"imagenet-{letter}") or called(letter):
-            return f"imagenet-{letter}"
-    if called("sketch") or all(re.fullmatch(r"sketch_\d+\.JPEG", key.name) for key in keys):
-        return "imagenet-sketch"
-    return "imagenet-v2" if called("v2") else "imagenet"
+def _domains_inside(listing: Listing, classes: list[str] | None) -> dict[str, Listing]:
+    """The domains of one root of <domain>/<class>/<image>. Nothing, if the outer folders may be the classes."""
+    if any(len(key.parts) != 3 for key in listing.keys):
+        return {}
+    inner = Counter(name for _, name in {key.parts[:2] for key in listing.keys})
+    if classes:
+        are_domains = set(inner) <= set(classes) and not listing.classes <= set(classes)
+    else:
+        shared = sum(count > 1 for count in inner.values())
+        like_classes = any(name.isdecimal() or imagenet.WNID.fullmatch(name) for name in listing.classes)
+        like_splits = {name.lower() for name in inner} <= set(SPLITS)
+        are_domains = shared >= max(2, len(inner) / 2) and not like_classes and not like_splits
+    if not are_domains:
+        return {}
+    names = sorted(listing.classes)
+    say(f"{listing.source}: reading these folders as domains: {several(names)}. If they are classes, give --classes.")
+    keys: dict[str, list[PurePosixPath]] = {name: [] for name in names}
+    for key in listing.keys:
+        keys[key.parts[0]].append(PurePosixPath(*key.parts[1:]))
+    return {name: Listing(listing.source, (*listing.top, name), keys[name]) for name in names}
 
 
 def _refuse_open_labels(listings: list[Listing], folders: list[str]) -> None:
@@ -156,9 +143,10 @@ def _refuse_nesting(listing: Listing) -> None:
     shared = [inner for inner, count in Counter(inner for _, inner in subfolders).items() if count > 1]
     splits = any(name.lower() in SPLITS for name in nested - flat)
     if not flat or splits or (len(shared) > 1 and nested - flat):
-        raise InputError(
-            f"{listing.source} has folders inside folders, as in {deep[0]}. If {deep[0].parts[0]!r} is a domain or a "
-            "split, give each such folder as a source of its own. If it is a class, list them all with --classes."
+        raise WrongLayout(
+            f"{listing.source} has folders inside folders, as in {deep[0]}.",
+            f"If {deep[0].parts[0]!r} is a domain or a split, give each such folder as a source of its own. "
+            "If it is a class, list them all with --classes.",
         )
     say(f"{listing.source}: these classes include the images in their subfolders: {several(sorted(nested))}")
 
@@ -166,7 +154,9 @@ def _refuse_nesting(listing: Listing) -> None:
 def _own_classes(folders: list[str]) -> list[str]:
     """Sorted by name, as torchvision's ImageFolder does, except that folders 0, 1, 2, ... are their own labels."""
     if len(folders) < 2:
-        raise InputError(f"found one class only, {folders[0]!r}. List all your model's classes with --classes.")
+        raise WrongLayout(f"found one class only, {folders[0]!r}.", "List all your model's classes with --classes.")
+    if {folder.lower() for folder in folders} <= set(SPLITS):
+        raise WrongLayout(f"the folders {several(folders)} look like splits.", "If they are classes, give --classes.")
     if not all(folder.isdecimal() for folder in folders):
         return folders
     by_number = sorted(folders, key=int)
@@ -194,8 +184,10 @@ def _explain(strangers: list[str], labels: dict[str, int], benchmark: str | None
 
 
 def _samples(listings: dict[str, Listing], labels: dict[str, int]) -> Iterator[Sample]:
-    for domain, listing in listings.items():
-        for file in files(listing.source):
+    for source in dict.fromkeys(listing.source for listing in listings.values()):
+        by_top = {listing.top: domain for domain, listing in listings.items() if listing.source == source}
+        depth = len(next(iter(by_top)))
+        for file in files(source):
             if file.is_image:
-                key = file.path.parts[len(listing.top) :]
-                yield Sample(domain, "/".join(key), labels[key[0]], file.read(), file.origin)
+                top, key = file.path.parts[:depth], file.path.parts[depth:]
+                yield Sample(by_top[top], "/".join(key), labels[key[0]], file.read(), file.origin)

@@ -13,7 +13,7 @@ from pipeline.data.preprocessing import PreprocessingRule
 from pipeline.errors import InputError, several
 from pipeline.packing.imagenet import wnids
 from pipeline.packing.shards import Sample
-from pipeline.packing.sources import images, locate
+from pipeline.packing.sources import WrongLayout, images, locate
 from pipeline.packing.staging import Contents
 
 
@@ -48,10 +48,9 @@ def _samples(sources: list[Path], classes: list[str], severities: Sequence[int])
         for file in images(source):
             corruption, folder, wnid, name = ("", "", "", *above, *file.path.parts)[-4:]
             if not corruption or not (severity := _severities(corruption).get(folder)):
-                raise InputError(
-                    f"{file.origin} does not lie in <corruption>/<severity 1 to 5>/<class>/. Move it away, or name "
-                    "the severity folders 1 to 5. For plain class folders, use `deyo pack image-folder`, and set "
-                    "`crop_pct: 1` in the grid if the images are cropped already."
+                raise WrongLayout(
+                    f"{file.origin} does not lie in <corruption>/<severity 1 to 5>/<class>/.",
+                    "Move it away, or name the severity folders 1 to 5.",
                 )
             if wnid not in labels:
                 strangers.setdefault(wnid, file.origin)

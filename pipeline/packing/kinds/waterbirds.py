@@ -1,8 +1,5 @@
 """Waterbirds (Sagawa et al., 2020): `waterbird_complete95_forest2water2`, with its `metadata.csv`."""
 
-import csv
-import io
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -12,7 +9,8 @@ from pipeline.data.preprocessing import PreprocessingRule
 from pipeline.errors import InputError, several
 from pipeline.messages import say
 from pipeline.packing.shards import Sample
-from pipeline.packing.sources import files, locate, normalised
+from pipeline.packing.sheets import find_sheet, image_path, whole_number
+from pipeline.packing.sources import WrongLayout, files, locate
 from pipeline.packing.staging import Contents
 from pipeline.packing.text_files import decode_text
 
@@ -67,9 +65,9 @@ def _rows_by_path(source: Path) -> dict[PurePosixPath, Row]:
         elif file.is_image:
             present.add(file.path)
     if len(tables) != 1:
-        raise InputError(
-            f"{source} has {len(tables) or 'no'} metadata.csv. Name the folder waterbird_complete95_forest2water2 "
-            "or its archive."
+        raise WrongLayout(
+            f"{source} has {len(tables) or 'no'} metadata.csv.",
+            "Name the folder waterbird_complete95_forest2water2 or its archive.",
         )
     table, text = tables[0]
     rows = {table.path.parent / row.key: row for row in _parse(text, table.origin)}
@@ -90,7 +88,7 @@ def _parse(text: str, origin: str) -> Iterator[Row]:
     seen: dict[str | int, int] = {}
     for line, cells in _records(text, origin):
         where = f"{origin}, line {line}"
-        key = normalised(cells["img_filename"]).replace("\\", "/").removeprefix("./")
+        key = image_path(cells["img_filename"])
         values = {column: _whole_number(cells[column], column, where) for column in CHOICES}
         for column, value in values.items():
             if value >= CHOICES[column]:
@@ -105,27 +103,14 @@ def _parse(text: str, origin: str) -> Iterator[Row]:
 
 
 def _records(text: str, origin: str) -> Iterator[tuple[int, dict[str, str]]]:
-    """The rows below the header, wherever that stands and whichever delimiter it has."""
-    for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        try:
-            names = ([re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in row] for row in reader)
-            if header := next((row for row in names if "img_filename" in row), None):
-                if wrong := [column for column in COLUMNS if header.count(column) != 1]:
-                    raise InputError(f"{origin} must have one column {wrong[0]!r}. It has: {', '.join(header)}.")
-                for row in reader:
-                    if any(cells := [cell.strip() for cell in row]) and cells != ["```"]:
-                        yield reader.line_num, dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
-                return
-        except csv.Error as error:
-            raise InputError(f"{origin}, line {reader.line_num}: {error}. Save it as CSV again.") from error
-    raise InputError(f"{origin} has no header line with the columns {', '.join(COLUMNS)}.")
+    if not (sheet := find_sheet(text, origin, lambda names: "img_filename" in names)):
+        raise WrongLayout(f"{origin} has no header line with the columns {', '.join(COLUMNS)}.", "Download it again.")
+    if wrong := [column for column in COLUMNS if sheet.header.count(column) != 1]:
+        raise InputError(f"{origin} must have one column {wrong[0]!r}. It has: {', '.join(sheet.header)}.")
+    return ((line, dict(zip(sheet.header, cells, strict=False))) for line, cells in sheet.rows)
 
 
 def _whole_number(cell: str, column: str, where: str) -> int:
-    """Also 1.0, 1,00, 1E+00 and 11,788, as a spreadsheet's number formats leave them."""
-    if re.fullmatch(r"\d(\.\d+)?[eE]\+?0?\d", cell) and float(cell).is_integer():
-        return int(float(cell))
-    if match := re.fullmatch(r"\+?([1-9]\d{0,2}(?:[,.' \u00a0\u202f]\d{3})+|\d{1,15})(?:[.,]0+)?", cell):
-        return int(re.sub(r"\D", "", match[1]))
-    raise InputError(f"{where}: {column} is {cell!r}, not a whole number. Correct it, or remove the line.")
+    if (number := whole_number(cell)) is None:
+        raise InputError(f"{where}: {column} is {cell!r}, not a whole number. Correct it, or remove the line.")
+    return number

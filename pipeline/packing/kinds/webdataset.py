@@ -13,12 +13,12 @@ from pipeline.data.manifest import Manifest
 from pipeline.errors import InputError, expanded, several
 from pipeline.messages import say
 from pipeline.packing.domains import common_name, domains, split_name
+from pipeline.packing.labelling import MAX_CLASSES
 from pipeline.packing.shards import Sample
-from pipeline.packing.sources import File, files, is_junk, locate
+from pipeline.packing.sources import File, WrongLayout, files, is_junk, locate
 from pipeline.packing.staging import Contents
 
 SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
-MAX_CLASSES = 100_000
 
 Labels = dict[PurePosixPath, int]  # By the path of the image in its shard.
 
@@ -74,7 +74,7 @@ def _shards(folder: Path) -> list[Path]:
     paths = sorted(path for path in folder.iterdir() if not is_junk(path.name))
     if shards := [path for path in paths if path.name.lower().endswith(SHARD_SUFFIXES)]:
         return shards
-    raise InputError(f"{folder} holds no shards (*.tar). Name the folder that does, or the shards themselves.")
+    raise WrongLayout(f"{folder} holds no shards (*.tar).", "Name the folder that does, or the shards themselves.")
 
 
 def _labels(shard: Path) -> Labels:
@@ -89,12 +89,15 @@ def _labels(shard: Path) -> Labels:
             if stated.setdefault(key, label) != label:
                 raise InputError(f"the sample {key} in {shard} has two labels, {stated[key]} and {label}. Keep one.")
     if not pictures:
-        raise InputError(f"{shard} holds no images. A sample is <key>.jpg (or .png, ...) with <key>.cls.")
+        raise WrongLayout(f"{shard} holds no images.", "A sample is <key>.jpg (or .png, ...) with <key>.cls.")
     if unpaired := sorted(pictures.keys() ^ stated.keys()):
         odd, *others = unpaired
-        lacks = 'label: add <key>.cls, or <key>.json with a "label"' if odd in pictures else "image"
+        lacks = "label" if odd in pictures else "image"
         more = f" These lack an image or a label too: {several(others)}." if others else ""
-        raise InputError(f"the sample {odd} in {shard} has no {lacks}.{more}")
+        raise WrongLayout(
+            f"the sample {odd} in {shard} has no {lacks}.{more}",
+            'Beside each image put <key>.cls, or <key>.json with a "label".',
+        )
     return {path: stated[key] for key, path in pictures.items()}
 
 

@@ -1,11 +1,14 @@
 """Tiny real datasets, as source trees and packed. Everything is seeded: the same call gives the same bytes."""
 
 import io
+import json
 import random
 import tarfile
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from PIL import Image
 
 from pipeline.packing.kinds import pack
@@ -94,3 +97,13 @@ def imagenet_c(out, shard_megabytes=256, **options):
 
 def waterbirds(out, **options):
     return pack("waterbirds", [waterbirds_tree(_source(out), **options)], out)
+
+
+def parquet(path, images, labels, names=None, row_group_size=100, **columns):
+    """A file as Hugging Face writes it. `images` are (file name, bytes). A column in `names` is a ClassLabel."""
+    table = pa.table({"image": [{"bytes": data, "path": name} for name, data in images], "label": labels, **columns})
+    features = {column: {"names": listed, "_type": "ClassLabel"} for column, listed in (names or {}).items()}
+    metadata = {"huggingface": json.dumps({"info": {"features": {"image": {"_type": "Image"}, **features}}})}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(table.replace_schema_metadata(metadata), path, row_group_size=row_group_size)
+    return path

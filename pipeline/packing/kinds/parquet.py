@@ -1,0 +1,202 @@
+"""Image datasets as Hugging Face stores them: Parquet files whose rows hold the bytes of an image, and its label."""
+
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipeline.data.manifest import TRAINING
+from pipeline.errors import InputError
+from pipeline.messages import say
+from pipeline.packing.columns import Chosen, candidates, find_column
+from pipeline.packing.domains import common_name, split_name
+from pipeline.packing.imagenet import FULL_SIZES
+from pipeline.packing.labelling import label_declared, label_rows
+from pipeline.packing.rows import SPLITS, Row, check_count, hold_out, number_groups, place
+from pipeline.packing.shards import Sample
+from pipeline.packing.sheets import image_path
+from pipeline.packing.sources import WrongLayout, is_junk, locate, normalised
+from pipeline.packing.staging import Contents
+
+BATCH_IMAGES = 16
+_NUMBERED = re.compile(r"(?P<name>.*)-\d+-of-(?P<count>\d+)(-[0-9a-f]+)?")  # Such as test-00001-of-00003.
+
+
+def read(
+    sources: Sequence[str], classes: list[str] | None = None, name: str | None = None, columns: Chosen | None = None
+) -> Contents:
+    places = _places(sources)
+    tables = [_Table(file, columns or {}) for file in places]
+    check_count(sum(table.size for table in tables), " and ".join(sources))
+    if other := next((table for table in tables if table.classes != tables[0].classes), None):
+        raise InputError(f"{tables[0].file} and {other.file} list different classes. Pack each dataset on its own.")
+    rows = [row for table in tables for row in table.rows(*places[table.file])]
+    if not rows:
+        raise InputError(f"{' and '.join(sources)} has no rows.")
+
+    own_name = common_name([file.parents[file.parent.name == "data"] for file in places])
+    hints, declared = [name or "", own_name], tables[0].classes
+    labelling = label_declared(rows, declared, classes, hints) if declared else label_rows(rows, {}, classes, hints)
+    full_size = FULL_SIZES.get(str(labelling.benchmark)) if len({row.part for row in rows}) == 1 else None
+    manifest = labelling.manifest("parquet", name or (str(labelling.benchmark) if full_size else own_name))
+    manifest.held_out = hold_out(rows)
+    manifest.groups, groups = number_groups(rows)
+    labels = [labelling.labels[row.label] for row in rows]
+    keys = _keys(rows, [labelling.classes[label] for label in labels])
+    images = (image for table in tables for image in table.images())
+    samples = (
+        Sample(row.part, key, label, image, row.where, group=group)
+        for row, key, label, image, group in zip(rows, keys, labels, images, groups, strict=True)
+    )
+    return Contents(manifest, samples, len(rows), lambda part: full_size)
+
+
+class _Table:
+    """One file. Its images are read last, a few at a time."""
+
+    def __init__(self, file: Path, chosen: Chosen) -> None:
+        self.file = file
+        with self._open() as parquet:
+            schema, self.size = parquet.schema_arrow, parquet.metadata.num_rows
+        self._names = _class_names(schema, file)
+        guesses = {
+            "image": [field.name for field in schema if _holds_bytes(field.type)],
+            "label": [column for column in self._names if column not in ("domain", "split", "group")],
+        }
+        if not guesses["image"]:
+            raise InputError(
+                f"no column of {file} holds the bytes of images. It has: {', '.join(schema.names)}. "
+                "If one holds their paths, save the table as CSV and use `deyo pack list`."
+            )
+        self._columns: dict[str, str] = {}
+        for role in ("image", "label", "domain", "split", "group"):
+            header = guesses["image"] if role == "image" else schema.names
+            guessed = [name for name in guesses.get(role, []) if name not in chosen.values()]
+            usual = [header[position] for position in candidates(role, header, chosen)]
+            if role not in chosen and len(best := [name for name in guessed if name in usual or not usual]) == 1:
+                self._columns[role] = best[0]
+            elif (position := find_column(role, header, chosen, str(file))) is not None:
+                self._columns[role] = header[position]
+        image_type = schema.field(self._columns["image"]).type
+        self._has_paths = pa.types.is_struct(image_type) and "path" in [field.name for field in image_type]
+        self.classes = self._names.get(self._columns["label"])
+
+    def rows(self, domain: str, split: str) -> list[Row]:
+        image, origin = self._columns["image"], f"{self.file}, row"
+        paths = [cell and cell["path"] for cell in self._cells(f"{image}.path")] if self._has_paths else None
+        rows = [Row(origin, row, image_path((paths and paths[row]) or ""), "") for row in range(self.size)]
+        for role, column in self._columns.items():
+            if role != "image":
+                names = dict(enumerate(self._names.get(column, []))) if role != "label" else {}
+                for row, cell in zip(rows, self._cells(column), strict=True):
+                    if isinstance(cell, list | dict):
+                        raise InputError(f"{row.where} has several values in {column!r}. An image has one {role}.")
+                    setattr(row, role, "" if cell is None else normalised(str(names.get(cell, cell)).strip()))
+        place(rows, domain, split)
+        return rows
+
+    def images(self) -> Iterator[bytes]:
+        for row, cell in enumerate(self._cells(self._columns["image"], BATCH_IMAGES)):
+            if not (image := cell["bytes"] if isinstance(cell, dict) else cell):
+                raise InputError(
+                    f"{self.file}, row {row} has no bytes of an image. If the file only points to its images, save "
+                    "their paths and labels as CSV and use `deyo pack list`."
+                )
+            yield image
+
+    def _cells(self, column: str, batch_size: int = 4096) -> Iterator[Any]:
+        with self._open() as parquet:
+            for batch in parquet.iter_batches(batch_size, columns=[column], use_threads=False):
+                yield from batch.column(0).to_pylist()
+
+    @contextmanager
+    def _open(self) -> Iterator[pq.ParquetFile]:
+        """With a buffer, Arrow reads a page at a time. Otherwise it reads a row group, which may be the whole file."""
+        try:
+            with pq.ParquetFile(self.file, buffer_size=1 << 20, pre_buffer=False) as parquet:
+                yield parquet
+        except (pa.ArrowException, OSError) as error:
+            raise WrongLayout(
+                f"{self.file} is not a whole Parquet file ({str(error).rstrip('.')}).",
+                "Download it again. A clone made without Git LFS holds only pointers.",
+            ) from error
+
+
+def _holds_bytes(kind: pa.DataType) -> bool:
+    if pa.types.is_struct(kind):
+        return any(field.name == "bytes" and _holds_bytes(field.type) for field in kind)
+    return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
+
+
+def _class_names(schema: pa.Schema, file: Path) -> dict[str, list[str]]:
+    """What the numbers stand for, in each column that Hugging Face calls a ClassLabel."""
+    try:
+        features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features") or {}
+        return {
+            column: [normalised(str(name)) for name in feature["names"]]
+            for column, feature in features.items()
+            if column in schema.names and isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+        }
+    except (ValueError, AttributeError, KeyError, TypeError, RecursionError) as error:
+        raise InputError(f"cannot read the class names in the metadata of {file}. Download it again.") from error
+
+
+def _places(sources: Sequence[str]) -> dict[Path, tuple[str, str]]:
+    """The domain and the split that each file's name gives it. A folder stands for all its Parquet files."""
+    given = [split_name(source) for source in sources]
+    located = locate([path for _, path in given])
+    named = {file: name for (name, _), source in zip(given, located, strict=True) for file in _files(source)}
+    # Files called 0000.parquet take their name from their folder.
+    stems = {file: file.parent if file.stem.isdecimal() else file.with_name(_set_name(file)) for file in named}
+    for stem, count in Counter(stems.values()).items():
+        numbered = next((_NUMBERED.fullmatch(file.stem) for file in named if stems[file] == stem), None)
+        if numbered and count < int(numbered["count"]):
+            say(f"warning: only {count} of the {int(numbered['count'])} files of {stem} are given")
+    sets, places = set(stems.values()), {}
+    for file, stem in stems.items():
+        domain, split = normalised(stem.name), SPLITS.get(stem.name.lower(), "")
+        if split:  # Each configuration of a dataset has a folder, with a file for each split.
+            domain = normalised(stem.parent.name) if len({other.parent for other in sets}) > 1 else ""
+        elif len(sets) == 1:
+            domain = ""
+        elif not named[file] and (twin := next((one for one in sets - {stem} if one.name == stem.name), None)):
+            raise InputError(f"{twin} and {stem} would both be the domain {domain!r}. Name them: NAME=PATH.")
+        if name := named[file]:
+            domain, split = ("", SPLITS[name.lower()]) if name.lower() in SPLITS else (name, split)
+        places[file] = domain, split
+    if all(split == TRAINING and (named[file] or "").lower() not in SPLITS for file, (_, split) in places.items()):
+        say("Hugging Face calls an only split train, so these images are streamed. To train on them, give train=PATH.")
+        return {file: (domain, "") for file, (domain, _) in places.items()}
+    return places
+
+
+def _set_name(file: Path) -> str:
+    return (match["name"] if (match := _NUMBERED.fullmatch(file.stem)) else "") or file.stem
+
+
+def _files(source: Path) -> list[Path]:
+    if not source.is_dir():
+        return [source]
+    found = [file for file in source.rglob("*.parquet") if not any(map(is_junk, file.relative_to(source).parts))]
+    if not found:
+        raise WrongLayout(f"{source} holds no Parquet files (*.parquet).", "Name the files, or their folder.")
+    return sorted(found)
+
+
+def _keys(rows: list[Row], classes: list[str]) -> list[str]:
+    """<class>/<file name>, as in class folders. A part whose names are missing or repeat counts its rows instead."""
+    keys = [f"{name}/{row.path.rpartition('/')[2]}" for row, name in zip(rows, classes, strict=True)]
+    positions: dict[str, list[int]] = defaultdict(list)
+    for position, row in enumerate(rows):
+        positions[row.part].append(position)
+    for part in positions.values():
+        if len({keys[position] for position in part if rows[position].path}) < len(part):
+            for number, position in enumerate(part):
+                keys[position] = f"{number:07d}"
+    return keys

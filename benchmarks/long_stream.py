@@ -2,7 +2,7 @@
 
 python -m benchmarks.long_stream
 
-The order, the stream loop, checkpoints, storing and scoring are the real ones, in one process. To finish in a minute, no
+The order, the stream loop, checkpoints, storing and scoring are the real ones, in one process. To save time, no
 image is decoded: a network of one layer gets random images of one pixel, 5,000 at a time.
 """
 

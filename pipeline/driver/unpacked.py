@@ -38,7 +38,8 @@ def with_stand_ins(request: Request, scratch: Path) -> Request:
         "No stream counts as finished."
     )
     settings = [f"{key}={json.dumps(str(scratch / name), ensure_ascii=False)}" for key, name in lacking.items()]
-    return replace(request, settings=[*request.settings, *settings, *_random_checkpoints(given.get("models") or [], scratch)])
+    settings += _random_checkpoints(given.get("models") or [], scratch)
+    return replace(request, settings=[*request.settings, *settings])
 
 
 def _random_checkpoints(models: list[dict[str, Any]], scratch: Path) -> Iterator[str]:

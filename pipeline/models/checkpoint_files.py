@@ -50,7 +50,8 @@ def load_checkpoint(network: nn.Module, path: Path, new_head: bool = False) -> s
     misfits = [name for name in own if name in state and state[name].shape != own[name].shape]
     fresh = misfits if new_head and head and all(name.startswith(head) for name in misfits) else []
     shapes = [f"{name} {list(state[name].shape)}, not {list(own[name].shape)}" for name in misfits if not fresh]
-    optional = {*getattr(network, "optional_tensors", ()), *(name for name in own if name.endswith("num_batches_tracked"))}
+    optional = {name for name in own if name.endswith("num_batches_tracked")}
+    optional.update(getattr(network, "optional_tensors", ()))
     problems = {
         "of another shape": shapes,
         "missing": [name for name in own if name not in state and name not in optional],

@@ -8,7 +8,10 @@ from pipeline.digests import fingerprint
 from pipeline.models.checkpoint_files import load_checkpoint
 from pipeline.models.cifar import CIFAR_NETWORKS, ResNeXt
 
-ROBUSTBENCH = []
+ROBUSTBENCH = [  # A digest of the tensors' names and shapes, the number of parameters, and the first logits.
+    ("wrn28-cifar10", "ef3184ee9fb62874", 36_479_194, [0.3503, -0.3586, -0.4806, -0.844]),
+    ("resnext29-cifar100", "5a5a3338611c2f61", 6_900_132, [-1.5022, 0.1028, 0.1488, -2.2276]),
+]
 
 
 def seeded_weights(network):
@@ -16,7 +19,9 @@ def seeded_weights(network):
     state = {}
     for name, like in network.state_dict().items():
         if name not in ("mu", "sigma"):
-            noise = np.resize(np.random.RandomState(list(name.encode())).uniform(-1, 1, 10_007).astype("f4"), like.shape)
+            noise = np.resize(
+                np.random.RandomState(list(name.encode())).uniform(-1, 1, 10_007).astype("f4"), like.shape
+            )
             scale = (4 / like[0].numel()) ** 0.5 if like.ndim > 1 else 0.1
             positive = like.ndim == 1 and name.endswith(("weight", "running_var"))
             state[name] = (torch.from_numpy(noise) * scale + positive).to(like.dtype)
@@ -46,7 +51,12 @@ def test_a_resnext_loads_with_or_without_its_normalisation(tmp_path, downloaded)
     state = saved.state_dict()
     if downloaded:
         trained = {f"module.{name}": value for name, value in state.items() if name not in ("mu", "sigma")}
-        state = {"state_dict": trained, "epoch": 200, "optimizer": {"state": {}, "param_groups": []}}
+        state = {
+            "state_dict": trained,
+            "model": "resnext",
+            "epoch": 200,
+            "optimizer": {"state": {}, "param_groups": []},
+        }
     torch.save(state, tmp_path / "model.pt", _use_new_zipfile_serialization=not downloaded)
     load_checkpoint(network, tmp_path / "model.pt")
     torch.testing.assert_close(network.state_dict(), saved.state_dict())

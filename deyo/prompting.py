@@ -7,6 +7,8 @@ import torch
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 
+from deyo import passes
+
 
 class PromptedViT:
     """Runs a method's model, which is or holds one of timm's `VisionTransformer`s. Make it in `setup`.
@@ -25,6 +27,7 @@ class PromptedViT:
         self.vit: Any = found[0]
         self.width: int = self.vit.embed_dim
         self.patch_size: tuple[int, int] = self.vit.patch_embed.patch_size
+        self.checked = False
 
     def __call__(self, images: Tensor, tokens: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Pass images [B, 3, H, W] with `tokens` [T, D] after the class token. They get no position embedding.
@@ -48,7 +51,20 @@ class PromptedViT:
             for norm in [*(block.norm1 for block in self.vit.blocks[1:]), self.vit.norm]:
                 hooks.enter_context(norm.register_forward_hook(keep))
             logits = self.model(images)
+        if not self.checked:  # Only once, since it waits for the device.
+            self._check(features[-1])
         return logits, torch.stack(features, 1).to(logits.dtype)
+
+    def _check(self, last: Tensor) -> None:
+        """Only a pass shows what a wrapper or a head of several layers does before the classifier."""
+        given = passes.current().features
+        if given is not None and not torch.equal(given.flatten(1).to(last.dtype).nan_to_num(), last.nan_to_num()):
+            raise ValueError(
+                "This method needs a ViT whose class token goes straight into the classifier, and this "
+                f"{type(self.model).__name__} changes it first. Fold that step into the classifier, or use a model "
+                "such as vit-base-ln."
+            )
+        self.checked = True
 
 
 def _is_plain_vit(module: nn.Module) -> bool:

@@ -32,6 +32,7 @@ class FOA(deyo.Windowed):
 
     def setup(self) -> None:
         super().setup()
+        deyo.use_source_statistics(self.model)  # A ViT may have BatchNorm in a convolutional stem.
         self.vit, self.head = deyo.PromptedViT(self.model), deyo.Head(self)
         self.clean_samples = self.settings.source_samples
         self.recent: Tensor | None = None

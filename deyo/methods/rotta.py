@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 import deyo
 
@@ -29,14 +29,13 @@ class RoTTA(deyo.Method):
     settings: Settings
 
     def setup(self) -> None:
-        deyo.use_moving_statistics(self.model, self.settings.statistics_momentum)
+        deyo.use_moving_statistics(self.model, momentum=1)  # Held, so that a pass outside an update changes nothing.
         self.teacher = copy.deepcopy(self.model)
         self.followers = [parameter for parameter in self.teacher.parameters() if parameter.requires_grad]
         self.teacher.requires_grad_(False)
         self.memory: list[dict[str, Any]] = []
 
     def step(self, images: Tensor) -> Tensor:
-        deyo.use_moving_statistics(self.teacher, momentum=1)
         logits: Tensor = self.teacher(images)
         probabilities, classes = logits.softmax(1), logits.shape[1]
         uncertainties = -(probabilities * (probabilities + 1e-6).log()).sum(1) / math.log(classes)
@@ -76,10 +75,17 @@ class RoTTA(deyo.Method):
     def learn(self) -> None:
         images = torch.stack([entry["image"] for entry in self.memory])
         ages = torch.tensor([entry["age"] for entry in self.memory]).to(self.device, self.dtype, non_blocking=True)
-        deyo.use_moving_statistics(self.teacher, self.settings.statistics_momentum)
-        losses = -(self.teacher(images).softmax(1) * self.model(self.view(images)).log_softmax(1)).sum(1)
+        target, found = self.learning_pass(self.teacher, images), self.learning_pass(self.model, self.view(images))
+        losses = -(target.softmax(1) * found.log_softmax(1)).sum(1)
         self.update((-ages / self.settings.memory_size).sigmoid() * losses)
         deyo.pull(self.followers, self.learning, self.settings.teacher_momentum)
+
+    def learning_pass(self, model: nn.Module, images: Tensor) -> Tensor:
+        """The logits of a pass that moves the model's BatchNorm statistics."""
+        deyo.use_moving_statistics(model, self.settings.statistics_momentum)
+        logits: Tensor = model(images)
+        deyo.use_moving_statistics(model, momentum=1)
+        return logits
 
     def view(self, images: Tensor) -> Tensor:
         """One view of a normalised batch [B, 3, H, W]."""

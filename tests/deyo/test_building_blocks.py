@@ -66,7 +66,7 @@ def test_moving_statistics_keep_an_efficientnets_activations_and_carry_a_gradien
     assert any(not isinstance(layer.act, nn.Identity) for layer in norms)
     for layer in norms:
         layer.register_forward_hook(lambda layer, inputs, _: by_hand(layer, inputs[0]))
-    found, expected = method.model(batch), model(batch)
+    found, expected = method.learning_pass(method.model, batch), model(batch)
     torch.testing.assert_close(found, expected)
     torch.testing.assert_close(
         torch.autograd.grad(found.square().sum(), method.learning),
@@ -83,7 +83,8 @@ def test_moving_statistics_need_running_ones():
 
 def vit(**kwargs):
     sizes = {"img_size": 32, "patch_size": 16, "embed_dim": 8, "depth": 2, "num_heads": 1, "num_classes": 5}
-    return timm.create_model(kwargs.pop("name", "vit_tiny_patch16_224"), **sizes, **kwargs).eval()
+    sizes |= {"dynamic_img_size": True, "dynamic_img_pad": True}
+    return timm.create_model(kwargs.pop("name", "vit_tiny_patch16_224"), **sizes | kwargs).eval()
 
 
 def test_prompts_join_before_the_first_norm_also_inside_a_wrapper_and_leave_no_hook():
@@ -103,6 +104,20 @@ def test_prompts_join_before_the_first_norm_also_inside_a_wrapper_and_leave_no_h
 def test_a_vit_that_does_not_classify_from_its_class_token_alone_is_refused(kwargs):
     with pytest.raises(ValueError, match="needs a ViT"):
         deyo.FOA(vit(**kwargs))
+
+
+@pytest.mark.parametrize("between", [nn.BatchNorm1d(8, affine=False), nn.Sequential(nn.Linear(8, 8), nn.ReLU())])
+def test_so_is_one_that_changes_its_class_token_before_the_classifier(between):
+    inside, around = vit(), nn.Sequential(vit(num_classes=0), between, nn.Linear(8, 5))
+    inside.head = around[1:]
+    for model in (inside, around):
+        with pytest.raises(ValueError, match="goes straight into the classifier"):
+            build(deyo.FOA, model)
+
+
+def test_a_classifier_outside_the_vit_and_batch_norm_before_it_are_as_in_the_source():
+    model = nn.Sequential(nn.BatchNorm2d(3), vit(num_classes=0), nn.Dropout(), nn.Linear(8, 5)).eval()
+    torch.testing.assert_close(build(deyo.FOA, model, prompts=0)(images(3)), model(images(3)))
 
 
 def test_setup_knows_what_learns_and_the_images_size():

@@ -89,6 +89,14 @@ def test_reset_equals_a_fresh_start_also_after_loading(cls):
         assert_identical(run(used, stream(SHORT)), first)
 
 
+def test_a_look_at_the_adapted_model_changes_nothing(cls):
+    method = build(cls)
+    method(images(4))
+    before = method.state_dict()
+    method.model(images(3)), deyo.plpd(method, images(3))
+    assert_identical(method.state_dict(), before)
+
+
 def test_only_the_intended_parameters_move_and_never_the_callers(cls):
     source = copy.deepcopy(network_of(cls).state_dict())
     method = build(cls)

@@ -51,6 +51,12 @@ def test_rotta_updates_on_one_value_per_channel_and_only_its_layers():
     assert not torch.equal(method.teacher.bn1.running_mean, network().bn1.running_mean)
 
 
+def test_rotta_counts_the_teachers_passes_and_the_students_over_its_memory():
+    method = build(deyo.RoTTA, update_every=8, memory_size=20)
+    first, second = (step[2:] for step in run(method, stream((4, 4))))
+    assert (held := len(method.memory)) > 1 and (first, second) == ((4, 0), (8 + 2 * held, held))
+
+
 def test_rotta_stores_copies_and_gives_the_same_results_at_any_batch_size_that_divides_its_interval(monkeypatch):
     monkeypatch.setattr(deyo.RoTTA, "view", lambda self, images: images.flip(3))
     model = copy.deepcopy(network()).double()

@@ -7,6 +7,7 @@ from importlib.resources import files
 
 from pipeline.data.manifest import Manifest
 from pipeline.errors import InputError
+from pipeline.messages import say
 
 FULL_SIZES = {
     "imagenet-val": 50_000,
@@ -64,6 +65,11 @@ def check_numbering(labels: Mapping[str, int]) -> None:
         raise InputError(
             "these labels of ImageNet's validation images are not their wnids' places in sorted order, from 0 to 999, "
             "where the first image has 65. Give a file with wnids, or list your model's classes with --classes."
+        )
+    if first != 65 or min(labels.values()) > 0:
+        say(
+            "warning: check that these labels are their wnids' places in sorted order, counted from 0, as models have "
+            "them. ImageNet's first validation image then has 65. Some lists count from 1, or in another order."
         )
 
 

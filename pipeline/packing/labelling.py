@@ -8,7 +8,7 @@ from pipeline.data.manifest import Manifest
 from pipeline.errors import InputError, several, unknown
 from pipeline.messages import say
 from pipeline.packing import imagenet
-from pipeline.packing.rows import Row, first_seen, folded, refuse_alike, refuse_placeholders
+from pipeline.packing.rows import Row, first_seen, folded, mixed, refuse_alike, refuse_placeholders
 from pipeline.packing.sheets import whole_number
 
 MAX_CLASSES = 100_000
@@ -51,8 +51,10 @@ def label_rows(rows: Sequence[Row], names: Mapping[str, str], classes: list[str]
         return _among(classes, numbers, names, seen)
     if names and (benchmark := imagenet.recognise(sorted(set(names.values())), files, hints)):
         wnids = imagenet.classes_of(benchmark)
-        if all(wnids[numbers[cell] : numbers[cell] + 1] == [name] for cell, name in names.items()):
-            return Labelling(wnids, "", numbers, benchmark)
+        by_wnid = _found_by_name(wnids, names)
+        # Lists of ImageNet-R and -A count either their own 200 classes or all 1,000.
+        if by_wnid and numbers in (by_wnid, _found_by_name(imagenet.wnids(), names)):
+            return Labelling(wnids, "", by_wnid, benchmark)
     if not names and imagenet.is_validation_set(files):
         imagenet.check_numbering({file: numbers[row.label] for file, row in zip(files, rows, strict=True)})
         return Labelling(imagenet.wnids(), "", numbers, "imagenet-val")
@@ -78,6 +80,7 @@ def label_declared(rows: Sequence[Row], declared: list[str], classes: list[str] 
         return Labelling(classes, "", labels or _by_position(classes, numbers, names))
     benchmark = imagenet.recognise(sorted(declared), [row.path.rpartition("/")[2] for row in rows], hints)
     is_theirs = benchmark and imagenet.classes_of(benchmark) == declared
+    _warn_of_order(declared)
     return Labelling(declared, "the class names in the file", numbers, benchmark if is_theirs else None)
 
 
@@ -104,14 +107,9 @@ def _by_name(seen: dict[str, str], classes: list[str] | None, files: list[str], 
 def _own_classes(seen: dict[str, str]) -> list[str]:
     if len(seen) < 2:
         raise InputError(f"found one class only, {next(iter(seen))!r}. Please {LIST_THEM}.")
-    numbers = [cell for cell in seen if whole_number(cell) is not None]
-    others = [cell for cell in seen if whole_number(cell) is None]
-    if numbers or all(re.fullmatch(r"[-−+(]?[\d.,]+[-)]?", cell) for cell in others):
-        odd = min(numbers or others, others, key=len)[0]
-        raise InputError(
-            f"{seen[odd]}: the label is {odd!r}, but labels must be all names, or all whole numbers from 0. "
-            f"Correct it, or, if it is a class's name, {LIST_THEM}."
-        )
+    has_numbers = any(whole_number(cell) is not None for cell in seen)
+    if has_numbers or all(re.fullmatch(r"[-−+(]?[\d.,]+[-)]?", cell) for cell in seen):
+        raise mixed(seen, "label", f", or, if it is a class's name, {LIST_THEM}")
     refuse_alike(seen, "label", f", or, if they are different classes, {LIST_THEM}")
     refuse_placeholders(seen, "label", f". If it is a class, {LIST_THEM}")
     return sorted(seen)
@@ -163,7 +161,19 @@ def _by_number(numbers: dict[str, int], names: Mapping[str, str]) -> Labelling:
     elif unused := sorted(set(range(used[-1])) - set(used)):
         say(f"Labels go from 0 to {used[-1]}, and these have no images: {several(unused)}")
     known = {numbers[cell]: name for cell, name in names.items()}
-    return Labelling([known.get(label, str(label)) for label in range(max(numbers.values()) + 1)], order, numbers)
+    classes = [known.get(label, str(label)) for label in range(max(numbers.values()) + 1)]
+    _warn_of_order(classes)
+    return Labelling(classes, order, numbers)
+
+
+def _warn_of_order(classes: list[str]) -> None:
+    """Numbers and wnids have an order of their own, which a model is more likely to follow than the table's."""
+    own = [int(name.lstrip("n")) for name in classes if name.isdecimal() or imagenet.WNID.fullmatch(name)]
+    if len(own) == len(classes) and own != sorted(own):
+        say(
+            f"warning: the table numbers the classes in the order {several(classes, 5)}. If your model has them in "
+            "ascending order, as ImageNet's models do, list them so with --classes."
+        )
 
 
 def _from_one(numbers: dict[str, int]) -> dict[str, int]:

@@ -74,7 +74,8 @@ def hold_out(rows: Sequence[Row]) -> list[str]:
             f"the rows fall into {len(parts):,} parts, and the limit is {MAX_PARTS}. "
             "If the column of domains means something else, ignore it with --column domain=."
         )
-    refuse_alike(first_seen(rows, "domain"), "domain")
+    refuse_alike(domains := first_seen(rows, "domain"), "domain")
+    refuse_placeholders(domains, "domain")
     if not any(row.split == TEST for row in rows):
         return []
     if held_out := sorted({row.part for row in rows if row.split == VALIDATION}):
@@ -96,8 +97,10 @@ def number_groups(rows: Sequence[Row]) -> tuple[list[str], list[int | None]]:
     if len(numbers) == len(seen):
         names = {cell: str(numbers[cell]) for cell in sorted(seen, key=numbers.__getitem__)}
     else:
-        refuse_alike(seen, "group")
         refuse_placeholders(seen, "group")
+        if numbers:
+            raise mixed(seen, "group")
+        refuse_alike(seen, "group")
         names = {cell: cell for cell in sorted(seen)}
     if sizes := Counter((row.part, names[row.group]) for row in grouped if row.split != TRAINING):
         (part, smallest), size = sizes.most_common()[-1]  # A stray value could decide the worst group's accuracy.
@@ -138,6 +141,16 @@ def refuse_placeholders(seen: dict[str, str], role: str, way_out: str = "") -> N
     for cell, where in seen.items():
         if _PLACEHOLDER.fullmatch(cell) or _LITTER.search(cell):
             raise InputError(f"{where}: {cell!r} does not look like a {role}. Correct or remove that row{way_out}.")
+
+
+def mixed(seen: dict[str, str], role: str, way_out: str = "") -> InputError:
+    """For a column that is not all whole numbers. It blames the rarer sort of cell."""
+    others = [cell for cell in seen if whole_number(cell) is None]
+    odd = min(others, [cell for cell in seen if whole_number(cell) is not None] or others, key=len)[0]
+    return InputError(
+        f"{seen[odd]}: the {role} is {odd!r}, but {role}s must be all names, or all whole numbers from 0. "
+        f"Correct it{way_out}."
+    )
 
 
 def _is_filled(rows: Sequence[Row], role: str) -> bool:

@@ -16,11 +16,12 @@ from pipeline.packing.labelling import label_rows, paired
 from pipeline.packing.list_files import parse_list
 from pipeline.packing.rows import SPLITS, Row, check_count, hold_out, number_groups, place
 from pipeline.packing.shards import Sample
+from pipeline.packing.sheets import whole_number
 from pipeline.packing.sources import WrongLayout, locate, normalised, single_file
 from pipeline.packing.staging import Contents
 from pipeline.packing.text_files import decode_text
 
-_ENDINGS = ("", ".jpg", ".png", ".JPEG", *sorted(SUFFIXES))  # A table may leave the extension out.
+_ENDINGS = ("", ".jpg", ".png", ".JPEG", ".JPG", ".PNG", *sorted(SUFFIXES))  # A table may leave the extension out.
 
 
 def read(
@@ -33,6 +34,7 @@ def read(
     rows: list[Row] = []
     names: list[str] = []
     paths: list[str] = []
+    numberings: dict[Path, dict[str, str]] = {}  # Each file's class names, by their labels.
     roots: dict[str, set[Path]] = defaultdict(set)  # Those of each part.
     for file, domain in _named(sources).items():
         listed, folder = parse_list(_text(file, len(rows)), file, columns or {}), _root(root) if root else file.parent
@@ -41,11 +43,14 @@ def read(
         split = SPLITS.get(domain.lower(), "")
         place(listed.rows, "" if split else domain, split)
         paths += _find(listed.rows, folder, file)
-        names += listed.names or [row.path.rpartition("/")[0].rpartition("/")[2] for row in listed.rows]
+        own_names = listed.names or [row.path.rpartition("/")[0].rpartition("/")[2] for row in listed.rows]
+        numberings[file] = paired(listed.rows, own_names)
+        names += own_names
         rows += listed.rows
         for row in listed.rows:
             roots[row.part].add(folder)
     _refuse_repeats(rows, paths)
+    _refuse_renumbering(numberings)
 
     own_name = common_name(sorted(set().union(*roots.values())))
     labelling = label_rows(rows, paired(rows, names), classes, [name or "", own_name])
@@ -128,3 +133,16 @@ def _refuse_repeats(rows: list[Row], paths: list[str]) -> None:
             earlier.append(row)
     if repeats:
         raise InputError(f"{len(repeats):,} rows repeat an image: {several(repeats, 10)}. List each image once.")
+
+
+def _refuse_renumbering(numberings: dict[Path, dict[str, str]]) -> None:
+    """A script that counts each domain's folders on its own shifts the labels of a domain that lacks a class."""
+    first: dict[str, tuple[int | None, Path]] = {}
+    for file, names in numberings.items():
+        for cell, name in names.items() if len(names) > 1 else ():  # The one folder of a file need not be a class.
+            number, other = first.setdefault(name, (whole_number(cell), file))
+            if number != whole_number(cell):
+                raise InputError(
+                    f"the class {name!r} has the label {cell} in {file}, but another in {other}. "
+                    "Number the classes alike in all files, or write their names as the labels."
+                )

@@ -147,6 +147,8 @@ def test_numbered_classes_are_found_in_the_models_order_by_their_folders(packed)
         (CSV + "a.jpg,<b>cat</b>,0", "line 5: .* does not look like a label"),
         (CSV + "a.jpg,cat,", "line 5: the group is empty"),
         (CSV + "a.jpg,cat,NaN", "line 5: 'NaN' does not look like a group"),
+        (CSV + "a.jpg,cat,about 0", "line 5: the group is 'about 0', but groups must be all names"),
+        (table("label,domain", "0,art", "1,#N/A"), "line 3: '#N/A' does not look like a domain"),
         (CSV + "a.jpg,tench, Tinca,0", "line 5 has more cells"),
         ('path,label,note\na.jpg,0,"big\nb.jpg,1,\nc.jpg,1,small"', "line 4 ends a cell that holds other rows"),
         (LINES + "a.jpg n/a", "line 4: the label is 'n/a'"),
@@ -210,8 +212,8 @@ def test_domains_splits_and_groups_reach_the_results(packed, lab):
 
 
 def test_a_stray_group_shows(packed, capsys):
-    packed(table("label,group", "0,1", "1,1", "1,about 1"))
-    assert "The smallest group is 'about 1' in clean, with 1 image\n" in capsys.readouterr().err
+    packed(table("label,group", "0,land", "1,land", "1,lnad"))
+    assert "The smallest group is 'lnad' in clean, with 1 image\n" in capsys.readouterr().err
 
 
 def test_a_validation_split_is_streamed_where_there_is_no_test_split(packed):
@@ -227,6 +229,30 @@ def test_pacs_lists_are_domains_and_count_from_one(tmp_path):
     dataset = pack("list", [lists[0], f"real={lists[1]}", lists[2]], tmp_path / "out", root=tmp_path / "kfold")
     assert (dataset.default_parts(), dataset.training_part().size) == (["art", "real"], 1)
     assert (dataset.classes, column(dataset, part="real")) == (["dog", "horse"], {"photo/horse/000.jpg": 1})
+
+
+def test_lists_that_number_a_class_differently_are_refused(tmp_path):
+    lists = []
+    for domain, classes in {"art": ["cat", "dog", "fox"], "photo": ["dog", "fox"]}.items():
+        builders.class_folders(tmp_path / domain, classes, per_class=1)
+        text = "".join(f"{domain}/{name}/000.jpg {label}\n" for label, name in enumerate(classes))
+        lists.append(write(tmp_path / f"{domain}.txt", text.encode()))
+    with pytest.raises(InputError, match=r"'dog' has the label 0 in .*photo\.txt, but another in .*art\.txt"):
+        pack("list", lists, tmp_path / "out")
+
+
+@pytest.mark.parametrize("counted", ["imagenet-r", "imagenet"])
+def test_a_list_of_imagenet_r_may_count_its_own_classes_or_all(packed, counted):
+    wnids = [imagenet.wnids("imagenet-r")[label] for label in (3, 199)]
+    cells = (f"{imagenet.wnids(counted).index(wnid)},{wnid}" for wnid in wnids)
+    dataset = packed(table("label,wnid", *cells), name="imagenet-r")
+    assert (column(dataset), len(dataset.kept_logits)) == ({"a.jpg": 3, "b.jpg": 199}, 200)
+
+
+def test_wnids_in_an_order_of_the_lists_own_get_a_warning(packed, capsys):
+    dataset = packed(table("label,wnid", f"0,{WNIDS[1]}", f"1,{WNIDS[0]}"))
+    assert dataset.classes == [WNIDS[1], WNIDS[0]]
+    assert "warning: the table numbers the classes in the order" in capsys.readouterr().err
 
 
 def test_lists_in_several_folders_share_a_training_split(tmp_path):
@@ -268,6 +294,12 @@ def test_imagenets_flat_validation_folder(tmp_path, text):
 def test_the_development_kits_numbers_do_not_pass_for_labels(labels):
     with pytest.raises(InputError, match="not their wnids' places"):
         imagenet.check_numbering(labels)
+
+
+@pytest.mark.parametrize(("labels", "warned"), [((65, 0), False), ((490, 0), True), ((65, 1), True)])
+def test_a_few_validation_images_with_doubtful_numbers_get_a_warning(capsys, labels, warned):
+    imagenet.check_numbering({f"{name}.JPEG": label for name, label in zip(VALIDATION, labels, strict=False)})
+    assert ("warning" in capsys.readouterr().err) == warned
 
 
 @pytest.mark.parametrize(

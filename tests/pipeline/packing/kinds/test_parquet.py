@@ -106,6 +106,12 @@ def test_the_models_own_classes(tmp_path, classes, expected):
         assert [by_file["1.jpg"], by_file["0.jpg"]] == expected
 
 
+@pytest.mark.parametrize(("names", "warned"), [(["1", "10", "2"], True), (["1", "2", "10"], False)])
+def test_numbered_classes_that_were_sorted_as_text_get_a_warning(tmp_path, capsys, names, warned):
+    assert pack("parquet", [file(tmp_path / "a.parquet", names={"label": names})], tmp_path / "out").classes == names
+    assert ("ascending order" in capsys.readouterr().err) == warned
+
+
 def test_imagenet_rs_wnids_cut_the_logits(tmp_path):
     dataset = pack("parquet", [file(tmp_path / "a.parquet", names={"label": wnids("imagenet-r")})], tmp_path / "out")
     assert (dataset.name, dataset.model_outputs, len(dataset.kept_logits)) == ("imagenet-r", 1000, 200)

@@ -17,14 +17,14 @@ class PromptedViT:
     """
 
     def __init__(self, model: nn.Module) -> None:
-        found = [module for module in model.modules() if _is_plain_vit(module)]
+        found: list[Any] = [module for module in model.modules() if _is_plain_vit(module)]
         if len(found) != 1:
             raise ValueError(
                 "This method needs a ViT: one of timm's VisionTransformer, with ordinary blocks, that classifies from "
                 f"its class token. This {type(model).__name__} is not one. Use a model such as vit-base-ln."
             )
         self.model = model
-        self.vit: Any = found[0]
+        self.vit = found[0]
         self.width: int = self.vit.embed_dim
         self.patch_size: tuple[int, int] = self.vit.patch_embed.patch_size
         self.checked = False

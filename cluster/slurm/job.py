@@ -19,7 +19,7 @@ INTERRUPTED = (130, 143, -signal.SIGTERM)
 
 def main(command: list[str]) -> int:
     process: subprocess.Popen[bytes] | None = None
-    heard = set()
+    heard: set[int] = set()
 
     def stop(number: int, _: object) -> None:
         first = not heard

@@ -1,7 +1,7 @@
 """Small networks and pictures on which every method adapts with its default settings."""
 
 import functools
-from typing import Any
+from typing import Any, cast
 
 import timm
 import torch
@@ -30,7 +30,7 @@ def pictures(count: int, side: int = SIDE, seed: str = "stream") -> Tensor:
 def stream(kind: type[deyo.Method]) -> tuple[Tensor, ...]:
     """Batches of pixels. They are enough for a method that learns once in 64 images."""
     lengths = [BATCH, BATCH, 5, 3] if kind.uses_order else [1, 1, 1]
-    return pictures(sum(lengths)).split(lengths)
+    return torch.split(pictures(sum(lengths)), lengths)
 
 
 @functools.cache
@@ -46,7 +46,7 @@ def network(name: str) -> nn.Module:
     scale = 6 / (logits - logits.mean(0)).std()
     head.bias.sub_(logits.mean(0)).mul_(scale)
     head.weight.mul_(scale)
-    return nn.Module.eval(model)
+    return cast(nn.Module, model.eval())
 
 
 def with_one_clean_batch(kind: type[deyo.Method]) -> type[deyo.Method]:

@@ -144,8 +144,8 @@ def _share_out(ledger: Ledger, jobs: int, busy: set[int | None]) -> dict[int, li
             else:
                 fresh.append(group._replace(ids=set(ids)))
     free = [number for number in range(jobs + len(busy)) if number not in busy]
-    for number, ids in zip(free, dealt(fresh, jobs), strict=False):
-        shares.setdefault(number, []).extend(sorted(ids))
+    for number, share in zip(free, dealt(fresh, jobs), strict=False):
+        shares.setdefault(number, []).extend(sorted(share))
     return shares
 
 

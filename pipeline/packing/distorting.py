@@ -32,7 +32,7 @@ def distort(image: Image.Image, corruption: str, severity: int, seed: int, key: 
     function = _OURS.get(corruption) or imagecorruptions.corruption_dict[corruption]
     with np.errstate(invalid="ignore"):
         pixels = np.asarray(function(image, severity, **({"seed": own_seed} if corruption in TAKE_A_SEED else {})))
-    pixels = np.where(np.isnan(pixels), image, pixels)  # Spatter divides by zero when no drop hits a small image.
+    pixels = np.where(np.isnan(pixels), np.asarray(image), pixels)  # Spatter divides by zero if no drop hits.
     file = io.BytesIO()
     Image.fromarray(pixels.astype(np.uint8)).save(file, "JPEG", quality=JPEG_QUALITY, optimize=True)
     return file.getvalue()
@@ -44,7 +44,7 @@ def _frost(image: Image.Image, severity: int) -> Pixels:
     left, top = (np.random.randint(length - SIDE) for length in photograph.size)
     frost = photograph.crop((left, top, left + SIDE, top + SIDE)).resize(image.size)
     kept, added = FROST_WEIGHTS[severity - 1]
-    return np.clip(kept * np.asarray(image, float) + added * np.asarray(frost, float), 0, 255)
+    return np.asarray(kept * np.asarray(image, float) + added * np.asarray(frost, float)).clip(0, 255)
 
 
 @cache

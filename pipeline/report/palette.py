@@ -31,7 +31,8 @@ Palette = dict[str, Look]  # By a row's label.
 def choose_palette(blocks: list[Block]) -> Palette:
     """A sweep's rows look alike. A method's other rows in the same block get other shades, dashes and markers."""
     methods = _colours(row.stream.method.name for block in blocks for row in block.rows)
-    series, neighbours = {}, []
+    series: dict[str, tuple[str, ...]] = {}
+    neighbours = []
     for block in blocks:
         swept = {row: ("sweep", sweep.label) for sweep in sweeps_in(block) for row in sweep.cells}
         for name, rows in grouped(block.rows, lambda row: row.stream.method.name).items():

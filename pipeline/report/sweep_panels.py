@@ -60,7 +60,7 @@ def paint_squares(panel: "Axes", records: list[Record]) -> "AxesImage":
         means[ys.index(record["y"]), xs.index(record["x"])] = record["mean"]
     squares = panel.imshow(means, cmap="viridis", origin="lower", aspect="auto", interpolation="none")
     for record in records:
-        ink = "black" if squares.norm(record["mean"]) > 0.6 else "white"
+        ink = "black" if np.greater(squares.norm(record["mean"]), 0.6) else "white"
         look: Any = {"ha": "center", "va": "center", "color": ink, "size": min(6.5, 50 / len(xs))}
         look["weight"] = "bold" if record["mean"] == np.nanmax(means) else "normal"
         panel.text(xs.index(record["x"]), ys.index(record["y"]), f"{record['mean']:.1f}{record['marks']}", **look)

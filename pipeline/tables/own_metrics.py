@@ -60,6 +60,6 @@ def _users_code(path: Path, place: str) -> Iterator[None]:
 
 
 def _number(value: Any, place: str) -> float | None:
-    if not isinstance(value, SupportsFloat) or getattr(value, "ndim", 0):
+    if not isinstance(value, SupportsFloat) or getattr(value, "ndim", 0) > 0:
         raise InputError(f"{place}: it returned {type(value).__name__}. Return one number, or NaN if there is none.")
     return number if math.isfinite(number := float(value)) else None

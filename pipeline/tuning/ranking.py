@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from pipeline.errors import InputError
 from pipeline.grid.labels import sweeps_of
@@ -70,7 +70,8 @@ class Ranking:
 
     @property
     def choice(self) -> Choice:
-        streams, edges = self.best.streams, {}
+        streams = self.best.streams
+        edges: dict[str, Literal["lowest", "highest"]] = {}
         for key, values in self.tried.items():
             numbers = {value for value in values if type(value) in (int, float)}
             if len(numbers) > 1 and (chosen := self.best.settings[key]) in (min(numbers), max(numbers)):

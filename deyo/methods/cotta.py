@@ -43,7 +43,7 @@ class CoTTA(deyo.Method):
         else:
             logits = self.teacher(images)
 
-        if self.can_update and self.update(self._losses(self.model(images), logits)):
+        if self.can_update and self.update(self.losses(self.model(images), logits)):
             deyo.pull(self.followers, self.learning, settings.teacher_momentum)
             with torch.no_grad():
                 for parameter, source in zip(self.learning, self.source_values, strict=True):
@@ -52,7 +52,7 @@ class CoTTA(deyo.Method):
                     torch.atleast_1d(parameter)[index] = torch.atleast_1d(source)[index]
         return logits
 
-    def _losses(self, student: Tensor, teacher: Tensor) -> Tensor:
+    def losses(self, student: Tensor, teacher: Tensor) -> Tensor:
         """From two sets of logits [B, C] to [B]. The authors' code is symmetric on ImageNet and one-sided on CIFAR."""
         if self.settings.one_sided_loss:
             return -(teacher.softmax(1) * student.log_softmax(1)).sum(1)

@@ -81,7 +81,7 @@ def test_batches_can_be_pinned(numbered):
 def packed_twice(tmp_path_factory):
     """From a folder into one shard for each part, and from an archive into many."""
     root = tmp_path_factory.mktemp("twice")
-    tree = builders.imagenet_c_tree(root / "tree")
+    tree = builders.imagenet_c_tree(root / "tree", severities=range(1, 6))
     whole = pack("imagenet-c", [tree], root / "whole")
     return whole, pack("imagenet-c", [builders.archive(tree, root / "a.tar")], root / "split", shard_megabytes=0.005)
 
@@ -91,7 +91,7 @@ def test_a_stream_does_not_depend_on_shard_size_source_or_workers(packed_twice, 
     whole, split = packed_twice
     streams = []
     for dataset, workers in ((whole, 0), (split, 3)):
-        parts = dataset.parts if SCENARIOS[name].spans_parts else dataset.parts[1:]
+        parts = dataset.parts if SCENARIOS[name].spans_parts else dataset.parts[-1:]
         order = stream_order(made(name), [dataset.index(part).labels for part in parts], 2024, np.array([3, 3, 0]))
         with open_images(dataset, parts) as images:
             streams.append(torch.cat(list(images.batches(order, 5, model(), workers))))

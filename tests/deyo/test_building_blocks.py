@@ -31,6 +31,13 @@ def test_a_head_has_the_classes_of_the_models_logits_and_leaves_no_trace(classes
     assert (method.head.width, method.forward_images, list(method.state_dict())) == (8, 3, ["outline"])
 
 
+@pytest.mark.parametrize("kind", ["gn", "vit"])
+def test_in_bf16_a_head_differs_from_the_model_by_rounding_alone(kind):
+    model = copy.deepcopy(network(kind)).eval()
+    speed.run_as(model, [3, 0, 1], "bf16")
+    torch.testing.assert_close(ByHead(model)(images(3)), model(images(3)).detach(), atol=0.1, rtol=0)
+
+
 @pytest.mark.parametrize("finish", [lambda z: z / 2, lambda z: 5 * z, lambda z: z.log_softmax(1), torch.relu])
 def test_a_head_refuses_a_model_that_does_more_to_its_logits(finish):
     model = Net(12, finish)
@@ -149,7 +156,7 @@ def test_a_step_on_momentum_alone_can_be_asked_for(reduce):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("cls", [deyo.RoTTA, deyo.ZeroSiam, deyo.FOA])
+@pytest.mark.parametrize("cls", [deyo.RoTTA, deyo.CMF, deyo.FOA, deyo.SPA, deyo.ZeroSiam, deyo.NEO, deyo.T3A])
 def test_they_work_on_a_compiled_network_with_a_class_subset(cls, monkeypatch):
     torch.compiler.reset()
     # Tracing is what could lose a hook or a gradient, so no kernels need to be built.

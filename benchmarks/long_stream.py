@@ -41,7 +41,6 @@ def measure(home: Path, method: str, visits: int) -> str:
         "methods": [method],
         "seeds": [1],
         "threads_per_worker": 1,
-        "checkpoint_seconds": 0,
     }
     (home / "grid.yaml").write_text(json.dumps(grid))
     sizes, send, streaming = [], Link.send, []
@@ -61,7 +60,7 @@ def measure(home: Path, method: str, visits: int) -> str:
     stored = (out / "streams" / result.stream_id / "predictions.parquet").stat().st_size / 2**20
     return (
         f"{method:6} {result.samples:>10,} images: peak {streaming[-1]:,.0f} MiB while streaming, {peak_mb():,.0f} MiB "
-        f"once scored; {len(sizes)} checkpoints, the largest {max(sizes):.1f} of {sum(sizes):,.0f} MiB; "
+        f"once scored; {len(sizes)} checkpoints, the largest {max(sizes, default=0):.1f} of {sum(sizes):,.0f} MiB; "
         f"predictions.parquet {stored:,.0f} MiB"
     )
 

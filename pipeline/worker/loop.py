@@ -28,6 +28,7 @@ from pipeline.worker.recorder import Recorder
 from pipeline.worker.tasks import StreamTask
 
 SAVING_SHARE = 0.04  # Of a stream's time, at most. A large state is therefore saved less often.
+MAX_HELD_BYTES = 2**26  # Of predictions. They are then sent, so that a fast stream's do not pile up in memory.
 Preparations = MutableMapping[Any, dict[str, Tensor]]
 
 
@@ -80,7 +81,8 @@ class StreamRun:
                 for position in steps:
                     link.progress(position)
                     unfinished = position < len(images) or prober.is_due(position)
-                    if unfinished and ((now := time.perf_counter()) >= due or link.stopping):
+                    full = recorder.held_bytes >= MAX_HELD_BYTES
+                    if unfinished and ((now := time.perf_counter()) >= due or full or link.stopping):
                         link.send(checkpoint(position))
                         if link.stopping:
                             return None

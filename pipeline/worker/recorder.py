@@ -24,6 +24,7 @@ class Recorder:
         self._logits: Tensor | None = None
         self._records: dict[str, _Record] = {}
         self._rows: list[pa.Table] = []
+        self.held_bytes = 0  # Of the rows that were read back and not yet taken.
 
     def add(self, logits: Tensor, records: Mapping[str, Tensor], rows: int) -> None:
         if logits.shape != (rows, self.classes):
@@ -45,7 +46,7 @@ class Recorder:
         """The rows since the last call, if there are any."""
         if self._filled:
             self._read_back()
-        rows, self._rows = self._rows, []
+        rows, self._rows, self.held_bytes = self._rows, [], 0
         return join(rows) if rows else None
 
     def _read_back(self) -> None:
@@ -59,6 +60,7 @@ class Recorder:
         for name, record in self._records.items():
             table = with_record(table, name, record.read(self._filled))
         self._rows.append(table)
+        self.held_bytes += table.nbytes
         self._start, self._filled, self._records = self._start + self._filled, 0, {}
 
 

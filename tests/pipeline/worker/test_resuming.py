@@ -50,3 +50,16 @@ def test_a_state_that_is_slow_to_save_is_saved_less_often(lab, monkeypatch):
     monkeypatch.setattr(loop, "to_bytes", taking(10, loop.to_bytes))
     lab.run("--rerun", scenarios=["batch_size_1"])
     assert saves == [6, 30, 54]
+
+
+def test_predictions_are_sent_before_they_fill_the_memory(lab, monkeypatch):
+    saves, save, add = [], Checkpoints.save, loop.Recorder.add
+    monkeypatch.setattr(Checkpoints, "save", lambda self, saved: (saves.append(saved.predictions), save(self, saved)))
+    # Its buffer would hold all of so short a stream.
+    monkeypatch.setattr(loop.Recorder, "add", lambda self, *batch: (add(self, *batch), self._read_back()))
+    lab.run(out=lab.path / "quiet", checkpoint_seconds=3600)
+    assert not saves
+    monkeypatch.setattr(loop, "MAX_HELD_BYTES", 1000)
+    lab.run(checkpoint_seconds=3600)
+    assert len(saves) > 1 and all(1000 <= rows.nbytes < 2000 for rows in saves)
+    assert predictions(lab.out) == predictions(lab.path / "quiet")

@@ -9,6 +9,7 @@ from operator import itemgetter
 from typing import Any
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import findfont, get_font
@@ -93,6 +94,13 @@ def _wrapped(text: str, width: int) -> str:
     return textwrap.fill(printable(text), width)
 
 
+def _legend_columns(labels: list[str], width: float) -> int:
+    """For the fewest lines that fit into this many inches. A column is as wide as its longest label."""
+    inches = [0.42 + 0.052 * max(map(len, label.splitlines()), default=0) for label in labels]
+    counts = (math.ceil(len(labels) / lines) for lines in range(1, len(labels)))
+    return next((count for count in counts if sum(map(max, np.array_split(inches, count))) <= width), 1)
+
+
 class _Painter:
     """A method for each kind of chart."""
 
@@ -112,8 +120,7 @@ class _Painter:
         drawn = _by(self.chart.records, "method")
         methods = [method for method in self.chart.series if legend and method in drawn]
         labels = [_wrapped(method, 60) for method in methods]
-        longest = max((len(line) for label in labels for line in label.splitlines()), default=0)
-        per_line = max(1, int(width / (0.5 + 0.052 * longest)))
+        per_line = _legend_columns(labels, width)
         above = 0.14 * math.ceil(len(labels) / per_line) * max((label.count("\n") + 1 for label in labels), default=0)
         down = math.ceil(count / across)
         figure = Figure(figsize=(width, down * height + above + 0.3), layout="constrained")
@@ -149,7 +156,7 @@ class _Painter:
         axes[0].set_xlim(0, last * 1.02)
         axes[0].xaxis.set_major_locator(MaxNLocator(3 if across > 2 else 8, steps=[1, 2, 2.5, 5, 10], integer=True))
         axes[0].xaxis.set_major_formatter(EngFormatter(sep=""))
-        axes[0].yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+        axes[0].yaxis.set_major_locator(MaxNLocator(7 if len(parts) <= 4 else 5, steps=[1, 2, 2.5, 5, 10]))
         figure.supxlabel("Images seen", fontsize=6.5)
         if stages := {name: end for name, end in self.chart.stages.items() if end <= last}:
             axes[0].grid(axis="x", visible=False)

@@ -21,15 +21,13 @@ def gains(table: Table) -> Table | None:
         for line in others
         if (baseline := baselines.get(line.row.conditions))
     ]
-    if not lines:
+    if not lines or table.columns[0].measure.name == "forgetting":  # The baseline forgets nothing.
         return None
     mark_best(lines, table.columns)
     name = listed(line.row.stream.method.label for line in baselines.values())
     alone = ", ".join(line.label for line in others if line.row.conditions not in baselines)
     notes = [f"Left out, as {name} did not run under the same conditions: {alone}."] if alone else []
-    of = (
-        f": {table.title}" if table.columns[0].span or table.block.stream.probe else ""
-    )  # Such a block has several tables.
+    of = f": {table.title}" if table.columns[0].span else ""  # Such a block has several tables.
     return Table(table.block, f"Gain over {name} (points, paired by seed){of}", table.columns, lines, notes)
 
 

@@ -58,9 +58,9 @@ def paint_squares(panel: "Axes", records: list[Record]) -> "AxesImage":
     means = np.full((len(ys), len(xs)), np.nan)
     for record in records:
         means[ys.index(record["y"]), xs.index(record["x"])] = record["mean"]
-    squares = panel.imshow(means, cmap="viridis", origin="lower", aspect="auto", interpolation="none")
+    squares = panel.imshow(means, cmap="viridis_r", origin="lower", aspect="auto", interpolation="none")
     for record in records:
-        ink = "black" if np.greater(squares.norm(record["mean"]), 0.6) else "white"
+        ink = "white" if np.greater(squares.norm(record["mean"]), 0.4) else "black"
         look: Any = {"ha": "center", "va": "center", "color": ink, "size": min(6.5, 50 / len(xs))}
         look["weight"] = "bold" if record["mean"] == np.nanmax(means) else "normal"
         panel.text(xs.index(record["x"]), ys.index(record["y"]), f"{record['mean']:.1f}{record['marks']}", **look)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from pipeline.data.corruptions import CORRUPTIONS
 from pipeline.errors import InputError, unknown
 from pipeline.tables.against import with_gains
 from pipeline.tables.blocks import Block, Row, grouped
@@ -46,7 +47,9 @@ def _title(table: Table, index: int) -> str:
     column = table.columns[index]
     title = table.title if all(each.measure is column.measure for each in table.columns) else column.measure.title
     if column.average:
-        return f"{title}, average of {listed((c.name for c in table.columns[:index]), 20)}"
+        names = [(c.span and c.span.part) or c.name for c in table.columns[:index]]
+        standard = sorted(names) == sorted(CORRUPTIONS)
+        return f"{title}, average of {f'the {len(names)} corruptions' if standard else listed(names, 20)}"
     return f"{title}, {f'on {column.name}' if column.visit else 'over all images'}"
 
 

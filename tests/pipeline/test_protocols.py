@@ -85,6 +85,8 @@ def test_gradual_shows_the_mean_over_visits_apart_from_severity_5(gradual):
     assert "Error (%), mean over the visits at all severities" in text
     assert "Error (%) at severity 5" in text
     assert "· severity" not in text
+    by_rate = render_table([RunFolder(gradual.out)], columns="lr")
+    assert "at severity 5, average of fog, gaussian_noise\n" in by_rate
     result = gradual.results().set_index("method").loc["tent"]
     assert pd.isna(result.severity)
     assert (result.accuracy, result.severity_accuracy_5) == pytest.approx((rows.right.mean(), hardest.right.mean()))

@@ -99,7 +99,8 @@ def _bare(tables: list[Table]) -> Iterable[str]:
 
 def _float(tables: list[Table], options: Options, number: int) -> Iterable[str]:
     columns = len(tables[0].columns) + len(tables[0].settings)
-    wide, environment = columns > 8, "table*" if columns > 3 else "table"
+    longest = max(len(line.label) for table in tables for line in table.lines)
+    wide, environment = columns > 8, "table*" if columns + longest // 24 > 3 else "table"  # Or it would shrink.
     caption, *notes = filter(None, [options.caption, _legend(tables[0]), *_joint_notes(tables)])
     yield rf"\begin{{{environment}}}"
     yield rf"\caption{{{escape(caption)}}}"

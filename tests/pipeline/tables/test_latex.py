@@ -35,6 +35,12 @@ def test_the_caption_is_text_and_each_float_has_its_own_label(run):
     assert r"Error (\%). Mean" in table
 
 
+@pytest.mark.parametrize(("label", "environment"), [("deyo", "table"), ("deyo (lr=0.3, plpd_threshold=0.1)", "table*")])
+def test_long_labels_get_the_whole_width_of_the_page(tmp_path, label, environment):
+    run = make_run(tmp_path, make_grid([make_method("deyo", label)], ["noise", "fog"], [1]))
+    assert rf"\begin{{{environment}}}" in render_table([run], "latex")
+
+
 def test_bare_is_the_tabular_with_its_notes_as_comments(run):
     table = deyo("table", run.path, "--format", "latex", "--bare").out
     body, notes = table.split("\\end{tabular}\n")

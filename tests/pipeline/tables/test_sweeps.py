@@ -2,6 +2,7 @@
 
 import pytest
 
+from pipeline.data.corruptions import CORRUPTIONS
 from pipeline.errors import InputError
 from pipeline.tables.formats import FORMATS
 from pipeline.tables.table import render_table
@@ -76,6 +77,11 @@ def test_a_scenarios_setting_joins_its_tables_and_methods_compete_in_each_column
     assert text.startswith("digits · cnn · mild · severity 5: Accuracy (%), on fog\n")
     assert [line_of(text, label) for label in ("Method", "tent")] == ["Method n 8 64", "tent 1 40.0* 60.0*"]
     assert "Along the row tent, lr changes too." in text
+
+
+def test_the_title_counts_the_standard_corruptions(tmp_path):
+    run = make_run(tmp_path, make_grid(["tent"], CORRUPTIONS, [0]))
+    assert render_table([run], columns="severity").splitlines()[0].endswith("average of the 15 corruptions")
 
 
 def test_severities_join_only_over_the_same_parts(tmp_path):

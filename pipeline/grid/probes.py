@@ -20,7 +20,8 @@ class ProbeChoice:
         has_clean = any(part.name == CLEAN for part in source.parts)
         self.source = source
         self.parts = tuple(source.part(name, 5) for name in ([CLEAN] if has_clean else source.default_parts()))
-        if not (found := int((clean_labels(dataset, source, self.parts) >= 0).sum())):
+        labels = clean_labels(dataset, source, self.parts)
+        if not (found := int((labels >= 0).sum())):
             raise InputError(
                 f"{source.name} has no image of the classes of {dataset.name}. It has {several(source.classes, 3)}, "
                 f"where {several(dataset.classes, 3)} are needed."
@@ -29,6 +30,16 @@ class ProbeChoice:
         self.lines = [f"Probe: {self.samples:,} images of {source.name} ({several(self.parts, 4)})"]
         if wanted and wanted > found:
             self.lines.append(f"  probe_samples is {wanted:,}, but it has only {found:,} of the test set's classes")
+        if set(source.classes).isdisjoint(dataset.classes):
+            pairs = (
+                f"{source.classes[0]!r} is {dataset.classes[0]!r}, {source.classes[-1]!r} is {dataset.classes[-1]!r}"
+            )
+            self.lines.append(f"  classes: {pairs} (ASSUMED: their names differ, so they are matched by position)")
+        tested = np.concatenate([index_of(dataset.location, part).labels for part in test_parts])
+        if lacking := [dataset.classes[label] for label in np.setdiff1d(tested, labels)]:
+            self.lines.append(
+                f"  WARNING: it has no image of {several(lacking, 4)}, so forgetting is measured on the other classes"
+            )
         checksums = np.concatenate([index_of(source.location, part).checksums for part in self.parts])
         streamed = [p for p in test_parts if np.isin(index_of(dataset.location, p).checksums, checksums).any()]
         if streamed:

@@ -79,6 +79,16 @@ def test_cottas_confidence_is_the_anchors():
         assert method.records["augmented"].tolist() == [augments] * 4
 
 
+def test_cottas_one_sided_loss_is_the_cross_entropy_against_the_teacher():
+    method = deyo.CoTTA(network().double(), one_sided_loss=True, lr=0.5, momentum=0, restore_probability=0)
+    method.teacher.fc.weight.data *= 3  # A student that equals its teacher has no gradient.
+    student, batch = copy.deepcopy(method.model), images(4).double()
+    nn.functional.cross_entropy(student(batch), method(batch).softmax(1)).backward()
+    assert student.fc.weight.grad.abs().max() > 1e-3
+    stepped = [parameter - 0.5 * parameter.grad for parameter in student.parameters()]
+    torch.testing.assert_close(method.learning, stepped, atol=1e-8, rtol=0)
+
+
 def test_cotta_learns_every_weight_and_bias_but_no_token_and_never_saves_its_anchor():
     method = build(deyo.CoTTA, network("vit"))
     assert {name for name, p in method.model.named_parameters() if not p.requires_grad} == {"cls_token", "pos_embed"}

@@ -81,6 +81,7 @@ def test_the_cifar_grids(tmp_path, classes, network, small):
     streams = {(s.method.name, s.scenario.name, s.corruption): s for s in folder.plan.streams}
     assert len(streams) == 3 * 15 + 4
     assert {stream.scenario.batch_size for stream in streams.values()} == {200}
+    assert [part.name for part in streams["cotta", "continual", "all"].parts] == list(CORRUPTIONS)
     tent = streams["tent", "continual", "all"].method.settings
     assert (tent["optimizer"], tent["lr"], tent["layers"]) == ("adam", 1e-3, "all")
 

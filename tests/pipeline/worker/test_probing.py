@@ -1,5 +1,7 @@
 """Forgetting, and the adapted weights."""
 
+import itertools
+import re
 import shutil
 
 import numpy as np
@@ -12,6 +14,7 @@ from cluster import Link
 from pipeline.data.dataset import Dataset
 from pipeline.driver.planning import Request, make_plan
 from pipeline.report.charts import charts_of
+from pipeline.report.page import write_report
 from pipeline.store.checkpoints import Checkpoints
 from pipeline.store.folder import RunFolder
 from pipeline.tables.blocks import load_blocks
@@ -20,7 +23,8 @@ from tests.pipeline.data import builders
 from tests.pipeline.driver.watching import Watched
 from tests.pipeline.lab import KWARGS, LEARNING, Lab, deyo, predictions, toy_network
 from tests.pipeline.tables.reading import means
-from tests.pipeline.worker.test_resuming import METHODS
+from tests.pipeline.worker.test_resuming import EXAMPLES
+from tests.shared import ROOT
 from tests.waiting import wait_until
 
 WILD = {"name": "tent", "label": "wild", "lr": 100.0, "layers": "all"}
@@ -86,6 +90,15 @@ def test_tables_mlflow_and_the_report_show_forgetting(probed):
     assert [(record["percent"], record["visit"]) for record in chart.records[-3:]] == curve
 
 
+@pytest.mark.parametrize(("against", "colours"), [(None, set()), ("bn", {"213 94 0"}), ("wild", {"0 158 115"})])
+def test_the_report_tints_more_forgetting_as_a_loss(probed, tmp_path, monkeypatch, against, colours):
+    monkeypatch.setattr("pipeline.report.page.charts_of", lambda block: [])
+    page = write_report([RunFolder(probed.out)], out=tmp_path / "page.html", against=against).read_text()
+    forgetting = page.partition("<h3>Forgetting")[2].partition("</section>")[0]
+    assert "wild" in forgetting
+    assert set(re.findall(r"rgb\(([\d ]+) /", forgetting)) == colours
+
+
 def test_the_probe_scores_the_images_that_it_names(lab, clean):
     """Here with the classes in another order, and with one that the test set lacks."""
     builders.class_folders(lab.path / "wider", ["cat", "dog", "fox", "ant"], per_class=8, seed=7)
@@ -99,9 +112,10 @@ def test_the_probe_scores_the_images_that_it_names(lab, clean):
     assert probe.tolist() == [lab.results().accuracy.item()] * 2
 
 
-@pytest.mark.parametrize("methods", [[LEARNING, "source"], pytest.param(METHODS, marks=pytest.mark.slow)])
-def test_a_probe_leaves_the_streams_bits_and_counts_alone(lab, clean, methods):
-    grid = IN_TURN | {"methods": methods, "subset": 12, "save_logits": True}
+@pytest.mark.parametrize("every_method", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_probe_leaves_the_streams_bits_and_counts_alone(lab, clean, every_method):
+    grid = IN_TURN | {"subset": 12, "save_logits": True}
+    grid |= lab.every_method(*EXAMPLES) if every_method else {"methods": [LEARNING, "source"]}
     lab.run(out=lab.path / "plain", **grid)
     lab.run(**grid, probe_dataset=clean, probe_samples=12)
     assert predictions(lab.out) == predictions(lab.path / "plain")
@@ -163,6 +177,23 @@ def test_doubtful_probes(lab):
     assert "WARNING: it shares images with day" in "".join(lab.plan(probe_dataset=str(lab.dataset)).briefing)
 
 
+@pytest.mark.parametrize(
+    ("classes", "said"),
+    [
+        (["cat", "dog", "fox"], []),
+        (["cat", "dog", "vixen"], ["WARNING: it has no image of fox"]),
+        (["0", "1", "2"], ["classes: '0' is 'cat', '2' is 'fox' (ASSUMED"]),
+    ],
+)
+def test_the_first_lines_say_where_the_probes_classes_are_not_the_test_sets(lab, classes, said):
+    probe = builders.image_folder(lab.path / "probe", classes=classes, seed=7).location
+    first, *lines = itertools.takewhile(
+        lambda line: not line.startswith("Model"), lab.plan(probe_dataset=probe).briefing
+    )
+    assert first.startswith("Probe: ")
+    assert [line.strip()[: len(start)] for line, start in zip(lines, said, strict=True)] == said
+
+
 @pytest.mark.slow
 def test_the_quickstart_is_probed_on_clean_digits_also_in_a_folder_of_the_first_release(tmp_path):
     def plan(*settings):
@@ -202,8 +233,22 @@ def test_saved_weights_are_the_model_at_the_end_of_the_stream(lab):
     with pipeline.open_stream(lab.out, "method=tent") as stream:
         stream.method.load_state_dict(tent)
         torch.testing.assert_close(stream.method.model.state_dict(), replayed)
-    model = toy_network()
-    assert not torch.equal(model.bn1.weight, replayed["bn1.weight"])
-    changed = {name.removeprefix("model."): value for name, value in tent.items() if name.startswith("model.")}
-    model.load_state_dict(model.state_dict() | changed)
-    torch.testing.assert_close(model.state_dict(), replayed)
+    assert not torch.equal(toy_network().bn1.weight, replayed["bn1.weight"])
+
+
+@pytest.mark.parametrize(
+    ("name", "prefix", "batch_statistics"),
+    [("tent", "model.", True), ("cotta", "teacher.", True), ("rotta", "teacher.", False)],
+)
+def test_the_manual_loads_saved_weights_into_a_model_that_predicts_as_the_method(
+    lab, monkeypatch, name, prefix, batch_statistics
+):
+    own = {"tent": {}, "cotta": {"teacher_momentum": 0.5}, "rotta": {"teacher_momentum": 0.5, "update_every": 8}}
+    methods = [{"name": name, "label": "tent", "lr": 0.05, **own[name]}]
+    lab.run(out=lab.path / "runs/probed", methods=methods, subset=16, save_weights=True)
+    monkeypatch.chdir(lab.path)
+    blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs/protocols.md").read_text(), re.M | re.S)
+    exec("".join(blocks).replace('"model."', repr(prefix)), found := {})
+    source, adapted = toy_network().train(batch_statistics), found["model"].train(batch_statistics)
+    torch.testing.assert_close(adapted(found["images"]), found["logits"], atol=1e-4, rtol=0)
+    assert not torch.allclose(source(found["images"]), found["logits"], atol=1e-2)

@@ -15,6 +15,7 @@ from pipeline.data.verify import verify
 from pipeline.driver.corrupting import Piece
 from pipeline.packing.distorting import distort
 from pipeline.packing.kinds import pack
+from tests.cluster.local_cluster import LocalCluster
 from tests.pipeline.data import builders
 from tests.pipeline.data.reading import model, snapshot, stored
 from tests.pipeline.lab import deyo
@@ -163,12 +164,12 @@ def test_a_worker_without_opencv_and_a_damaged_source_are_named(clean, tmp_path,
 
 
 @pytest.mark.slow
-def test_one_worker_two_workers_and_a_kill_give_the_same_digests(lab):
+def test_one_worker_two_nodes_and_a_kill_give_the_same_digests(lab):
     clean = builders.image_folder(lab.path / "clean", per_class=90)
     command = ["corrupt", clean.location, "--size", 32, "--corruption", "impulse_noise,snow,frost,elastic_transform"]
 
-    def finished(out, workers):
-        process = lab.start(*command, "--out", out, "--workers", workers)
+    def finished(out, *flags, environment=None):
+        process = lab.start(*command, "--out", out, *flags, environment=environment)
         assert process.wait() == 0, process.log()
         assert verify(lab.path / out) == []
         return Dataset.open(lab.path / out).parts, process.log()
@@ -177,9 +178,14 @@ def test_one_worker_two_workers_and_a_kill_give_the_same_digests(lab):
     wait_until(lambda: any(lab.path.glob("killed/.corrupting/*/*/[0-9]*")))
     killed.kill()
     killed.wait()
-    resumed, log = finished("killed", 1)
+    resumed, log = finished("killed", "--workers", 1)
     assert 0 < int(re.search(r"(\d+) of 1,080 images to make", log)[1]) < 1080
-    assert resumed == finished("two", 2)[0] == corrupt(clean, lab.path / "here", *command[2:]).parts
+    with LocalCluster() as cluster:
+        cluster.add_node("first")
+        cluster.add_node("second")
+        two, log = finished("two", "--workers", 2, "--address", cluster.address, environment=cluster.environment)
+    assert "Corrupted 1,080 of 1,080 images" in log
+    assert resumed == two == corrupt(clean, lab.path / "here", *command[2:]).parts
 
 
 @pytest.mark.slow

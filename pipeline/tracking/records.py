@@ -17,6 +17,8 @@ from pipeline.tables.headings import AVERAGE, told_apart
 T = TypeVar("T")
 
 MAX_TEXT = 5000  # Older servers take no longer values.
+# The first release's values. Only they decide a summary's version, so a new metric joins the run that is there.
+_VERSIONED = re.compile(r"seeds(_\w+)?|((top5_|balanced_|group_mean_|worst_group_)?accuracy|error|nll|ece)_(mean|std)")
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,7 @@ def _summaries(name: str, cells: list[list[Stream]], results: Mapping[str, Resul
         partial, finished = any(s.partial_data for s in members), max(done[s.id].finished for s in members)
         tags = _texts({"weights_digest": weights, "partial_data": partial, "is_average": len(cells) > 1})
         key = fingerprint([identity, weights, sorted(cell[0].corruption for cell in cells)])
-        version = fingerprint([values, finished])
+        version = fingerprint([{name: values[name] for name in filter(_VERSIONED.fullmatch, values)}, finished])
         yield Record(key, version, shown.title.rpartition(" / ")[0], finished, finished, params, tags, _final(values))
 
 

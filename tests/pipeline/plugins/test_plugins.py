@@ -129,9 +129,9 @@ def test_a_copy_of_deyos_file_is_a_plug_in(lab):
 def test_a_users_network_plugs_in_even_if_it_flattens_with_view(lab):
     lab.write("net.py", NETWORK)
     model = {"name": "net.py:build", "kwargs": {"width": 5}, "input_size": 32}
-    assert "layers" in lab.refusal(models=[model], methods=["tent"])
+    assert "layers" in lab.refusal(models=[model], methods=[{"name": "tent", "layers": "lower"}])
+    assert "`layers` is `all`" in lab.run(models=[model], methods=["tent"]).err
     grid = {"models": [model], "methods": [{"name": "tent", "layers": "all"}]}
-    lab.run(**grid)
     assert "0 of 1 streams to run" in lab.run(**grid).err
     lab.write("net.py", NETWORK.replace("nn.BatchNorm2d(width)", "nn.ReLU()"))
     assert "adapt" in lab.run(code=2, **grid).err

@@ -56,6 +56,8 @@ def test_a_store_from_the_first_release_keeps_its_runs(lab):
     assert len(before) > 4
     assert deyo("sync", run, "--tracking-uri", uri).code == 0
     assert ids_in(uri, "frozen") == before
+    cells = [run.data.metrics for run in runs_in(uri, "frozen-summary") if run.data.metrics]
+    assert cells and all("mean_entropy_mean" in metrics for metrics in cells)
 
 
 @pytest.mark.parametrize(

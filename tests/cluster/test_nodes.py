@@ -158,7 +158,7 @@ def test_a_node_that_cannot_run_the_jobs_does_not_drain_the_queue(cluster, tmp_p
 
 @pytest.mark.slow
 def test_a_node_that_always_raises_is_named_and_costs_no_attempt(cluster, tmp_path):
-    """The good node is held up until the bad one has had every job, and each job needs both its attempts there."""
+    """The good node is held up until the bad one has had the last job, which needs both its attempts elsewhere."""
     names = "abcde"
 
     def work(name):
@@ -166,7 +166,7 @@ def test_a_node_that_always_raises_is_named_and_costs_no_attempt(cluster, tmp_pa
             if "BAD_GPU" in os.environ:
                 (tmp_path / f"bad-{name}").touch()
                 raise RuntimeError("uncorrectable ECC error")
-            wait_until(lambda: len(list(tmp_path.glob("bad-*"))) >= len(names) - 1)
+            wait_until((tmp_path / "bad-e").exists)
             if name == "e" and not (tmp_path / "flaked").exists():
                 (tmp_path / "flaked").touch()
                 raise OSError("a passing fault")

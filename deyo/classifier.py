@@ -49,6 +49,14 @@ class ClassifierCheck:
         self._unchecked = None
 
 
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def eager_logits(model: nn.Module, image: Tensor) -> Tensor:
+    """Logits [C] for a check. A compiled graph would miss the check's hook, or be compiled anew for this one pass."""
+    with torch.compiler.set_stance("force_eager"), seeded(0, device=image.device):
+        logits: Tensor = model(image.clone())[0]
+    return logits
+
+
 @torch.enable_grad()
 def _makes_logits(layer: nn.Module, model: nn.Module, image: Tensor) -> bool:
     """Whether the layer has outputs for separate classes. A temperature, a class subset or a softmax may follow it."""
@@ -59,8 +67,7 @@ def _makes_logits(layer: nn.Module, model: nn.Module, image: Tensor) -> bool:
         return outputs[-1].clone()
 
     layer.register_forward_hook(keep)
-    with seeded(0, device=image.device):
-        logits = model(image.clone())[0]
+    logits: Tensor = eager_logits(model, image)
     if not outputs or not logits.requires_grad or outputs[-1].numel() != outputs[-1].shape[-1]:
         return False
     scores = outputs[-1].flatten()

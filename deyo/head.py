@@ -7,10 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from deyo import passes
-from deyo.classifier import HOW_TO_NAME, classifier_name
+from deyo.classifier import HOW_TO_NAME, classifier_name, eager_logits
 from deyo.copying import copy_of
 from deyo.method import Method
-from deyo.seeding import seeded
 
 
 class Head:
@@ -74,8 +73,8 @@ def _probe(model: nn.Module, image: Tensor) -> _Layout:
         return marks.view(output.shape).clone()
 
     model.get_submodule(str(classifier_name(model))).register_forward_hook(mark, with_kwargs=True)
-    with passes.watching(), seeded(0, device=image.device):  # The probe's pass is not counted.
-        logits = model(image.clone())[0].float()
+    with passes.watching():  # The probe's pass is not counted.
+        logits = eager_logits(model, image).float()
     if len(seen) == 1:
         ((shape, marks),) = seen
         columns = (logits - marks[0]).nan_to_num().long().clamp(0, len(marks) - 1)

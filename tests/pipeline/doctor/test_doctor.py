@@ -16,7 +16,7 @@ from tests.shared import ROOT
 
 CPU = torch.device("cpu")
 NOT_ON_A_BARE_MACHINE = (
-    *("ray", "mlflow", "pyarrow", "pandas", "pydantic", "matplotlib", "sqlalchemy", "webdataset", "ruamel"),
+    *("ray", "mlflow", "pyarrow", "pandas", "matplotlib", "sqlalchemy", "webdataset", "ruamel"),
     *("cachetools", "chardet", "mlxtend", "braceexpand", "scipy"),
 )
 

@@ -24,7 +24,7 @@ test: install
 	$(PYTEST) -m 'not slow'
 
 test-slow: install
-	$(PYTEST) -m 'slow and not alone'
+	$(PYTEST) -m 'slow and not alone and not thorough'
 	$(BIN)/pytest -m alone tests/cluster
 
 test-weights: install

@@ -16,8 +16,8 @@ MAX_WORKERS = 8  # Each imports torch, and may start a Ray of its own.
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
-    """One more than the cores, because many tests mostly wait for other processes."""
-    return min(usable_cores() + 1, MAX_WORKERS)
+    """No more than the cores: Ray gives a node 30 s to start, and a crowded machine can take longer."""
+    return min(usable_cores(), MAX_WORKERS)
 
 
 def pytest_collection_modifyitems(items):

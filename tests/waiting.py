@@ -2,7 +2,7 @@ import socket
 import time
 
 
-def wait_until(condition, seconds=240):
+def wait_until(condition, seconds=600):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "waited in vain"

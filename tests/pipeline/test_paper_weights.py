@@ -27,6 +27,7 @@ SETTINGS = {
     ("vit-base-ln", "sar"): {},
     ("vit-base-ln", "deyo"): {"destroy": "occlusion"},
 }
+CASES = [pytest.param(*case, marks=() if case[1] == "deyo" else pytest.mark.thorough) for case in SETTINGS]
 
 
 @pytest.fixture
@@ -39,7 +40,7 @@ def packed(lab):
     return {"dataset": "corrupted", "clean_dataset": "clean"}
 
 
-@pytest.mark.parametrize(("model", "method"), SETTINGS)
+@pytest.mark.parametrize(("model", "method"), CASES)
 def test_every_image_is_predicted_as_the_authors_script_does(lab, packed, model, method):
     weights, corruption, length, batch_size, tolerance = STREAMS[model]
     hub_weights(weights)

@@ -124,6 +124,7 @@ def test_table3_trains_and_runs_on_a_stand_in(lab, weights, monkeypatch):
     assert RunFolder(lab.out).plan.streams[-1].method.settings["lr"] == 5 * 2.5e-4
 
 
+@pytest.mark.xdist_group(__name__)  # Groups start first. Started last, this test would end long after all others.
 def test_colored_mnist_agrees_with_the_authors_code(lab):
     succeed("pack", "colored-mnist", shared("data/mnist"), "--out", "shards")
     (lab.path / "model").write_bytes(gzip.decompress(shared("colored-mnist/resnet18.safetensors.gz").read_bytes()))

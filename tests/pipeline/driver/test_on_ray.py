@@ -75,7 +75,8 @@ def test_two_actors_get_a_gpu_each_unless_their_streams_are_to_share(lab, cluste
 
 @pytest.mark.slow
 def test_a_stream_that_lacks_memory_on_a_shared_gpu_continues_on_a_whole_one(lab, cluster):
-    watched = Watched(lab, limit=8, gpus_per_worker=0.5)
+    watched = Watched(lab, limit=8)
+    watched.changes["gpus_per_worker"] = 0.5
     watched.hurry()
     watched.order("out of memory", 4)
     with cluster.joined():

@@ -171,5 +171,5 @@ def test_resnet18_scores_the_photographs_as_with_plain_torchvision(tmp_path):
         part = dataset.part(row["corruption"], int(row["severity"]))
         images = pixels(dataset, part, dataset.preprocessing(model(224, 0.875), {}))
         with torch.no_grad():
-            predictions = torch.cat([network((few / 255 - mean) / std) for few in images.split(5)]).argmax(1).numpy()
+            predictions = network((images / 255 - mean) / std).argmax(1).numpy()
         assert (predictions == dataset.index(part).labels).sum() == int(row["correct"]), part

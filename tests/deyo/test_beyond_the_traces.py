@@ -80,7 +80,8 @@ def test_cottas_confidence_is_the_anchors():
 
 
 def test_cottas_one_sided_loss_is_the_cross_entropy_against_the_teacher():
-    method = deyo.CoTTA(network().double(), one_sided_loss=True, lr=0.5, momentum=0, restore_probability=0)
+    model = copy.deepcopy(network()).double()
+    method = deyo.CoTTA(model, one_sided_loss=True, lr=0.5, momentum=0, restore_probability=0)
     method.teacher.fc.weight.data *= 3  # A student that equals its teacher has no gradient.
     student, batch = copy.deepcopy(method.model), images(4).double()
     nn.functional.cross_entropy(student(batch), method(batch).softmax(1)).backward()

@@ -1,5 +1,6 @@
 """Small networks and streams for the library's tests."""
 
+import copy
 import functools
 import runpy
 
@@ -32,6 +33,7 @@ LIVELY = {
 
 
 @functools.cache
+@torch.random.fork_rng(devices=[])
 def _network(kind):
     torch.manual_seed(0)
     if kind == "vit":
@@ -47,8 +49,8 @@ def _network(kind):
 
 
 def network(kind="bn"):
-    """A ResNet that ends at 1x1 on 32 px, or a ViT. It is shared, and in training mode with dropout on purpose."""
-    return _network(kind)
+    """A fresh copy of a ResNet that ends at 1x1 on 32 px, or of a ViT. Its training mode and dropout are on purpose."""
+    return copy.deepcopy(_network(kind))
 
 
 def images(count, size=(40, 40), seed=0):

@@ -80,7 +80,7 @@ def test_cottas_confidence_is_the_anchors():
 
 
 def test_cottas_one_sided_loss_is_the_cross_entropy_against_the_teacher():
-    model = copy.deepcopy(network()).double()
+    model = network().double()
     method = deyo.CoTTA(model, one_sided_loss=True, lr=0.5, momentum=0, restore_probability=0)
     method.teacher.fc.weight.data *= 3  # A student that equals its teacher has no gradient.
     student, batch = copy.deepcopy(method.model), images(4).double()
@@ -105,7 +105,7 @@ def test_cotta_restores_each_element_with_its_probability():
     assert all(len(set(draw)) == len(draw) for draw in draws)
     assert np.bincount(np.concatenate(draws)) / 2000 == pytest.approx([0.1] * 50, abs=0.025)
     assert np.var([len(draw) for draw in draws]) == pytest.approx(50 * 0.1 * 0.9, rel=0.15)
-    always = build(deyo.CoTTA, copy.deepcopy(network()).to(memory_format=torch.channels_last), restore_probability=1)
+    always = build(deyo.CoTTA, network().to(memory_format=torch.channels_last), restore_probability=1)
     always(images(4))
     assert unmoved(always) and not torch.equal(always.teacher.fc.weight, network().fc.weight)
 
@@ -142,7 +142,7 @@ def test_roids_prior_correction_changes_the_prediction_alone():
 @pytest.mark.parametrize("switch", ["weighting", "consistency"])
 def test_roid_without_one_part_steps_on_the_rest(switch, monkeypatch):
     monkeypatch.setattr(deyo.ROID, "view", lambda self, images: images.flip(3))
-    model, batch = copy.deepcopy(network("gn")).double().eval(), images(4).double()
+    model, batch = network("gn").double().eval(), images(4).double()
     method = build(deyo.ROID, model, batch_size=8, lr=1.0, **{switch: False})
     method(batch)
 
@@ -207,7 +207,7 @@ def test_memos_views_follow_the_seed_and_the_image_but_not_the_position():
 def test_comes_prior_is_the_number_of_classes_and_extreme_logits_stay_finite():
     assert_identical(run(build(deyo.COME), stream((4, 4))), run(build(deyo.COME, prior_mass=5), stream((4, 4))))
     for scale in (0, 1000):
-        model = copy.deepcopy(network())
+        model = network()
         model.fc.weight.data *= scale
         model.fc.bias.data *= scale
         method = build(deyo.COME, model)

@@ -33,7 +33,7 @@ def test_a_head_has_the_classes_of_the_models_logits_and_leaves_no_trace(classes
 
 @pytest.mark.parametrize("kind", ["gn", "vit"])
 def test_in_bf16_a_head_differs_from_the_model_by_rounding_alone(kind):
-    model = copy.deepcopy(network(kind)).eval()
+    model = network(kind).eval()
     speed.run_as(model, [3, 0, 1], "bf16")
     torch.testing.assert_close(ByHead(model)(images(3)), model(images(3)).detach(), atol=0.1, rtol=0)
 
@@ -163,7 +163,7 @@ def test_they_work_on_a_compiled_network_with_a_class_subset(cls, monkeypatch):
     monkeypatch.setattr(speed, "_compiled", lambda forward: torch.compile(forward, backend="aot_eager"))
     results = []
     for compile in (False, True):
-        model = copy.deepcopy(network("vit") if suited(cls) == "vit" else Net(5, nn.Identity())).double().eval()
+        model = (network("vit") if suited(cls) == "vit" else Net(5, nn.Identity())).double().eval()
         speed.run_as(model, [3, 0, 1], "float32", compile)
         results.append(run(build(cls, model), stream((4, 4, 3))))
     torch.testing.assert_close(*results)

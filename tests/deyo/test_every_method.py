@@ -1,6 +1,5 @@
 """What holds for every built-in method and every example plug-in, so that a new one is covered for free."""
 
-import copy
 import inspect
 import random
 import re
@@ -57,7 +56,6 @@ def generator_states():
 
 
 def test_the_same_seed_gives_the_same_result_and_the_callers_generators_are_left_alone(cls):
-    network_of(cls)
     before = generator_states()
     first = run(build(cls, seed=7), stream(SHORT))
     assert generator_states() == before
@@ -69,7 +67,7 @@ def test_the_same_seed_gives_the_same_result_and_the_callers_generators_are_left
     ("lengths", "memory_format"), [((4, 4, 4, 2, 3), torch.channels_last), ((1,) * 5, torch.contiguous_format)]
 )
 def test_saving_and_loading_after_every_batch_changes_nothing(cls, lengths, memory_format):
-    model = copy.deepcopy(network_of(cls)).to(memory_format=memory_format)
+    model = network_of(cls).to(memory_format=memory_format)
     batches = [batch.contiguous(memory_format=memory_format) for batch in stream(lengths)]
     whole, pieces = build(cls, model, batch_size=lengths[0]), build(cls, model, batch_size=lengths[0])
     for batch in batches:
@@ -98,8 +96,8 @@ def test_a_look_at_the_adapted_model_changes_nothing(cls):
 
 
 def test_only_the_intended_parameters_move_and_never_the_callers(cls):
-    source = copy.deepcopy(network_of(cls).state_dict())
-    method = build(cls)
+    model, source = network_of(cls), network_of(cls).state_dict()
+    method = build(cls, model)
     run(method, stream(SHORT))
     learning = {name for name, parameter in method.model.named_parameters() if parameter.requires_grad}
     moved = {name for name, value in method.model.state_dict().items() if not torch.equal(value, source[name])}
@@ -114,9 +112,9 @@ def test_only_the_intended_parameters_move_and_never_the_callers(cls):
             isinstance(method.model.get_submodule(name.rpartition(".")[0]), torch.nn.BatchNorm2d) for name in moved
         )
 
-    assert_identical(network_of(cls).state_dict(), source)
-    assert all(module.training and not module._forward_pre_hooks for module in network_of(cls).modules())
-    assert all(parameter.requires_grad and parameter.grad is None for parameter in network_of(cls).parameters())
+    assert_identical(model.state_dict(), source)
+    assert all(module.training and not module._forward_pre_hooks for module in model.modules())
+    assert all(parameter.requires_grad and parameter.grad is None for parameter in model.parameters())
 
 
 @pytest.mark.parametrize("size", [(32, 32), (35, 50)], ids=["down-to-one-value", "not-square"])
@@ -147,7 +145,7 @@ def test_a_callers_gradient_mode_changes_nothing(cls, mode):
     expected = run(build(cls), stream(SHORT))
     with mode():
         first, second = (batch.clone() for batch in stream(SHORT))
-        method = build(cls, copy.deepcopy(network_of(cls)))
+        method = build(cls, network_of(cls))
         method(second)
         method.reset()
         actual = run(method, [first])
@@ -182,24 +180,24 @@ def test_it_works_on_a_torchvision_model_in_float64(cls):
 
 
 def test_a_class_subset_is_as_if_the_model_had_no_other_classes(cls):
-    wide = copy.deepcopy(network_of(cls)).double()
+    wide = network_of(cls).double()
     head = wide.get_classifier()
     head.weight.data, head.bias.data = (torch.cat([3 * p.data + 1, p.data.flip(0)]) for p in (head.weight, head.bias))
     run_as(wide, range(2 * CLASSES - 1, CLASSES - 1, -1), "float32")
     settings = {"restore_probability": 0} if "restore_probability" in setting_names(cls) else {}  # Drawn by size.
-    expected = run(build(cls, copy.deepcopy(network_of(cls)).double(), **settings), stream(SHORT))
+    expected = run(build(cls, network_of(cls).double(), **settings), stream(SHORT))
     torch.testing.assert_close(run(build(cls, wide, **settings), stream(SHORT)), expected, equal_nan=True)
 
 
 def test_it_works_in_bf16(cls):
-    model = copy.deepcopy(network_of(cls)).eval()
+    model = network_of(cls).eval()
     run_as(model, None, "bf16")
     for logits, *_ in run(build(cls, model), stream(SHORT)):
         assert logits.dtype == torch.float32 and logits.isfinite().all()
 
 
 def test_logits_that_turn_nan_do_not_crash_it(cls):
-    broken = copy.deepcopy(network_of(cls))
+    broken = network_of(cls)
     *_, last_norm = adaptable_norms(broken).values()
     last_norm.bias.data.fill_(torch.nan)
     method = build(cls, broken)

@@ -1,7 +1,5 @@
 """What each example is for. test_every_method.py runs and resumes the plug-ins."""
 
-import copy
-
 import pytest
 import torch
 from PIL import Image
@@ -25,7 +23,7 @@ def test_the_prompt_example_learns_its_prompt_alone():
 
 
 def test_the_prototypes_example_starts_from_each_classes_mean_feature():
-    method, model = build(example("prototypes.py", "Prototypes")), copy.deepcopy(network()).eval()
+    method, model = build(example("prototypes.py", "Prototypes")), network().eval()
     for layer in deyo.batch_norms(model):
         layer.training = True
     features = torch.cat([model.forward_head(model.forward_features(x), pre_logits=True) for x, _ in clean_batches()])

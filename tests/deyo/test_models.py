@@ -80,7 +80,7 @@ def test_train_and_eval_do_not_change_what_a_method_does():
 
 
 def test_only_the_layers_with_one_value_use_their_source_statistics_and_only_in_that_pass():
-    reference, method = copy.deepcopy(network()).eval(), build(deyo.BN)
+    reference, method = network().eval(), build(deyo.BN)
     for name, layer in reference.named_modules():
         layer.training = isinstance(layer, nn.BatchNorm2d) and not name.startswith("layer4")
     assert_identical(method(images(1, (32, 32))), reference(images(1, (32, 32))))
@@ -192,7 +192,7 @@ def test_compiled_models_give_the_same_results_and_no_method_gets_anothers_graph
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_a_gpu_agrees_with_the_cpu_and_resumes(name):
-    cls, model = BUILT_IN[name], copy.deepcopy(network(suited(BUILT_IN[name]))).double()
+    cls, model = BUILT_IN[name], network(suited(BUILT_IN[name])).double()
     # The uint8 views of MEMO and SENTRY may round differently there, so those two do not learn here.
     settings = {"lr": 0} if name in ("memo", "sentry") else {}
     first, second = stream((4, 4))
@@ -207,7 +207,7 @@ def test_a_gpu_agrees_with_the_cpu_and_resumes(name):
 @pytest.mark.parametrize("cls", [deyo.Tent, deyo.CoTTA])
 @pytest.mark.parametrize("wrap", [nn.utils.weight_norm, nn.utils.parametrizations.weight_norm])
 def test_a_classifier_with_weight_norm_adapts_and_resumes(cls, wrap):
-    model, (first, second) = copy.deepcopy(network()), stream((4, 4))
+    model, (first, second) = network(), stream((4, 4))
     wrap(model.fc)
     method, resumed = build(cls, model), build(cls, model)
     torch.testing.assert_close(method(first), build(cls)(first))

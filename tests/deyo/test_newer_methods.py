@@ -1,6 +1,5 @@
 """The parts of RoTTA, CMF, FOA, SPA, ZeroSiam, NEO and T3A that no conformance trace reaches."""
 
-import copy
 import math
 
 import pytest
@@ -59,7 +58,7 @@ def test_rotta_counts_the_teachers_passes_and_the_students_over_its_memory():
 
 def test_rotta_stores_copies_and_gives_the_same_results_at_any_batch_size_that_divides_its_interval(monkeypatch):
     monkeypatch.setattr(deyo.RoTTA, "view", lambda self, images: images.flip(3))
-    model = copy.deepcopy(network()).double()
+    model = network().double()
     whole, single = (build(deyo.RoTTA, model, batch_size=size, update_every=4) for size in (4, 1))
     torch.testing.assert_close(
         torch.cat([whole(batch) for batch in images(12).split(4)]),
@@ -159,7 +158,7 @@ def test_spa_selects_no_view_that_is_just_as_confident(monkeypatch):
 
 
 def test_zerosiam_with_a_frozen_predictor_is_tent():
-    model = copy.deepcopy(network()).double()
+    model = network().double()
     zerosiam, tent = build(deyo.ZeroSiam, model, predictor_lr=0), build(deyo.Tent, model, layers="all")
     torch.testing.assert_close(run(zerosiam, stream((4, 4, 4))), run(tent, stream((4, 4, 4))))
 

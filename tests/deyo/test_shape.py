@@ -1,7 +1,6 @@
 """The real draws that destroy shape, which the conformance traces replace, and `deyo.plpd`."""
 
 import collections
-import copy
 
 import pytest
 import torch
@@ -68,7 +67,7 @@ def test_a_draw_that_cannot_be_made_is_refused():
 
 
 def test_plpd_is_the_drop_of_the_predicted_class_and_leaves_the_model_alone():
-    model, batch = copy.deepcopy(network()), images(4)
+    model, batch = network(), images(4)
     actual = deyo.plpd(model, batch, destroy="occlusion")
     assert all(module.training for module in model.modules())
     assert_identical(model.state_dict(), network().state_dict())

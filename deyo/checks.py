@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from deyo import defaults
+from deyo.gradient_settings import OF_THE_OPTIMIZER, shared_values
 from deyo.settings import Settings
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ def after_setup(method: "Method", base: "type[Method]") -> None:
         raise ValueError(f"{name}.study would never run. Set self.clean_samples in setup().")
     if "optimizer" in vars(method):
         raise ValueError(f"{name} sets self.optimizer in setup(). Return it from make_optimizer() instead.")
+    _optimizer_settings_apply(method)
     if method.learning and cls.make_optimizer is base.make_optimizer and not hasattr(method.settings, "lr"):
         raise ValueError(f"{name} has parameters that learn, so its Settings need an lr.")
     if not method.learning and hasattr(method.settings, "lr"):
@@ -43,6 +45,20 @@ def after_setup(method: "Method", base: "type[Method]") -> None:
             f"{name} has nothing to adapt in {type(method.model).__name__}: no parameter requires a gradient. "
             "A method that is meant to learn nothing derives its Settings from deyo.Settings, with no lr."
         )
+
+
+def _optimizer_settings_apply(method: "Method") -> None:
+    """An optimizer that `setup` made for all that learns takes the place of the one that the settings describe."""
+    usual = shared_values(type(method), {})
+    given = [key for key in OF_THE_OPTIMIZER if getattr(method._deyo_shared, key) != getattr(usual, key)]
+    for name, value in vars(method).items():
+        if given and isinstance(value, torch.optim.Optimizer):
+            stepped = {parameter for group in value.param_groups for parameter in group["params"]}
+            if stepped.issuperset(method.learning):
+                raise ValueError(
+                    f"{type(method).__name__} makes its own optimizer, self.{name}, so `{given[0]}` would do nothing. "
+                    "Leave that setting out, or step with self.update() or self.optimizer."
+                )
 
 
 def nothing_left_out(method: "Method", reachable: dict[str, object]) -> None:

@@ -1,6 +1,5 @@
 """The optimizer's settings, `steps` and `episodic`."""
 
-import copy
 import functools
 
 import pytest
@@ -28,7 +27,7 @@ def logits_of(method, batches):
     ],
 )
 def test_tent_with_two_steps_matches_a_plain_loop(settings, make):
-    model, batches = copy.deepcopy(network()).double().eval(), [batch.double() for batch in stream((4, 4, 3))]
+    model, batches = network().double().eval(), [batch.double() for batch in stream((4, 4, 3))]
     method = deyo.Tent(model, batch_size=4, lr=0.01, layers="all", steps=2, **settings)
     norms = [module.train() for module in model.modules() if isinstance(module, torch.nn.BatchNorm2d)]
     optimizer = make([parameter for norm in norms for parameter in norm.parameters()], lr=0.01)
@@ -142,3 +141,17 @@ def test_one_that_makes_no_sense_is_refused(cls, given, message):
 def test_memo_takes_adam_and_a_plug_in_with_its_own_optimizer_takes_steps():
     assert type(build(deyo.MEMO, optimizer="adam").optimizer) is Adam
     assert run(build(OwnOptimizer, steps=2), [images(4)])[0][2:] == (8, 8)
+
+
+def test_an_optimizer_from_setup_refuses_the_settings_that_would_miss_it():
+    class Own(deyo.Tent):
+        class Settings(deyo.Tent.Settings):
+            first: int = 0
+
+        def setup(self):
+            self.own = torch.optim.SGD(self.learning[self.settings.first :], self.settings.lr)
+
+    with pytest.raises(ValueError, match=r"self\.own, so `optimizer` would do nothing"):
+        build(Own, optimizer="adam")
+    build(Own, optimizer="sgd", steps=2)
+    build(Own, optimizer="adam", first=1)  # A second optimizer, for some of the parameters.

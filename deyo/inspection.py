@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from deyo.layers import adaptable_norms
+from deyo.seeding import seeded
 
 if TYPE_CHECKING:
     from deyo.method import Method
@@ -46,3 +47,18 @@ def are_probabilities(outputs: Tensor) -> bool:
     """Whether every row of a model's outputs [B, C] is non-negative and sums to one. Log-probabilities are logits."""
     outputs = outputs.detach().float()
     return bool((outputs >= 0).all() and torch.allclose(outputs.sum(1), outputs.new_ones(()), atol=0.01))
+
+
+@torch.no_grad()
+def depends_on_more_than_the_image(model: nn.Module, side: int) -> bool:
+    """Whether an image's logits change with the rest of its batch or by chance, in a model on the CPU.
+
+    BatchNorm without running statistics does that even in evaluation mode, and so does dropout that is always on.
+    """
+    with seeded("neighbours"):
+        image, other = torch.randn(2, 3, side, side)
+        try:
+            first, second = (model(torch.stack([image, beside]))[0] for beside in (other, 3 * other + 2))
+        except Exception:  # A network that takes one image at a time has no neighbours.
+            return False
+    return bool((first - second).abs().max() > 0.01 * first.abs().max())

@@ -8,7 +8,7 @@ import timm
 import torch
 from torch import nn
 
-from deyo.inspection import are_probabilities
+from deyo.inspection import are_probabilities, depends_on_more_than_the_image
 from pipeline.data.dataset import Dataset
 from pipeline.data.manifest import Part
 from pipeline.data.preprocessing import Preprocessing
@@ -43,13 +43,16 @@ def resolve_model(
         logits, activations = _try_out(network, preprocessing.input_size, dataset)
         if are_probabilities(logits):
             notes.append("returns probabilities and not logits, so entropy, NLL, ECE and adaptation are distorted")
+        weights_name = _weights_name(blueprint, network, preprocessing)  # First, since a pass may move statistics.
+        if blueprint.plugin and depends_on_more_than_the_image(network, preprocessing.input_size):
+            notes.append("depends on the rest of the batch or on chance even in evaluation mode, so source is unsound")
         of_the_paper = PRESETS.keys() - OTHER_PREPROCESSING.keys()
         preset = next((name for name in of_the_paper if blueprint.name in (name, PRESETS[name])), None)
         model = Model(
             **dict(blueprint),
             preprocessing=preprocessing,
             activations=activations,
-            weights=_weights_name(blueprint, network, preprocessing),
+            weights=weights_name,
             preset=preset,
             departures=_departures(blueprint, preprocessing, dataset) if preset else (),
             notes=(*feeding.notes(), *notes),

@@ -119,6 +119,12 @@ def test_a_module_in_a_package_plugs_in(lab, place, monkeypatch):
     assert "1 of 1 streams to run" in lab.run(methods=["mine.methods.ours:Ours"]).err
 
 
+def test_an_import_from_above_the_package_is_refused_with_its_line(lab):
+    lab.write("mine/ours.py", "from ..losses import loss\n")
+    lab.write("mine/__init__.py", "")
+    assert 'ours.py", line 1' in lab.refusal(methods=["mine.ours:Ours"])
+
+
 def test_a_copy_of_deyos_file_is_a_plug_in(lab):
     shutil.copy(Path(library.__file__).parent / "methods" / "deyo.py", lab.path / "mine.py")
     lab.run(methods=[LEARNING, LEARNING | {"name": "mine.py:DeYO", "label": "mine"}])

@@ -11,7 +11,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from pipeline.errors import InputError, expanded, unknown
 from pipeline.packing.text_files import decode_text
-from pipeline.plugins.reference import anchored, is_plugin
+from pipeline.plugins.reference import anchored, is_plugin, resolved
 
 BUNDLED = Path(__file__).with_name("bundled")
 DIGITS = "bundled:digits"  # The quickstart's data, which is packed into the run folder on first use.
@@ -149,7 +149,7 @@ def _anchor(data: dict[str, Any], base: Path) -> dict[str, Any]:
             return {**value, "sweep": [path(item) for item in value["sweep"]]}
         if not isinstance(value, str) or "://" in value or value == DIGITS:
             return value
-        return str((base / expanded(value)).resolve())
+        return str(resolved(value, base))
 
     def named_files(value: Any) -> Any:
         if isinstance(value, dict):

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from pipeline.errors import expanded
+from pipeline.errors import InputError, expanded
 
 # A module found beside the grid is rewritten as "folder::module:Name". Users never write that form.
 _REFERENCE = re.compile(r"(?:(?P<file>.+\.py)|(?:(?P<root>.+)::)?(?P<module>\w+(?:\.\w+)*)):(?P<attribute>\w+)")
@@ -17,8 +17,16 @@ def anchored(name: str, base: Path) -> str:
     """Make a reference independent of the working directory, given the folder that it was written in."""
     match = _match(name)
     if match["file"]:
-        return f"{(base / expanded(match['file'])).resolve()}:{match['attribute']}"
+        return f"{resolved(match['file'], base)}:{match['attribute']}"
     return f"{base}::{name}" if not match["root"] and module_file(base, match["module"]) else name
+
+
+def resolved(path: str, base: Path) -> Path:
+    """A path that a grid names, made absolute from the folder that it was written in."""
+    try:
+        return (base / expanded(path)).resolve()
+    except (ValueError, RuntimeError) as error:  # A "\0" within double quotes, or a link to itself.
+        raise InputError(f"{path!r} is not a usable path: {error}.") from None
 
 
 def parse(name: str) -> tuple[Path | None, str, str]:

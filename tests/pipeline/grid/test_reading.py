@@ -140,3 +140,8 @@ def test_paths_in_the_file_follow_the_file_and_those_in_set_the_shell(load, tmp_
     assert grid.dataset == str(tmp_path / "shards")
     assert (grid.clean_dataset, grid.models[0].checkpoint) == (str(shell / "val"), str(shell / "w.pt"))
     assert load(CLEAN, "dataset=s3://bucket/shards").dataset == "s3://bucket/shards"
+
+
+@pytest.mark.parametrize("changes", [{"dataset": "shards\0"}, {"methods": ["ours\0.py:Ours"]}])
+def test_a_path_that_cannot_exist_is_refused(lab, changes):
+    assert "is not a usable path" in lab.refusal(**changes)

@@ -3,8 +3,7 @@
     python examples/grad_cam.py runs/quickstart --only method=deyo --only domain=noise --only seed=2023
 
 Each image stands beside its tile-shuffled version. A prediction that survives the shuffle, and so has a low PLPD, did
-not rest on the object's shape. A run keeps no adapted weights, so the figure shows the model as it is before the
-stream's first update.
+not rest on the object's shape. The figure shows the model as it is before the stream's first update.
 """
 
 import argparse

@@ -7,13 +7,14 @@ from pipeline.tables.blocks import Block, Entry, grouped
 from pipeline.tables.choices import is_oracle
 from pipeline.tables.measures import Measure
 
-SWEEP_ORACLE = "sweep_oracle"  # It comes from ranking the rows. The other marks come from the streams.
+SWEEP_ORACLE, LOW_START = "sweep_oracle", "low_start"  # These come from comparing rows, and the others from streams.
 MARKS = {  # By their names in CSV: the sign, and the note.
     "collapsed": ("†", "Collapsed, and counted like any other seed"),
     "never_selected": ("‡", "Never selected a sample, so nothing was learnt"),
     "failed": ("!", "Failed, and missing here (deyo status says why)"),
     "oracle": ("◊", "An oracle, as its settings were chosen by the labels of these test images"),
     SWEEP_ORACLE: ("◊", "An oracle, as it is merely the best of a sweep on these test images"),
+    LOW_START: ("‖", "Started lower on the probe than another row, and so had less to forget"),
     "uncalibrated": ("§", "The outputs are not calibrated logits, so NLL and ECE mean little"),
     "shared_device": ("¶", "Timed on a device that other streams shared"),
     "derived": ("≈", "Derived from a computation that several streams share, and timed at its rate"),

@@ -11,6 +11,7 @@ from pipeline.tables.against import check_against, compared
 from pipeline.tables.blocks import Block, load_blocks
 from pipeline.tables.formats import FORMATS, Options
 from pipeline.tables.layout import Table, further_tables, lay_out
+from pipeline.tables.low_starts import mark_low_starts
 from pipeline.tables.measures import check_metric, choose_measures, recorded_measures
 from pipeline.tables.own_metrics import own_measure
 from pipeline.tables.paper import beside_paper
@@ -62,5 +63,7 @@ def tables_of(block: Block, metric: str = "") -> list[Table]:
     """Without a metric: accuracy, or the group mean and the worst group. With a probe, forgetting too."""
     measures = choose_measures(metric, block.data.groups)
     tables = [*lay_out(block, measures), *(table for measure in measures for table in further_tables(block, measure))]
+    if metric == "forgetting":
+        mark_low_starts(tables[0])
     probed = not metric and any(entry.stream.probe for entry in block.entries)
     return tables + (tables_of(block, "forgetting") if probed else [])

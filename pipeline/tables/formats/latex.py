@@ -21,6 +21,7 @@ _MATH = {
     "†": r"\dagger",
     "‡": r"\ddagger",
     "§": r"\mathsection",
+    "‖": r"\|",
     "¶": r"\mathparagraph",
     "◊": r"\diamond",
     "°": r"\circ",

@@ -1,0 +1,24 @@
+"""Figures that look better than they are, and what tables say of them."""
+
+from pipeline.plan.stream import Clean
+from pipeline.scoring.forgetting import Tally
+from pipeline.tables.table import render_table
+from tests.pipeline.synthetic import finish, make_folder, make_grid, make_model
+from tests.pipeline.tables.reading import line_of, records
+
+
+def test_forgetting_is_marked_where_a_row_had_less_to_lose(tmp_path):
+    right = {"source": (90, 90), "tent": (88, 80), "neo": (10, 85)}
+    probe = Clean(samples=100, parts=(), preprocessing=make_model("cnn").preprocessing)
+    folder = make_folder(tmp_path, make_grid(right, seeds=[1], probe=probe))
+    for stream in folder.plan.streams:
+        result, (first, last) = finish(folder, stream), right[stream.method.name]
+        scores = result.scores.model_copy(update={"probes": (Tally(0, 100, first), Tally(200, 100, last))})
+        folder.save_result(stream, result.model_copy(update={"scores": scores}))
+
+    marked = [(cell["method"], cell["metric"]) for cell in records(folder) if "low_start" in cell["flags"]]
+    assert marked == [("neo", "forgetting")] * 3
+    text = render_table([folder], metrics=["forgetting"])
+    assert line_of(text, "neo") == "neo 1 -75.0*‖ -75.0*‖ -75.0*‖"
+    assert "had less to forget: neo at 10.0, against 90.0." in text
+    assert "‖" not in render_table([folder], "latex")

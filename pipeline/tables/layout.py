@@ -9,6 +9,7 @@ from pipeline.scoring.seeds import OverSeeds, over_seeds
 from pipeline.scoring.significance import Gain
 from pipeline.store.outcomes import Result
 from pipeline.tables.blocks import Block, Row, grouped
+from pipeline.tables.cautions import cautions
 from pipeline.tables.choices import explain_choices
 from pipeline.tables.headings import AVERAGE, WHOLE, told_apart
 from pipeline.tables.marks import MARKS, SWEEP_ORACLE, explain_marks, explain_partial_data, listed, marks_of
@@ -259,5 +260,5 @@ def _table(block: Block, title: str, columns: list[Column]) -> Table:
     if len(editions) > 1:
         sources = (f"data #{n} is {rows[0].entries[0].folder.plan.data.location}" for n, rows in editions.items())
         notes.append(f"The runs read different images: {'; '.join(sources)}.")
-    notes += explain_partial_data(block) + explain_choices(block)
+    notes += explain_partial_data(block) + explain_choices(block) + cautions(block.entries, columns[0].measure)
     return Table(block, title, columns, lines, notes, settings=ablated(block.rows))

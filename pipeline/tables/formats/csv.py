@@ -6,6 +6,7 @@ from itertools import groupby
 
 from pipeline.scoring.significance import Gain
 from pipeline.tables.blocks import Row
+from pipeline.tables.cautions import cautions
 from pipeline.tables.choices import how_chosen
 from pipeline.tables.formats import Options, printable
 from pipeline.tables.frame import as_text
@@ -30,6 +31,8 @@ def render(tables: list[Table], options: Options) -> str:
                     gain = cell.gain or Gain({})
                     record |= {"gain": gain.mean, "gain_low": gain.low, "gain_high": gain.high}
                     record |= {"p": gain.p, "p_holm": gain.p_holm, "pairs": cell.gain and len(gain.seeds)}
+                if warnings := cautions((cell.row or row).entries, column.measure):
+                    record["warnings"] = " ".join(warnings)
                 records.append(record | _settings(cell.row or row))
     return write_csv(records)
 

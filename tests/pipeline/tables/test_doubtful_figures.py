@@ -2,7 +2,9 @@
 
 from pipeline.plan.stream import Clean
 from pipeline.scoring.forgetting import Tally
+from pipeline.store.folder import RunFolder
 from pipeline.tables.table import render_table
+from tests.pipeline.data import builders
 from tests.pipeline.synthetic import finish, make_folder, make_grid, make_model
 from tests.pipeline.tables.reading import line_of, records
 
@@ -22,3 +24,21 @@ def test_forgetting_is_marked_where_a_row_had_less_to_lose(tmp_path):
     assert line_of(text, "neo") == "neo 1 -75.0*‖ -75.0*‖ -75.0*‖"
     assert "had less to forget: neo at 10.0, against 90.0." in text
     assert "‖" not in render_table([folder], "latex")
+
+
+def test_the_warnings_that_a_run_opens_with_stand_under_the_figures_that_they_concern(lab):
+    data = builders.image_folder(lab.path / "data", domains=["day", "training_2"]).location
+    probe = builders.image_folder(lab.path / "probe", classes=["0", "1", "2"], seed=7).location
+    folder = RunFolder(lab.out)
+
+    def warned(metric, **changes):
+        folder.save_plan(lab.plan(dataset=data, scenarios=["mild", "dirichlet"], methods=["bn"], **changes))
+        found = {cell["scenario"]: cell["warnings"] for cell in records(folder, metrics=[metric])}
+        assert found["dirichlet"] in " ".join(render_table([folder], metrics=[metric]).split())
+        return found
+
+    plain = warned("accuracy", probe_dataset=data)
+    assert all("'training_2' counts as a test domain" in words and "probe" not in words for words in plain.values())
+    assert [scenario for scenario, words in plain.items() if "too few for runs" in words] == ["dirichlet"]
+    assert "about the probe: it shares images with day" in warned("forgetting", probe_dataset=data)["mild"]
+    assert "matched by position" in warned("probe_accuracy", probe_dataset=probe)["mild"]

@@ -45,6 +45,8 @@ def one_sweep(row: Row, other: Row) -> bool:
     """Whether two rows try one method at two values. Variants that the user has named count only if numbers differ."""
     if row.stream.method.name != other.stream.method.name or not (keys := differing([row, other])):
         return False
+    if bool(row.stream.method.chosen_by) != bool(other.stream.method.chosen_by):  # A tuned row beside the default.
+        return False
     first, second = (re.sub(r" \(\w+=.*", "", each.stream.method.label) for each in (row, other))
     return first == second or _numeric(keys, [row, other])
 

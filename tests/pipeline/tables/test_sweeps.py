@@ -4,6 +4,7 @@ import pytest
 
 from pipeline.data.corruptions import CORRUPTIONS
 from pipeline.errors import InputError
+from pipeline.plan.choice import Choice
 from pipeline.tables.formats import FORMATS
 from pipeline.tables.table import render_table
 from pipeline.tables.traits import without_setting
@@ -168,3 +169,12 @@ def test_only_a_bold_figure_that_beat_its_own_sweep_by_the_labels_is_an_oracle(s
     named = make_grid([make_method("tent", "slow"), make_method("tent", "fast", lr=0.01)], ["fog"], [0])
     assert marked(make_run(tmp_path / "named", named, scoring)) == {"slow"}
     assert marked(make_run(tmp_path / "tied", named)) == set()
+
+
+def test_a_tuned_row_that_beats_the_default_is_no_oracle_unless_it_is_swept_again(tmp_path):
+    place = {"dataset": "digits", "parts": ["spatter"], "model": "cnn", "scenario": "mild"}
+    choice = Choice(criterion="accuracy", among=3, settings={"lr": 0.001}, **place)
+    tuned, again = (swept("tent", lr=lr).model_copy(update={"chosen_by": choice}) for lr in (0.001, 0.0001))
+    methods = [make_method("tent", lr=0.01), tuned]
+    assert "oracle" not in render_table([make_run(tmp_path, make_grid(methods, ["fog"], [0]), scoring)])
+    assert "oracle" in render_table([make_run(tmp_path, make_grid([*methods, again], ["fog"], [0]), scoring)])

@@ -34,14 +34,20 @@ def merged_frame(folders: Sequence[RunFolder], notify: Callable[[str], None]) ->
     for (_, weights), copies in grouped(found, lambda copy: (copy[0].id, copy[1].usage.weights_digest)).items():
         stream, (_, result, folder) = copies[0][0], max(copies, key=lambda copy: copy[1].finished)
         rows.append(_row(stream, result) | {"folder": str(folder.path)})
-        place = stream.method.label, *(value for axis, value in stream.axes.items() if axis != "seed")
-        meanings[place].add(fingerprint([stream.setup, weights, [part.digest for part in stream.parts]]))
+        row = stream.method.label, *(value for axis, value in stream.axes.items() if axis not in ("corruption", "seed"))
+        meanings[row].add(fingerprint([row_setup(stream), weights]))
+        meanings[*row, stream.corruption].add(fingerprint([stream.limit, [part.digest for part in stream.parts]]))
     if mixed := dict.fromkeys(place[0] for place, own in meanings.items() if len(own) > 1):
         notify(
             f"The rows of {several(mixed)} differ in their settings, weights or images, so do not average them by "
             "label alone. `deyo table` on these folders shows what differs."
         )
     return _frame([folder.plan for folder in folders], rows)
+
+
+def row_setup(stream: Stream) -> dict[str, Any]:
+    """What all streams of an average must share. A limit is not in it, since it may cut only some parts short."""
+    return {key: value for key, value in stream.setup.items() if key != "limit"}
 
 
 def _row(stream: Stream, result: Result) -> dict[str, Any]:

@@ -118,10 +118,11 @@ def test_several_folders_give_each_stream_once_by_its_latest_result(tmp_path):
         load_results(tmp_path.glob("nothing*"))
 
 
+@pytest.mark.parametrize("part", ["noise", "blur"])
 @pytest.mark.parametrize(("lr", "usage"), [(0.5, {}), (0.001, {"weights_digest": "other"})])
-def test_one_label_for_two_setups_gets_a_warning(tmp_path, lr, usage):
+def test_one_label_for_two_setups_gets_a_warning(tmp_path, lr, usage, part):
     one = make_run(tmp_path / "one", [make_stream("tent")])
-    other = make_folder(tmp_path / "other", [stream := make_stream(make_method("tent", lr=lr))])
+    other = make_folder(tmp_path / "other", [stream := make_stream(make_method("tent", lr=lr), part)])
     finish(other, stream, usage=usage)
     with pytest.warns(UserWarning, match="rows of tent differ"):
         assert len(load_results(one.path, other.path)) == 2

@@ -11,7 +11,7 @@ from pipeline.plan.stream import Stream
 from pipeline.scoring.metrics import METRICS
 from pipeline.scoring.seeds import over_seeds
 from pipeline.store.outcomes import Failure, Result
-from pipeline.tables.frame import as_text, flags, measures, provenance, settings
+from pipeline.tables.frame import as_text, flags, measures, provenance, row_setup, settings
 from pipeline.tables.headings import AVERAGE, told_apart
 
 T = TypeVar("T")
@@ -95,6 +95,10 @@ def _summaries(name: str, cells: list[list[Stream]], results: Mapping[str, Resul
         params, identity = _parameters(shown, setup | shown.axes | {"seed": None})
         partial, finished = any(s.partial_data for s in members), max(done[s.id].finished for s in members)
         tags = _texts({"weights_digest": weights, "partial_data": partial, "is_average": len(cells) > 1})
+        if len(cells) > 1:  # A method's `only` can give its row fewer parts than the others have.
+            tags |= _texts({"averaged": ", ".join(cell[0].corruption for cell in cells)})
+        if any(row_setup(stream) != row_setup(members[0]) for stream in members):
+            tags["mixed_settings"] = "true"
         key = fingerprint([identity, weights, sorted(cell[0].corruption for cell in cells)])
         version = fingerprint([{name: values[name] for name in filter(_VERSIONED.fullmatch, values)}, finished])
         yield Record(key, version, shown.title.rpartition(" / ")[0], finished, finished, params, tags, _final(values))

@@ -1,7 +1,7 @@
 import pytest
 
 from pipeline.tracking.records import summary_records
-from tests.pipeline.synthetic import finish, make_folder, make_grid, make_run
+from tests.pipeline.synthetic import finish, make_folder, make_grid, make_method, make_run, make_stream
 
 
 def summaries(folder):
@@ -49,3 +49,12 @@ def test_different_weights_are_never_averaged(tmp_path):
     folder = make_run(tmp_path, streams, 40)
     finish(folder, streams[-1], 90, usage={"weights_digest": "other"})
     assert [(cell["accuracy_mean"], cell["seeds"]) for cell in summaries(folder)] == [(40, 2), (90, 1)]
+
+
+def test_an_average_names_its_parts_and_says_if_their_settings_differ(tmp_path):
+    streams = [make_stream("deyo"), make_stream("deyo", "blur", limit=200)]
+    streams += [make_stream("tent"), make_stream(make_method("tent", lr=0.5), "fog")]
+    folder = make_run(tmp_path, streams)
+    records = summary_records(streams, {stream.id: folder.result(stream) for stream in streams})
+    found = [(r.tags["averaged"], r.tags.get("mixed_settings")) for r in records if r.tags["is_average"] == "true"]
+    assert found == [("noise, blur", None), ("noise, fog", "true")]

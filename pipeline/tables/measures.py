@@ -12,6 +12,7 @@ from pipeline.scoring.scores import MEAN
 from pipeline.store.outcomes import Result
 from pipeline.tables.headings import told_apart
 
+MAX_DECIMALS = 12
 _GROUP = "group_accuracy_"  # Followed by the group's name, as in results.parquet.
 _BIASED = {"group_mean_accuracy": "Group mean", "worst_group_accuracy": "Worst group"}
 
@@ -83,7 +84,7 @@ def recorded_measures(results: Sequence[Result]) -> dict[str, Measure]:
 def decimals_for(values: Iterable[float | None]) -> int:
     """Enough to give the largest value three digits, and at least one."""
     largest = max((abs(value) for value in values if value), default=1)
-    return min(max(2 - math.floor(math.log10(largest)), 1), 12)
+    return min(max(2 - math.floor(math.log10(largest)), 1), MAX_DECIMALS)
 
 
 def check_metric(name: str, groups: Sequence[str], recorded: Iterable[str] = ()) -> None:

@@ -11,7 +11,7 @@ from typing import Any, SupportsFloat
 
 from pipeline.errors import InputError, expanded, unknown
 from pipeline.tables.blocks import Entry
-from pipeline.tables.measures import Measure, decimals_for
+from pipeline.tables.measures import MAX_DECIMALS, Measure, decimals_for
 
 
 def own_measure(reference: str, entries: Iterable[Entry]) -> Measure:
@@ -26,6 +26,11 @@ def own_measure(reference: str, entries: Iterable[Entry]) -> Measure:
     if not callable(function := defined.get(name)):
         functions = [key for key, value in defined.items() if callable(value)]
         raise InputError(f"--metric {reference}: {unknown('function', name, functions)}")
+    decimals, higher_is_better = (getattr(function, key, None) for key in ("decimals", "higher_is_better"))
+    if decimals is not None and not (type(decimals) is int and 0 <= decimals <= MAX_DECIMALS):
+        raise InputError(f"--metric {reference}: decimals should be from 0 to {MAX_DECIMALS}, but is {decimals!r}.")
+    if not isinstance(higher_is_better, bool | None):
+        raise InputError(f"--metric {reference}: higher_is_better should be True or False, not {higher_is_better!r}.")
 
     values: dict[str, float | None] = {}
     for entry in entries:
@@ -34,13 +39,12 @@ def own_measure(reference: str, entries: Iterable[Entry]) -> Measure:
             with _users_code(path, place := f"--metric {reference}, on {entry.stream.title}"):
                 value = function(predictions)
             values[digest] = _number(value, place)
-    decimals = getattr(function, "decimals", decimals_for(values.values()))
     return Measure(
         reference,
         str(getattr(function, "title", name)),
         lambda result: values[result.predictions_digest],
-        getattr(function, "higher_is_better", None),
-        decimals,
+        higher_is_better,
+        decimals_for(values.values()) if decimals is None else decimals,
     )
 
 

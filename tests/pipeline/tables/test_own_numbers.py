@@ -153,6 +153,8 @@ def test_a_users_function_scores_an_earlier_run(old, write):
         ("def f(rows): return rows.nll.to_numpy()", "mine.py:f", ["returned ndarray"]),
         ("def f(rows): return '1'", "mine.py:f", ["returned str"]),
         ("def f(rows): rows.nll.mean()", "mine.py:f", ["returned NoneType"]),
+        ("def f(rows): return 1\nf.decimals = 0.1", "mine.py:f", ["decimals should be from 0"]),
+        ("def f(rows): return 1\nf.higher_is_better = 'no'", "mine.py:f", ["should be True or False"]),
         ("", "mean_gap", ["no finished stream recorded 'gap'", "mean_plpd"]),
         ("", "plpd", ["Did you mean 'mean_plpd'"]),
     ],

@@ -75,8 +75,10 @@ def _joined(pieces: list[Table], key: str) -> Table:
         if others := [short_name(other) for other in differing([line.row for line in own]) if other != key]:
             notes.append(f"Along the row {label}, {listed(others)} changes too.")
     if key.startswith("method."):  # Its values were rows of one column, and were ranked and tested as such.
-        notes += ["The best is that of all columns together."] * any(line.cells[0].best for line in singles)
-        notes += ["Here Holm's correction is over all columns together."] * bool(first.against)
+        if any(line.cells[0].best for line in singles):
+            notes.append("The best is that of all columns together.")
+        if first.against:
+            notes.append("Here Holm's correction is over all columns together.")
     block = replace(first.block, rows=[line.row for line in lines])
     return replace(first, block=block, columns=columns, lines=with_gains(lines), notes=notes, settings=[])
 

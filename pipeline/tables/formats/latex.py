@@ -151,9 +151,8 @@ def _label(label: str, axis: str, row: Row) -> str:
     for entry in row.entries:
         given = entry.folder.plan.latex_labels.get(axis, {}).get(entry.stream.axes[axis])
         if given and label.startswith(given.replaces):
-            guard = (
-                "{}" if given.text.startswith(("[", "*")) else ""
-            )  # Or the last line's end would take it as its own.
+            # The last line's end would take a leading [ or * as its own.
+            guard = "{}" if given.text.startswith(("[", "*")) else ""
             return guard + given.text + escape(label.removeprefix(given.replaces))
     return escape(label)
 

@@ -30,7 +30,8 @@ def results_frame(folder: RunFolder, results: Mapping[str, Result] | None = None
 def merged_frame(folders: Sequence[RunFolder], notify: Callable[[str], None]) -> pa.Table:
     """As in tables, a stream that several folders ran with the same weights counts once, by its latest result."""
     found = [(s, result, folder) for folder in folders for s in folder.plan.streams if (result := folder.result(s))]
-    rows, meanings = [], defaultdict(set)
+    rows = []
+    meanings: dict[tuple[Any, ...], set[str]] = defaultdict(set)
     for (_, weights), copies in grouped(found, lambda copy: (copy[0].id, copy[1].usage.weights_digest)).items():
         stream, (_, result, folder) = copies[0][0], max(copies, key=lambda copy: copy[1].finished)
         rows.append(_row(stream, result) | {"folder": str(folder.path)})

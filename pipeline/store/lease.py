@@ -32,7 +32,7 @@ class Taken(InputError):
 class Lease:
     def __init__(self, run: Path, notify: Callable[[str], None]) -> None:
         self.run, self.notify = run, notify
-        self.running: dict[str, int] = {}  # Images done, by stream id.
+        self.running: dict[str, int] = {}  # Images done, by the id of the stream or of the weights being trained.
         self._ended = threading.Event()
         self._heart = threading.Thread(target=self._keep_beating, daemon=True)
 
@@ -77,7 +77,7 @@ class Lease:
 
 
 def running_streams(run: Path) -> dict[str, int]:
-    """Images done by each running stream. Empty unless the driver is seen to be alive."""
+    """Images done by each running stream or training. Empty unless the driver is seen to be alive."""
     holder = _live_holder(run, _newest(run), 3 * BEAT_SECONDS, lambda _: None)
     return dict(holder.get("running", {})) if holder else {}
 

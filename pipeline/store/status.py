@@ -1,9 +1,11 @@
 """Where a run stands, read from its folder alone."""
 
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from pipeline.messages import counted
+from pipeline.plan.resolved import Plan
 from pipeline.store import submissions
 from pipeline.store.folder import RunFolder
 from pipeline.store.lease import running_streams
@@ -14,7 +16,8 @@ STATES = ("done", "failed", "running", "pending")
 def status(folder: RunFolder) -> dict[str, Any]:
     """The count of each of `STATES`, and the streams that deserve a look."""
     plan, homes = folder.plan, [folder.path, *folder.shards]
-    running = {name: position for home in homes for name, position in running_streams(home).items()}
+    with ThreadPoolExecutor(len(homes)) as threads:  # A driver on another host takes a heartbeat to show itself.
+        running = {name: position for each in threads.map(running_streams, homes) for name, position in each.items()}
     own = {stream.id for stream in plan.own_streams}
     sizes = {stream.id: stream.samples for stream in plan.streams + plan.computations}
     counts: Counter[str] = Counter()
@@ -34,8 +37,24 @@ def status(folder: RunFolder) -> dict[str, Any]:
         elif stream.id in own:
             counts["pending"] += 1
     outside = len({path.parent.name for home in homes for path in home.glob("streams/*/result.json")} - sizes.keys())
+    details["training"] = _trainings(plan, running)
     details["jobs"] = submissions.described(folder)
     return {"name": plan.name, **{state: counts[state] for state in STATES}, "outside_grid": outside, **details}
+
+
+def _trainings(plan: Plan, running: dict[str, int]) -> list[dict[str, Any]]:
+    """The models that are being trained. Their streams count as pending meanwhile."""
+    return [
+        {
+            "model": model.label,
+            "position": running[name],
+            "samples": recipe.epochs * recipe.part.size,
+            "epoch": min(running[name] // recipe.part.size + 1, recipe.epochs),
+            "epochs": recipe.epochs,
+        }
+        for name, model in {stream.model.weights: stream.model for stream in plan.streams}.items()
+        if name in running and (recipe := model.recipe)
+    ]
 
 
 def describe(found: dict[str, Any]) -> str:
@@ -47,6 +66,9 @@ def describe(found: dict[str, Any]) -> str:
     for job in found["jobs"]:
         name = job["job"] if job["task"] is None else f"{job['job']}_{job['task']}"
         lines.append(f"job      {name}: {job['state'].lower()} ({job['reason']})".removesuffix(" (None)"))
+    for item in found["training"]:
+        percent = 100 * item["position"] // item["samples"]
+        lines.append(f"training {item['model']}: epoch {item['epoch']} of {item['epochs']}, {percent}% done")
     lines += [
         f"running  {item['stream']}: {item['position']:,} of {item['samples']:,}" for item in found["in_progress"]
     ]

@@ -75,6 +75,7 @@ def submit(request: Request, where: launch.Where, order: Order) -> None:
         submissions.record(folder, [job for job in submissions.recorded(folder) if job.partition(";")[0] in queued])
         for stream in ledger.redone:
             folder.clear(stream)
+        ledger.write_frame()  # It may hold erased results or an earlier grid's, and a job may not end for days.
         (folder.path / "logs").mkdir(exist_ok=True)
         only = [f"--only={condition}" for condition in request.only]
         if order.nodes and ledger.pending:

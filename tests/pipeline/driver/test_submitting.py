@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 
+import pyarrow.parquet as pq
 import pytest
 from mlflow import MlflowClient
 
@@ -89,6 +90,7 @@ def test_a_grown_grid_submits_only_its_new_streams_and_rerun_all(lab, slurm):
     assert lab.counts() == {"done": 6}
     assert "6 streams in 1 task" in slurm.submit("--jobs", 1, "--rerun", seeds=[1, 2, 3]).err
     assert lab.counts() == {"pending": 6}
+    assert pq.read_metadata(lab.out / "results.parquet").num_rows == 0
 
 
 def test_a_recipe_is_trained_once_before_the_shards(lab, slurm):

@@ -69,6 +69,8 @@ class Corrupted:
                 f"that would make {images:,} images in {len(self.targets):,} parts, and the limits are {MAX_IMAGES:,} "
                 f"and {MAX_PARTS}. Ask for fewer corruptions, severities or domains at a time."
             )
+        for doubt in self.clean.doubts:  # A run on the corrupted dataset cannot find them again.
+            say(doubt)
         self.index = cache(self.clean.index)
         self.resizing = self._resizing(tested, size)
         self.manifest = self._manifest(size)

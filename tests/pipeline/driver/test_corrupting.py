@@ -101,6 +101,14 @@ def test_only_large_images_are_cropped(tmp_path, side, keeps_border, warned):
     assert (image.shape, image[0].mean() > 200, "enlarged" in ended.err) == ((224, 224, 3), keeps_border, warned)
 
 
+def test_doubts_about_the_clean_labels_are_told(tmp_path):
+    sources = [builders.class_folders(tmp_path / name, ["ant", name], per_class=1) for name in ("bee", "Bee")]
+    classes = builders.write(tmp_path / "classes.txt", b"ant\nbee\nBee")
+    clean = pack("image-folder", sources, tmp_path / "clean", classes=classes)
+    ended = deyo("corrupt", clean.location, "--out", tmp_path / "out", "--in-process", *SMALL)
+    assert "spell classes differently" in ended.err
+
+
 def test_running_again_continues_adds_and_repairs(clean, tmp_path, monkeypatch):
     out, save = tmp_path / "out", Piece.save
     expected = corrupt(clean, tmp_path / "expected", *SMALL, "--corruption", "frost")

@@ -10,6 +10,7 @@ from pathlib import Path
 import chardet
 
 from pipeline.errors import InputError, expanded
+from pipeline.messages import say
 
 ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")  # With more, chardet misreads é.
 HEADING = re.compile(r"(?i)((class(es)?|label|category|categories|wnid|synset)[ _]?(name|id)?s?|names?):?")
@@ -58,9 +59,15 @@ def _from_json(text: str, path: Path) -> list[str]:
         stored = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} starts like JSON but is not: {error}.") from error
-    if isinstance(stored, dict):
-        by_number = {str(number): name for name, number in stored.items()}
-        stored = [by_number.get(str(number), stored.get(str(number))) for number in range(len(stored))]
-    if not all(isinstance(name, str) for name in stored):
+    readings = [stored]
+    if isinstance(stored, dict):  # From names to outputs, or the other way round.
+        mappings = ({str(number): name for name, number in stored.items()}, stored)
+        readings = [[by_number.get(str(number)) for number in range(len(stored))] for by_number in mappings]
+    if not (valid := [names for names in readings if all(isinstance(name, str) for name in names)]):
         raise InputError(f"{path} must be a list of class names, or map each to its output: 0, 1, 2 and so on.")
-    return list(stored)
+    if valid[0] != valid[-1]:
+        say(
+            f"warning: the keys of {path} are read as the class names, and its values as the outputs. If it is the "
+            "other way round, as in an id2label, the labels are wrong. Then write the classes as a JSON list."
+        )
+    return list(valid[0])

@@ -43,6 +43,21 @@ def test_a_class_to_idx_of_numbered_folders(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("data", "classes", "warned"),
+    [
+        (b'{"0": "1", "1": "2", "2": "3"}', ["1", "2", "3"], False),
+        (b'{"0": "other", "1": "0"}', ["other", "0"], False),
+        (b'{"0": "0", "1": "1"}', ["0", "1"], False),
+        (b'{"0": 1, "1": 2, "2": 0}', ["2", "0", "1"], False),
+        (b'{"0": "1", "1": "2", "2": "0"}', ["2", "0", "1"], True),
+    ],
+)
+def test_a_mapping_of_numbered_classes_is_read_in_one_direction(tmp_path, capsys, data, classes, warned):
+    assert read_classes(write(tmp_path / "classes", data)) == classes
+    assert ("warning" in capsys.readouterr().err) == warned
+
+
+@pytest.mark.parametrize(
     ("data", "message"),
     [
         (b"cat, dog", "at least two classes"),

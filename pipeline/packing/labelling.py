@@ -49,12 +49,8 @@ def label_rows(rows: Sequence[Row], names: Mapping[str, str], classes: list[str]
             raise InputError(f"{seen[cell]}: the label is {number}, and labels go from 0 to {MAX_CLASSES - 1:,}.")
     if classes:
         return _among(classes, numbers, names, seen)
-    if names and (benchmark := imagenet.recognise(sorted(set(names.values())), files, hints)):
-        wnids = imagenet.classes_of(benchmark)
-        by_wnid = _found_by_name(wnids, names)
-        # Lists of ImageNet-R and -A count either their own 200 classes or all 1,000.
-        if by_wnid and numbers in (by_wnid, _found_by_name(imagenet.wnids(), names)):
-            return Labelling(wnids, "", by_wnid, benchmark)
+    if names and (relative := _imagenet_relative(numbers, names, files, hints)):
+        return relative
     if not names and imagenet.is_validation_set(files):
         imagenet.check_numbering({file: numbers[row.label] for file, row in zip(files, rows, strict=True)})
         return Labelling(imagenet.wnids(), "", numbers, "imagenet-val")
@@ -70,15 +66,20 @@ def label_declared(rows: Sequence[Row], declared: list[str], classes: list[str] 
             f"{strange.where} has the label {strange.label or 'null'}, but labels go from 0 to {len(declared) - 1}. "
             "A test split whose labels are kept secret has -1 or null. Pack the validation split instead."
         )
+    names = {cell: declared[numbers[cell]] for cell in seen}
     if classes:
-        names = {cell: declared[numbers[cell]] for cell in seen}
         if not (labels := _found_by_name(classes, names)) and len(classes) != len(declared):
             raise InputError(
                 f"--classes lists {len(classes):,} classes, but not under the names of the {len(declared):,} in the "
                 f"file: {several(declared, 5)}. Use those names, or leave --classes out."
             )
         return Labelling(classes, "", labels or _by_position(classes, numbers, names))
-    benchmark = imagenet.recognise(sorted(declared), [row.path.rpartition("/")[2] for row in rows], hints)
+    files = [row.path.rpartition("/")[2] for row in rows]
+    benchmark = imagenet.recognise(sorted(declared), files, hints)
+    if benchmark and declared == imagenet.wnids():  # ImageNet-R and -A may list all 1,000, and use only their own.
+        used = {cell: numbers[cell] for cell in seen}
+        if relative := _imagenet_relative(used, names, files, hints):
+            return relative
     is_theirs = benchmark and imagenet.classes_of(benchmark) == declared
     _warn_of_order(declared)
     return Labelling(declared, "the class names in the file", numbers, benchmark if is_theirs else None)
@@ -90,6 +91,18 @@ def paired(rows: Sequence[Row], names: Sequence[str]) -> dict[str, str]:
     classes = {(whole_number(cell), name) for cell, name in pairs}
     one_to_one = len(classes) == len(dict(classes)) == len({name for _, name in classes})
     return dict(pairs) if one_to_one and all(name and whole_number(name) is None for _, name in pairs) else {}
+
+
+def _imagenet_relative(
+    numbers: dict[str, int], names: Mapping[str, str], files: list[str], hints: list[str]
+) -> Labelling | None:
+    """If the names are wnids, numbered as a model has them. ImageNet-R and -A may count their own 200 or all 1,000."""
+    if benchmark := imagenet.recognise(sorted(set(names.values())), files, hints):
+        wnids = imagenet.classes_of(benchmark)
+        by_wnid = _found_by_name(wnids, names)
+        if by_wnid and numbers in (by_wnid, _found_by_name(imagenet.wnids(), names)):
+            return Labelling(wnids, "", by_wnid, benchmark)
+    return None
 
 
 def _by_name(seen: dict[str, str], classes: list[str] | None, files: list[str], hints: list[str]) -> Labelling:

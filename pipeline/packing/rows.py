@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pipeline.data.manifest import TRAINING
+from pipeline.data.manifest import TRAINING, Part
 from pipeline.errors import InputError, several
 from pipeline.messages import counted, say
 from pipeline.packing.domains import ONLY_PART
@@ -15,11 +15,11 @@ from pipeline.packing.sheets import whole_number
 MAX_ROWS = 2_000_000
 MAX_PARTS = 500  # Each keeps a shard open.
 MAX_GROUPS = 1_000  # Each is a column of the results.
-VALIDATION, TEST = "validation", "test"
+VALIDATION = "validation"
 SPLITS = {
     **dict.fromkeys(("train", "training"), TRAINING),
     **dict.fromkeys(("val", "valid", "validation"), VALIDATION),
-    **dict.fromkeys(("test", "testing"), TEST),
+    **dict.fromkeys(("test", "testing"), "test"),
 }
 _PLACEHOLDER = re.compile(r"(?i)#?n/a|<na>|nan|null|inf|[?-]|#[a-z/0]+[!?]")
 _LITTER = re.compile(r"[\0-\x1f]|</\w+>|&nbsp;")
@@ -67,8 +67,8 @@ def place(rows: Sequence[Row], domain: str, split: str) -> None:
         row.domain = row.domain if has_domains else domain
 
 
-def hold_out(rows: Sequence[Row]) -> list[str]:
-    """Check the parts of all files together, and name those that `all` leaves out."""
+def check_parts(rows: Sequence[Row]) -> None:
+    """For the rows of all files together."""
     if len(parts := {row.part for row in rows}) > MAX_PARTS:
         raise InputError(
             f"the rows fall into {len(parts):,} parts, and the limit is {MAX_PARTS}. "
@@ -76,11 +76,16 @@ def hold_out(rows: Sequence[Row]) -> list[str]:
         )
     refuse_alike(domains := first_seen(rows, "domain"), "domain")
     refuse_placeholders(domains, "domain")
-    if not any(row.split == TEST for row in rows):
+
+
+def validation_beside_tests(parts: Sequence[Part]) -> list[str]:
+    """The parts that `all` leaves out. Only their names count, since each may be packed by a command of its own."""
+    streamed = [part.name for part in parts if not part.training]
+    validation = sorted(name for name in streamed if name.rpartition("-")[2] == VALIDATION)
+    if len(validation) in (0, len(streamed)):
         return []
-    if held_out := sorted({row.part for row in rows if row.split == VALIDATION}):
-        say(f"Beside a test split, these are streamed only if a grid names them: {several(held_out)}")
-    return held_out
+    say(f"Beside a test split, these are streamed only if a grid names them: {several(validation)}")
+    return validation
 
 
 def number_groups(rows: Sequence[Row]) -> tuple[list[str], list[int | None]]:

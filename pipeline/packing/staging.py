@@ -30,6 +30,7 @@ class Contents:
     samples: Iterable[Sample]
     total: int | None = None  # The number of samples, where it is known beforehand.
     full_size: Callable[[str], int | None] = lambda part: None  # A part's size in the real benchmark.
+    held_out: Callable[[list[Part]], list[str]] = lambda parts: []  # Beyond the manifest's, given old and new parts.
 
 
 def local_folder(out: Path) -> Path:
@@ -54,7 +55,7 @@ def write_dataset(contents: Contents, out: Path, shard_megabytes: float) -> Data
             merged = sorted((existing | {part.folder: part for part in parts}).values(), key=_table_order)
             if len(splits := sorted({part.name for part in merged if part.training})) > 1:
                 raise InputError(f"{' and '.join(splits)} would both be the training split. Rename one: NAME=PATH.")
-            held_out = list(dict.fromkeys([*before.held_out, *contents.manifest.held_out]))
+            held_out = list(dict.fromkeys([*before.held_out, *contents.manifest.held_out, *contents.held_out(merged)]))
             manifest = contents.manifest.model_copy(update={"parts": merged, "held_out": held_out})
             write_durably(staging / MANIFEST, manifest.model_dump_json(indent=1).encode() + b"\n")
             _move_in(parts, staging, out)

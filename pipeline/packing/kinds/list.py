@@ -14,7 +14,7 @@ from pipeline.packing.domains import common_name, split_name
 from pipeline.packing.imagenet import FULL_SIZES
 from pipeline.packing.labelling import label_rows, paired
 from pipeline.packing.list_files import parse_list
-from pipeline.packing.rows import SPLITS, Row, check_count, hold_out, number_groups, place
+from pipeline.packing.rows import SPLITS, Row, check_count, check_parts, number_groups, place, validation_beside_tests
 from pipeline.packing.shards import Sample
 from pipeline.packing.sheets import whole_number
 from pipeline.packing.sources import WrongLayout, locate, normalised, single_file
@@ -56,7 +56,7 @@ def read(
     labelling = label_rows(rows, paired(rows, names), classes, [name or "", own_name])
     full_size = FULL_SIZES.get(str(labelling.benchmark)) if len(roots) == 1 else None
     manifest = labelling.manifest("list", name or (str(labelling.benchmark) if full_size else own_name))
-    manifest.held_out = hold_out(rows)
+    check_parts(rows)
     manifest.groups, groups = number_groups(rows)
     tops = {part: os.path.commonpath(folders).rstrip("/") + "/" for part, folders in roots.items()}
 
@@ -68,7 +68,7 @@ def read(
                 key = f"{labelling.classes[label]}/{key.rpartition('/')[2]}"
             yield Sample(row.part, key, label, single_file(Path(path)).read(), f"{path} ({row.where})", group=group)
 
-    return Contents(manifest, samples(), len(rows), lambda part: full_size)
+    return Contents(manifest, samples(), len(rows), lambda part: full_size, validation_beside_tests)
 
 
 def _named(sources: Sequence[str]) -> dict[Path, str]:

@@ -18,7 +18,7 @@ from pipeline.packing.columns import Chosen, candidates, find_column
 from pipeline.packing.domains import common_name, split_name
 from pipeline.packing.imagenet import FULL_SIZES
 from pipeline.packing.labelling import label_declared, label_rows
-from pipeline.packing.rows import SPLITS, Row, check_count, hold_out, number_groups, place
+from pipeline.packing.rows import SPLITS, Row, check_count, check_parts, number_groups, place, validation_beside_tests
 from pipeline.packing.shards import Sample
 from pipeline.packing.sheets import image_path
 from pipeline.packing.sources import WrongLayout, is_junk, locate, normalised
@@ -45,7 +45,7 @@ def read(
     labelling = label_declared(rows, declared, classes, hints) if declared else label_rows(rows, {}, classes, hints)
     full_size = FULL_SIZES.get(str(labelling.benchmark)) if len({row.part for row in rows}) == 1 else None
     manifest = labelling.manifest("parquet", name or (str(labelling.benchmark) if full_size else own_name))
-    manifest.held_out = hold_out(rows)
+    check_parts(rows)
     manifest.groups, groups = number_groups(rows)
     labels = [labelling.labels[row.label] for row in rows]
     keys = _keys(rows, [labelling.classes[label] for label in labels])
@@ -54,7 +54,7 @@ def read(
         Sample(row.part, key, label, image, row.where, group=group)
         for row, key, label, image, group in zip(rows, keys, labels, images, groups, strict=True)
     )
-    return Contents(manifest, samples, len(rows), lambda part: full_size)
+    return Contents(manifest, samples, len(rows), lambda part: full_size, validation_beside_tests)
 
 
 class _Table:

@@ -62,6 +62,14 @@ def test_a_training_split_can_be_added_and_the_validation_split_stays_held_out(t
     assert (dataset.training_part().size, dataset.default_parts()) == (2, ["test"])
 
 
+@pytest.mark.parametrize("splits", [("val", "test"), ("test", "val")])
+@pytest.mark.parametrize(("name", "streamed"), [("", "test"), ("art=", "art")])
+def test_a_validation_split_that_is_packed_on_its_own_is_held_out_too(tmp_path, splits, name, streamed):
+    for split in splits:
+        dataset = pack("parquet", [f"{name}{file(tmp_path / f'{split}.parquet')}"], tmp_path / "out")
+    assert (len(dataset.parts), dataset.default_parts()) == (2, [streamed])
+
+
 @pytest.mark.parametrize("name", [None, "image.png"])
 def test_images_without_names_of_their_own_are_counted(tmp_path, name):
     source = file(tmp_path / "a.parquet", [(name, data) for _, data in IMAGES] * 2, [1, 0, 1, 1])
@@ -115,6 +123,15 @@ def test_numbered_classes_that_were_sorted_as_text_get_a_warning(tmp_path, capsy
 def test_imagenet_rs_wnids_cut_the_logits(tmp_path):
     dataset = pack("parquet", [file(tmp_path / "a.parquet", names={"label": wnids("imagenet-r")})], tmp_path / "out")
     assert (dataset.name, dataset.model_outputs, len(dataset.kept_logits)) == ("imagenet-r", 1000, 200)
+
+
+@pytest.mark.parametrize(("count", "name"), [(2, "imagenet-r"), (200, None)])
+def test_imagenet_r_may_count_all_of_imagenets_classes(tmp_path, count, name):
+    labels = [wnids().index(wnid) for wnid in wnids("imagenet-r")[-count:]]
+    source = file(tmp_path / "a.parquet", IMAGES[:1] * count, labels, {"label": wnids()})
+    dataset = pack("parquet", [source], tmp_path / "out", name=name)
+    assert (dataset.name, dataset.classes) == ("imagenet-r", wnids("imagenet-r"))
+    assert [dataset.kept_logits[label] for label in labels_of(dataset).values()] == labels
 
 
 @pytest.mark.parametrize(

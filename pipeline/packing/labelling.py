@@ -87,7 +87,7 @@ def label_declared(rows: Sequence[Row], declared: list[str], classes: list[str] 
 
 def paired(rows: Sequence[Row], names: Sequence[str]) -> dict[str, str]:
     """The name that goes with each label, if every row agrees and no two classes share one. Otherwise nothing."""
-    pairs = {(row.label, name) for row, name in zip(rows, names, strict=True)}
+    pairs = list(dict.fromkeys((row.label, name) for row, name in zip(rows, names, strict=True)))
     classes = {(whole_number(cell), name) for cell, name in pairs}
     one_to_one = len(classes) == len(dict(classes)) == len({name for _, name in classes})
     return dict(pairs) if one_to_one and all(name and whole_number(name) is None for _, name in pairs) else {}

@@ -43,7 +43,7 @@ class Method(nn.Module):
         seed: With the position in the stream, decides every random draw.
         batch_size: The B of the stream, which sets the default learning rate. 64 unless given.
         mean, std: How the images were normalised. By default timm's values for the model, or else ImageNet's.
-        image_hw: The images' height and width, for a method that needs them in `setup`.
+        image_hw: The images' height and width, for a method that needs them in `setup` and has no such setting.
         settings: Fields of `Settings`, and those that all gradient methods share. The rest get the paper's values.
     """
 
@@ -97,7 +97,6 @@ class Method(nn.Module):
         batch_size: int | None = None,
         mean: Sequence[float] | None = None,
         std: Sequence[float] | None = None,
-        image_hw: tuple[int, int] | None = None,
         **settings: Any,
     ) -> None:
         super().__init__()
@@ -106,6 +105,7 @@ class Method(nn.Module):
         if batch_size is not None and batch_size < 1:
             raise ValueError(f"batch_size must be at least 1, not {batch_size}.")
         size = operator.index(batch_size or 64)
+        image_hw = None if "image_hw" in self.Settings.__dataclass_fields__ else settings.pop("image_hw", None)
         like = next((p for p in model.parameters() if p.is_floating_point()), torch.empty(0))
         vars(self).update(settings=defaults.resolve(type(self), model, settings, size), records={})
         vars(self).update(seed=operator.index(seed), batch_size=size, device=like.device, dtype=like.dtype)

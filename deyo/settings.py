@@ -11,10 +11,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, dataclass_transform
 
-# A grid's entry and a method's constructor have their own use for these.
+# A grid's entry and a method's constructor have their own use for these. One more would break users' methods.
 RESERVED = frozenset(
     {"name", "label", "only", "sweep", "code", "revision", "model", "seed", "batch_size", "mean", "std"}
-    | {"chosen_by", "latex_label", "image_hw"}
 )
 
 

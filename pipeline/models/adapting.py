@@ -42,4 +42,4 @@ def adapt(
     settings = with_local_files(method, method.settings, fetch)
     fed = model.preprocessing
     images: dict[str, Any] = {"mean": fed.mean, "std": fed.std, "image_hw": (fed.input_size, fed.input_size)}
-    return kind(network, seed=seed, batch_size=scenario.batch_size, **images, **settings)
+    return kind(network, seed=seed, batch_size=scenario.batch_size, **(images | settings))

@@ -283,6 +283,27 @@ def test_a_plug_in_knows_the_images_size_in_setup(lab, monkeypatch):
     assert sizes == {(32, 32)}
 
 
+OWN_WORDS = """
+import deyo
+
+class Ours(deyo.Method):
+    class Settings(deyo.Method.Settings):
+        image_hw: int = 3
+        chosen_by: str = "entropy"
+        latex_label: str = ""
+
+    def step(self, images):
+        self.record(side=self.settings.image_hw)
+        return self.model(images)
+"""
+
+
+def test_a_plug_in_may_have_settings_with_names_that_the_first_release_left_free(lab):
+    lab.write("ours.py", OWN_WORDS)
+    lab.run(methods=["ours.py:Ours", {"name": "ours.py:Ours", "label": "five", "image_hw": 5}], limit=2)
+    assert [each["side"] for each in predictions(lab.out).values()] == [[3, 3], [5, 5]]
+
+
 def test_a_plug_in_that_learns_without_a_backward_pass_through_the_model_is_not_flagged(lab):
     lab.write("outside.py", OUTSIDE)
     lab.run(methods=["outside.py:Shift", "outside.py:Idle"], limit=8)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from pipeline.plan.stream import Method
-from pipeline.scoring.seeds import over_seeds
+from pipeline.scoring.seeds import differences, over_seeds
 from pipeline.tables.blocks import Block, grouped
 from pipeline.tables.layout import Cell, Column, Line, Table, explain_best, lay_out, mark_best
 from pipeline.tables.marks import MARKS, explain_marks, listed
@@ -27,6 +27,7 @@ def gains(table: Table) -> Table | None:
     name = listed(line.row.stream.method.label for line in baselines.values())
     alone = ", ".join(line.label for line in others if line.row.conditions not in baselines)
     notes = [f"Left out, as {name} did not run under the same conditions: {alone}."] if alone else []
+    notes += explain_best(lines)
     of = f": {table.title}" if table.columns[0].span else ""  # Such a block has several tables.
     return Table(table.block, f"Gain over {name} (points, paired by seed){of}", table.columns, lines, notes)
 
@@ -37,8 +38,7 @@ def _is_unadapted(method: Method) -> bool:
 
 
 def _gain(cell: Cell, source: Cell) -> Cell:
-    pairs = {seed: (value, source.seeds[seed]) for seed, value in cell.seeds.items() if seed in source.seeds}
-    seeds = {seed: None if new is None or old is None else new - old for seed, (new, old) in pairs.items()}
+    seeds = differences(cell.seeds, source.seeds)
     marks = [mark for mark in MARKS if mark in cell.marks + source.marks]
     return replace(cell, **vars(over_seeds(seeds)), marks=marks, signed=True, best=False)
 

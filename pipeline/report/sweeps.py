@@ -1,6 +1,5 @@
 """A sweep's rows, and the data of its figures."""
 
-import re
 from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import PurePath
@@ -12,8 +11,7 @@ from pipeline.tables.blocks import Block, Row, grouped
 from pipeline.tables.frame import as_text
 from pipeline.tables.layout import Cell
 from pipeline.tables.measures import Measure, choose_measures
-
-_SETTINGS = re.compile(r" \(\w+=.*")  # What a grid adds to a label.
+from pipeline.tables.variants import bare_label
 
 
 @dataclass
@@ -77,14 +75,13 @@ def headline(block: Block) -> Measure:
 def sweeps_in(block: Block) -> list[Sweep]:
     def family(row: Row) -> tuple[object, ...]:
         method = row.stream.method
-        return _SETTINGS.sub("", method.label), method.name, method.plugin and method.plugin.code, row.conditions
+        return bare_label(row), method.name, method.plugin and method.plugin.code, row.conditions
 
     sweeps = []
     for rows in grouped((row for row in block.rows if not row.stream.method.chosen_by), family).values():
         if settings := [key for key in rows[0].stream.method.settings if _count(rows, key) > 1]:
-            label = _SETTINGS.sub("", rows[0].stream.method.label)
             cells = overall(replace(block, rows=rows), headline(block))
-            sweeps.append(Sweep(label, dict(zip(rows, cells, strict=True)), settings))
+            sweeps.append(Sweep(bare_label(rows[0]), dict(zip(rows, cells, strict=True)), settings))
     for namesakes in grouped(sweeps, lambda sweep: sweep.label).values():
         for sweep in namesakes if len(namesakes) > 1 else ():
             sweep.label = f"{sweep.label}, around {sweep.best.label}"

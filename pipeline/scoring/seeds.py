@@ -28,3 +28,9 @@ def mean_of(values: Iterable[float | None]) -> float | None:
     values = list(values)
     known = [value for value in values if value is not None]
     return statistics.fmean(known) if known and len(known) == len(values) else None
+
+
+def differences(ours: BySeed, theirs: BySeed) -> BySeed:
+    """Ours less theirs, for each seed that both have."""
+    pairs = {seed: (value, theirs[seed]) for seed, value in ours.items() if seed in theirs}
+    return {seed: None if new is None or old is None else new - old for seed, (new, old) in pairs.items()}

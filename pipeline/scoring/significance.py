@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.scoring.seeds import BySeed, over_seeds
+from pipeline.scoring.seeds import BySeed, differences, over_seeds
 
 _ROUNDING = 1e-9  # Differences that vary by less than this share of the figures count as equal.
 
@@ -24,12 +24,11 @@ class Gain:
 
 def paired(ours: BySeed, theirs: BySeed) -> Gain:
     """Ours less theirs, with a two-sided paired t-test."""
-    pairs = {seed: (value, theirs[seed]) for seed, value in ours.items() if seed in theirs}
-    seeds = {seed: None if new is None or old is None else new - old for seed, (new, old) in pairs.items()}
+    seeds = differences(ours, theirs)
     found = over_seeds(seeds)
     if found.std is None:
         return Gain(seeds, found.mean, untested="" if found.mean is None else "one_pair")
-    figures = np.array(list(pairs.values()), float)
+    figures = np.array([(ours[seed], theirs[seed]) for seed in seeds], float)
     if found.std <= _ROUNDING * np.abs(figures).max():  # The test would divide by zero, and call any gain certain.
         return Gain(seeds, found.mean, untested="constant_gain")
 

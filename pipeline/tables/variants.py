@@ -47,8 +47,12 @@ def one_sweep(row: Row, other: Row) -> bool:
         return False
     if bool(row.stream.method.chosen_by) != bool(other.stream.method.chosen_by):  # A tuned row beside the default.
         return False
-    first, second = (re.sub(r" \(\w+=.*", "", each.stream.method.label) for each in (row, other))
-    return first == second or _numeric(keys, [row, other])
+    return bare_label(row) == bare_label(other) or _numeric(keys, [row, other])
+
+
+def bare_label(row: Row) -> str:
+    """The method's label without the settings that a grid adds to it."""
+    return re.sub(r" \(\w+=.*", "", row.stream.method.label)
 
 
 def _numeric(keys: list[str], rows: list[Row]) -> bool:

@@ -122,6 +122,14 @@ def test_the_gain_is_paired_by_seed(tmp_path):
     assert (cell.figure, cell.spread, cell.signs) == ("+5.0", "0.0", "(2)")
 
 
+def test_the_gain_of_a_sweeps_best_row_is_explained_as_an_oracle(tmp_path):
+    methods = ["source", *(make_method("tent", f"tent (lr={lr})", lr=lr) for lr in (1, 2))]
+    folder = make_run(tmp_path, make_grid(methods, ["fog"], [1]), lambda s: 50 + 10 * s.method.settings.get("lr", 0))
+    table = gains(tables_of(load_blocks([folder])[0])[0])
+    assert [line.cells[0].signs for line in table.lines] == ["", "◊"]
+    assert table.notes[0].startswith("◊ An oracle")
+
+
 def test_no_gain_is_claimed_over_a_source_that_saw_other_images(tmp_path):
     folders = [make_run(tmp_path / "a", make_grid()), make_run(tmp_path / "b", make_grid(["memo"], limit=200))]
     table = gains(tables_of(load_blocks(folders)[0])[0])

@@ -7,13 +7,17 @@ from typing import Any
 from cluster import ClusterError
 from cluster.slurm import queue
 from pipeline.errors import InputError
-from pipeline.store.files import read_record, write_record
+from pipeline.store.files import Damaged, read_record, write_record
 from pipeline.store.folder import SUBMISSIONS, RunFolder
 
 
 def recorded(folder: RunFolder) -> list[str]:
     path = folder.path / SUBMISSIONS
-    return list(read_record(path)["jobs"]) if path.exists() else []
+    try:
+        return list(read_record(path)["jobs"]) if path.exists() else []
+    except Damaged as damage:
+        advice = "It holds only the ids of Slurm jobs. Delete it once squeue shows none of this run."
+        raise InputError(f"{damage}. {advice}") from None
 
 
 def record(folder: RunFolder, jobs: list[str]) -> None:

@@ -150,6 +150,14 @@ def test_a_refusal_by_slurm_names_the_request_and_erases_nothing(lab, slurm):
     assert lab.counts() == {"done": 4}
 
 
+def test_a_damaged_record_of_the_jobs_comes_with_a_way_out(lab):
+    lab.run(methods=["source"], limit=2)
+    (record := lab.out / "slurm.json").write_text("{")
+    assert "Delete it once squeue" in deyo("status", lab.out).err
+    record.unlink()
+    assert lab.counts() == {"done": 1}
+
+
 def test_shards_made_by_hand_read_as_one_run_until_a_run_is_made_around_them(lab, slurm):
     lab.run("--shard", "0/2", out=lab.out / "shard-0", **GRID)
     assert sum(lab.counts().values()) == 4 and lab.counts()["pending"]

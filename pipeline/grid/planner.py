@@ -8,7 +8,7 @@ from pipeline.data.corruptions import SEVERITIES
 from pipeline.data.dataset import Dataset
 from pipeline.data.manifest import Part
 from pipeline.digests import fingerprint
-from pipeline.errors import InputError, unknown
+from pipeline.errors import InputError, several, unknown
 from pipeline.grid.held import Held
 from pipeline.grid.inputs import Inputs, blaming
 from pipeline.grid.labels import latex_labels
@@ -71,6 +71,9 @@ class Planner:
                 raise InputError(f"two different entries would both be {stream.title}. Give one of them a `label`.")
         if not streams:
             raise InputError("methods: their `only` conditions leave no stream to run.")
+        running = {stream.method.label for stream in (*streams.values(), *aliases)}
+        if idle := dict.fromkeys(entry.label for entry in grid.methods if entry.label not in running):
+            self.notify(f"Left out, since their `only` matches no stream of this grid: {several(idle)}.")
         return Plan(
             name=grid.name,
             grid=written,

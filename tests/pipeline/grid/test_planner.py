@@ -209,3 +209,8 @@ def test_shards_split_the_grid_evenly_and_keep_shared_work_together(lab):
     assert max(loads) < 1.2 * min(loads)
     shared = {stream.id for stream in select(plan.streams, ["method=source", "domain=day"])}
     assert any(shared <= set(shard) for shard in shards)
+
+
+def test_a_method_whose_only_matches_no_stream_is_named(lab):
+    methods = ["bn", {"name": "tent", "only": {"corruption": "night"}}]
+    assert "matches no stream of this grid: tent." in lab.run("--dry-run", methods=methods).err

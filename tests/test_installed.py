@@ -50,7 +50,7 @@ def test_the_manuals_commands_run(shell):
     # `deyo ui` serves until it is stopped. test_queries.py runs it.
     commands = [line for line in lines if re.match(r"(deyo (?!ui )|python examples/).*(quickstart|grids)", line)]
     assert len(commands) > 10
-    for command in commands:
+    for command in dict.fromkeys(commands):
         shell(command)
     assert (shell.cwd / "runs/quickstart/report.html").exists()
     script = shell.cwd.parent / "readme.py"

@@ -18,6 +18,7 @@ from tests.shared import hub_weights, shared
 
 pytestmark = pytest.mark.slow
 WEIGHTS = "resnet18.a1_in1k"
+SMALL = f"models={{name: {WEIGHTS}, input_size: 64}}"
 
 
 def succeed(*arguments):
@@ -70,7 +71,7 @@ def test_the_source_model_on_ray_scores_what_plain_torchvision_does(lab, photos)
 
 @pytest.mark.parametrize(("grid", "scenarios"), [("table1", 1), ("table5", 2)])
 def test_an_imagenet_c_table_runs_with_the_model_swapped(lab, photos, grid, scenarios):
-    command = swapped(grid, photos, lab.out, "corruptions=[brightness, fog]", "methods.eata.fisher_samples=16")
+    command = swapped(grid, photos, lab.out, SMALL, "corruptions=[brightness, fog]", "methods.eata.fisher_samples=16")
     succeed(*command, *settings("limit=16"), "--only", "method=source,tent,eata,sar,deyo")
     assert lab.counts() == {"done": 10 * scenarios, "pending": 2 * scenarios}
     succeed(*command, *settings("limit=2", "methods.memo.views=8"), "--only", "method=memo")
@@ -95,14 +96,14 @@ def test_the_papers_other_methods_run_on_a_whole_part(lab, photos):
 
 
 def test_the_continual_grid_runs(lab, photos):
-    small = f"models={{name: {WEIGHTS}, input_size: 64}}", "methods.cotta.views=2", "methods.eata.fisher_samples=100"
+    small = SMALL, "methods.cotta.views=2", "methods.eata.fisher_samples=100"
     succeed(*swapped("continual", photos, lab.out, "subset=null", "corruptions=[fog, snow]", *small))
     assert lab.results().samples.tolist() == [200] * 10
     assert "roid" in succeed("table", lab.out, "--metric", "ece").out
 
 
 def test_the_ablations_run_and_each_gets_a_row(lab, photos):
-    small = f"models={{name: {WEIGHTS}, input_size: 64}}", "corruptions=brightness", "limit=16"
+    small = SMALL, "corruptions=brightness", "limit=16"
     table = succeed(*swapped("ablations", photos, lab.out, *small)).out
     labels = set(lab.results().method)
     assert len(labels) == 17

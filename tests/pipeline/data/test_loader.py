@@ -1,4 +1,3 @@
-import csv
 import shutil
 import threading
 
@@ -16,9 +15,9 @@ from pipeline.errors import InputError
 from pipeline.packing.kinds import pack
 from pipeline.plan.scenarios import SCENARIOS
 from tests.pipeline.data import builders
-from tests.pipeline.data.reading import MEAN, STD, model, pixels
+from tests.pipeline.data.reading import model, pixels
 from tests.pipeline.plan.test_scenarios import made, stream_order
-from tests.shared import missing, shared
+from tests.shared import shared
 
 
 @pytest.fixture(scope="module")
@@ -153,23 +152,20 @@ def test_one_flipped_bit_stops_the_stream(tmp_path, workers):
 
 
 @pytest.mark.slow
-def test_resnet18_scores_the_photographs_as_with_plain_torchvision(tmp_path):
-    import timm
-
+def test_the_photographs_get_the_pixels_that_plain_torchvision_gives(tmp_path):
     photos = shared("data/photos")
-    try:
-        network = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
-    except OSError:
-        missing("needs the weights of resnet18.a1_in1k")
-    corrupted = pack("imagenet-c", sorted(photos.glob("corrupted/*.tar")), tmp_path / "c")
-    clean = pack("image-folder", [photos / "val"], tmp_path / "val")
-    mean, std = (torch.tensor(values).view(3, 1, 1) for values in (MEAN, STD))
-    expected = list(csv.DictReader((photos / "expected-resnet18-source.csv").read_text().splitlines()))
-    assert len(expected) == 18
-    for row in expected:
-        dataset = clean if row["corruption"] == "clean" else corrupted
-        part = dataset.part(row["corruption"], int(row["severity"]))
-        images = pixels(dataset, part, dataset.preprocessing(model(224, 0.875), {}))
-        with torch.no_grad():
-            predictions = network((images / 255 - mean) / std).argmax(1).numpy()
-        assert (predictions == dataset.index(part).labels).sum() == int(row["correct"]), part
+    for archive in (archives := sorted(photos.glob("corrupted/*.tar"))):
+        shutil.unpack_archive(archive, tmp_path, filter="data")
+    corrupted, clean = (
+        pack("imagenet-c", archives, tmp_path / "c"),
+        pack("image-folder", [photos / "val"], tmp_path / "v"),
+    )
+    cases = [(corrupted, part, tmp_path / part.name / str(part.severity), []) for part in corrupted.parts]
+    cases += [(clean, part, photos / "val", [Resize(256), CenterCrop(224)]) for part in clean.parts]
+    assert len(cases) == 18
+    for dataset, part, folder, resizing in cases:
+        theirs = ImageFolder(folder, Compose([*resizing, PILToTensor()]))
+        ours = pixels(dataset, part, dataset.preprocessing(model(224, 0.875), {}))
+        assert torch.equal(ours, torch.stack([image for image, _ in theirs])), part
+        labels = [dataset.classes[label] for label in dataset.index(part).labels]
+        assert labels == [theirs.classes[target] for target in theirs.targets], part

@@ -36,7 +36,8 @@ def waiting_driver():
                 driver.kill()
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.slow
 def test_a_signal_to_the_whole_group_leaves_the_actors_time_to_save(number):
     with waiting_driver() as (driver, processes, folder):
         os.killpg(driver.pid, number)
@@ -46,6 +47,7 @@ def test_a_signal_to_the_whole_group_leaves_the_actors_time_to_save(number):
         assert all(map(gone, processes)) and not list(folder.iterdir())
 
 
+@pytest.mark.slow
 def test_it_listens_on_loopback_and_kill_9_leaves_nothing_not_even_a_frozen_actor():
     with waiting_driver() as (driver, processes, folder):
 
@@ -90,6 +92,7 @@ def test_it_contacts_nobody_leaves_home_alone_and_is_not_misled_by_the_users_fil
     assert_only_loopback(trace)
 
 
+@pytest.mark.slow
 def test_it_runs_twice_and_leaves_the_process_as_it_was(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")

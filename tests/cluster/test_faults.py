@@ -102,6 +102,7 @@ def test_a_job_that_gets_on_outlives_many_deaths(pool):
     assert event == Finished("unlucky", "done")
 
 
+@pytest.mark.slow
 def test_a_slow_step_a_download_and_a_slow_driver_are_no_hang(pool):
     long = HANG_SECONDS + 1.5
 

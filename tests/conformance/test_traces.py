@@ -111,7 +111,7 @@ def runs():
     for case, (path, dtype, fast) in itertools.product(SPEC["cases"], PATHS):
         # In float32, CoTTA on the BatchNorm network amplifies rounding beyond any useful tolerance.
         if dtype == torch.float64 or (case["method"], case["model"]) != ("cotta", "bn"):
-            marks = [pytest.mark.slow] if path == "float32" else []  # `make test` has float32 on the fast path.
+            marks = [pytest.mark.slow] if dtype == torch.float32 else []
             yield pytest.param(case, dtype, fast, id=f"{case['name']}-{path}", marks=marks)
 
 

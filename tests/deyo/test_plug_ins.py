@@ -248,6 +248,7 @@ def test_study_gets_exactly_the_clean_images_it_asked_for_and_is_not_counted():
         method.prepare(iter(clean_batches()))
 
 
+@pytest.mark.slow
 def test_the_library_imports_nothing_of_the_pipeline():
     code = "import sys, deyo.catalogue; print(*{'pipeline', 'cluster', 'ray', 'mlflow'} & sys.modules.keys())"
     assert subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout == "\n"

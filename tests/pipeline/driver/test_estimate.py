@@ -47,6 +47,7 @@ def test_probes_and_adapted_weights_count(lab, clock):
     assert found.disk["adapted weights"] == pytest.approx(saved, rel=0.05)
 
 
+@pytest.mark.slow
 def test_shared_work_counts_once_and_finished_streams_not_at_all(lab, clock):
     twice = {"name": "tent", "label": "twice", "steps": 2}
     grid = {"methods": ["source", "tent", twice], "seeds": [1, 2, 3], "domains": ["day", "night"]}
@@ -72,6 +73,7 @@ def test_shared_work_counts_once_and_finished_streams_not_at_all(lab, clock):
     assert left.disk.total() == pytest.approx(size_of(lab.out) - before, rel=0.3)
 
 
+@pytest.mark.slow
 def test_training_and_the_study_of_clean_images_count_as_the_run_spends_them(lab, clock, quick_mirror, monkeypatch):
     monkeypatch.delenv("MLFLOW_TRACKING_URI")
     recipe = {"epochs": 4, "batch_size": 8, "pretrained": False}

@@ -23,6 +23,7 @@ def is_gone(process):
         return True
 
 
+@pytest.mark.slow
 def test_a_cotta_stream_whose_actor_is_killed_continues_from_its_checkpoint(lab):
     watched = Watched(lab, {"name": f"{FAULTY}:CoTTA", "views": 2, "confidence_threshold": 1.0}, limit=80)
     driver = watched.start("--workers", 1)

@@ -178,6 +178,7 @@ def test_the_light_commands_import_no_heavy_library(lab):
         assert not imported & {"torch", "ray", "mlflow", "matplotlib"}
 
 
+@pytest.mark.slow
 def test_a_stream_runs_without_ray_or_mlflow_and_shows_bars_on_a_terminal(lab):
     code = "import sys; sys.modules.update(ray=None, mlflow=None); from pipeline.cli import main; main()"
     screen, terminal = pty.openpty()
@@ -217,6 +218,7 @@ def test_results_from_other_sources_are_kept_with_a_notice(lab, monkeypatch):
     assert "Keeping 1 result from another version" in lab.run().err
 
 
+@pytest.mark.slow
 def test_sync_mirrors_a_run_with_its_tables_and_report(lab, quick_mirror, monkeypatch):
     lab.run(**GRID)
     monkeypatch.delenv("MLFLOW_TRACKING_URI")

@@ -5,6 +5,7 @@ import signal
 import subprocess
 
 import pyarrow as pa
+import pytest
 
 import cluster
 from pipeline.driver import launch
@@ -41,6 +42,7 @@ def test_a_second_ctrl_c_admits_what_is_lost(lab, monkeypatch):
     assert ("The work so far is saved" in said, saved) == (False, 0)
 
 
+@pytest.mark.slow
 def test_ctrl_c_that_also_ends_the_reader_of_the_output_still_saves(lab):
     watched = Watched(lab, checkpoint_seconds=600)
     command = [DEYO, "run", lab.grid(**watched.changes), "--out", lab.out, "--in-process"]

@@ -46,6 +46,7 @@ def folder(tmp_path_factory, empty_database):
     return folder
 
 
+@pytest.mark.slow
 def test_the_python_blocks_give_the_same_right_answers_both_ways(folder, monkeypatch):
     import mlflow
 

@@ -2,6 +2,8 @@
 
 from types import SimpleNamespace
 
+import pytest
+
 from cluster import Link
 from pipeline.store.checkpoints import Checkpoints
 from pipeline.worker import loop
@@ -15,6 +17,7 @@ EXAMPLES = [
 ]
 
 
+@pytest.mark.slow
 def test_a_resumed_stream_has_the_same_bits_and_counts(lab, monkeypatch):
     grid = {"subset": 40, "save_logits": True, "scenarios": [{"name": "mixed", "batch_size": 8}]}
     grid |= {"domains": "all", **lab.every_method(*EXAMPLES)}

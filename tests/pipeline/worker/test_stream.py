@@ -88,6 +88,7 @@ def test_a_stream_is_the_method_applied_to_the_seeds_permutation(lab):
     assert row["peak_memory_mb"] > 0
 
 
+@pytest.mark.slow
 def test_every_method_runs_and_nothing_leaks_from_one_stream_to_the_next(lab):
     grid = lab.every_method()
     lab.run(**grid, limit=17, seeds=[1, 2])
@@ -172,6 +173,7 @@ def test_logits_are_cut_to_the_datasets_classes_before_a_method_sees_them(lab):
     torch.testing.assert_close(logits_of(cut)[cut["label"].to_pylist().index(0)], expected, atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 def test_the_fisher_is_reused_only_where_its_inputs_are_the_same(lab, monkeypatch):
     studied, study = [], deyo.EATA.study
     monkeypatch.setattr(deyo.EATA, "study", lambda self, batches: (studied.append(1), study(self, batches)))

@@ -10,6 +10,7 @@ from cluster.machine import usable_cores
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  At Ray's low priority, actors would starve beside other tests.
+os.environ["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1"  # Huge pages spare large tensors most of their page faults.
 
 MAX_WORKERS = 8  # Each imports torch, and may start a Ray of its own.
 

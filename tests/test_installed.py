@@ -30,6 +30,12 @@ def shell(tmp_path_factory):
     return shell
 
 
+def lend_trained_model(shell, run_folder):
+    """Spares a run on the quickstart's model the training, which the quickstart has shown to work."""
+    for folder in ("digits", "weights"):
+        shutil.copytree(shell.cwd / "runs/quickstart" / folder, run_folder / folder)
+
+
 @pytest.mark.slow
 def test_the_quickstart_ends_with_a_table_in_which_adapting_helps(shell):
     assert "Avg." in shell.quickstart.stdout
@@ -46,6 +52,7 @@ def test_the_quickstart_ends_with_a_table_in_which_adapting_helps(shell):
 @pytest.mark.slow
 def test_the_manuals_commands_run(shell):
     shutil.copytree(ROOT / "examples", shell.cwd / "examples")
+    lend_trained_model(shell, shell.cwd / "runs/mine")
     lines = [line for block in blocks("(?:ba)?sh") for line in block.replace("\\\n", "").splitlines()]
     # `deyo ui` serves until it is stopped. test_queries.py runs it.
     commands = [line for line in lines if re.match(r"(deyo (?!ui )|python examples/).*(quickstart|grids)", line)]
@@ -61,8 +68,7 @@ def test_the_manuals_commands_run(shell):
 @pytest.mark.slow
 def test_the_tutorial_leads_from_a_method_to_a_latex_table(shell):
     page, work = ROOT / "docs/tutorial.md", shell.cwd.with_name("tutorial")
-    for folder in ("digits", "weights"):  # Its model is the quickstart's, which is trained already.
-        shutil.copytree(shell.cwd / "runs/quickstart" / folder, work / "runs/mine-tuning" / folder)
+    lend_trained_model(shell, work / "runs/mine-tuning")
     for name, text in re.findall(r"Save \w+ as `(.+?)`:\n\n```\w+\n(.*?)^```", page.read_text(), re.M | re.S):
         (work / name).write_text(text)
     for block in blocks("bash", [page]):

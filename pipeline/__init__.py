@@ -51,8 +51,7 @@ def run(
         ending = launch.run(Request(grid, out, dataset, settings, only, shard, rerun), where)
     except cluster.ClusterError as error:
         raise InputError(str(error)) from None
-    if ending.failed:
-        raise StreamsFailed(ending.failed, ending.folder.path)
+    ending.raise_if_failed()
     return load_results(ending.folder.path)
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from cluster import Options
-from pipeline.cli.arguments import Address, InProcess, Workers
+from pipeline.cli import arguments
 from pipeline.errors import InputError
 from pipeline.messages import counted
 from pipeline.packing.kinds import KINDS, SHARD_MEGABYTES
@@ -59,9 +59,9 @@ def corrupt(
         list[str] | None, Option(metavar="NAME", help="Default: all that are tested. Repeatable.")
     ] = None,
     size: Annotated[int, Option(min=32, max=1024, metavar="PX", help="The side of the corrupted images.")] = 224,
-    address: Address = None,
-    workers: Workers = None,
-    in_process: InProcess = False,
+    address: arguments.Address = None,
+    workers: arguments.Workers = None,
+    in_process: arguments.InProcess = False,
 ) -> None:
     """Corrupt a dataset as ImageNet-C was. Running it again resumes."""
     from pipeline.driver.corrupting import corrupt

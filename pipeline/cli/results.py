@@ -8,31 +8,23 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from pipeline.cli.arguments import (
-    Against,
-    Experiment,
-    Folder,
-    Folders,
-    Only,
-    TrackingUri,
-    open_run,
-    warn_of_damage,
-)
+from pipeline.cli import arguments
+from pipeline.cli.arguments import open_run, warn_of_damage
 from pipeline.errors import InputError
 from pipeline.messages import say
 from pipeline.tables.formats import FORMATS
 
 
 def table(
-    folders: Folders,
+    folders: arguments.Folders,
     format: Annotated[Literal[*FORMATS] | None, Option(help="Default: text.")] = None,  # type: ignore[valid-type]
     metric: Annotated[
         list[str] | None,
         Option(metavar="NAME", help="Or file.py:function. Default: accuracy, or the groups' scores. Repeatable."),
     ] = None,
-    only: Only = None,
+    only: arguments.Only = None,
     paper: Annotated[bool, Option("--paper", help="Add the published figures and the difference.")] = False,
-    against: Against = None,
+    against: arguments.Against = None,
     columns: Annotated[str | None, Option(metavar="SETTING", help="A column for each value of a sweep.")] = None,
     caption: Annotated[str | None, Option(metavar="TEXT", help="LaTeX: the caption, as plain text.")] = None,
     label: Annotated[str | None, Option(metavar="TEXT", help="LaTeX: the name for \\ref.")] = None,
@@ -53,11 +45,11 @@ def table(
 
 
 def report(
-    folders: Folders,
+    folders: arguments.Folders,
     out: Annotated[Path | None, Option(metavar="FILE", help="Default: report.html in the first folder.")] = None,
     figures: Annotated[Path | None, Option(metavar="DIR", help="Also write each figure as PDF and CSV.")] = None,
-    only: Only = None,
-    against: Against = None,
+    only: arguments.Only = None,
+    against: arguments.Against = None,
 ) -> None:
     """Write the tables and figures as one HTML page that opens offline."""
     from pipeline.report.page import write_report
@@ -67,7 +59,9 @@ def report(
     warn_of_damage(runs)
 
 
-def sync(folder: Folder, tracking_uri: TrackingUri = None, experiment: Experiment = None) -> None:
+def sync(
+    folder: arguments.Folder, tracking_uri: arguments.TrackingUri = None, experiment: arguments.Experiment = None
+) -> None:
     """Rebuild or complete a run's MLflow mirror from its files."""
     from pipeline.driver.mirroring import synchronise
 
@@ -75,7 +69,7 @@ def sync(folder: Folder, tracking_uri: TrackingUri = None, experiment: Experimen
 
 
 def ui(
-    folder: Folder,
+    folder: arguments.Folder,
     port: Annotated[int | None, Option(min=1, max=65535, metavar="N", help="Default: 5000, or any free one.")] = None,
 ) -> None:
     """Serve a run in MLflow on this machine, and print the links to its results."""

@@ -7,71 +7,53 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from cluster import Options
-from pipeline.cli.arguments import (
-    Address,
-    Experiment,
-    Folder,
-    GridName,
-    InProcess,
-    Only,
-    Out,
-    Rerun,
-    Settings,
-    Shards,
-    TrackingUri,
-    Workers,
-    open_run,
-    warn_of_damage,
-)
+from pipeline.cli import arguments
+from pipeline.cli.arguments import open_run, warn_of_damage
 from pipeline.cli.results import table
-from pipeline.errors import InputError, StreamsFailed, command, unknown
+from pipeline.errors import InputError, command, unknown
 from pipeline.messages import counted, say
 
 if TYPE_CHECKING:
-    from pipeline.driver.launch import Ending
+    from pipeline.driver.launch import Ending, Where
+    from pipeline.driver.planning import Request
 
 
 def run(
-    grid: GridName,
-    out: Out = None,
-    dataset: Shards = None,
-    settings: Settings = None,
-    only: Only = None,
-    rerun: Rerun = False,
-    shard: Annotated[str | None, Option(metavar="I/N", help="Run the Ith of N even shares, from 0.")] = None,
-    address: Address = None,
-    workers: Workers = None,
-    in_process: InProcess = False,
-    tracking_uri: TrackingUri = None,
-    experiment: Experiment = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Show what would run, and with which settings.")] = False,
-    estimate: Annotated[bool, Option("--estimate", help="Time a few steps, and show hours, memory and disk.")] = False,
+    grid: arguments.GridName,
+    out: arguments.Out = None,
+    dataset: arguments.Shards = None,
+    settings: arguments.Settings = None,
+    only: arguments.Only = None,
+    rerun: arguments.Rerun = False,
+    shard: arguments.Share = None,
+    address: arguments.Address = None,
+    workers: arguments.Workers = None,
+    in_process: arguments.InProcess = False,
+    tracking_uri: arguments.TrackingUri = None,
+    experiment: arguments.Experiment = None,
+    dry_run: arguments.DryRun = False,
+    estimate: arguments.Estimate = False,
 ) -> None:
     """Run the streams of a grid that are not done yet, and print the table."""
     from pipeline.driver import launch
     from pipeline.driver.planning import Request
-    from pipeline.driver.preview import preview
 
     request = Request(grid, out, dataset, settings or (), only or (), shard, rerun)
     where = launch.Where(Options(address, in_process, workers), tracking_uri, experiment)
-    if dry_run:
-        print(preview(request))
-    if estimate:
-        from pipeline.driver import estimating
-
-        print(estimating.estimate(request, where))
-    if not (dry_run or estimate):
+    if dry_run or estimate:
+        rehearse(request, where, dry_run, estimate)
+    else:
         conclude(launch.run(request, where))
 
 
 def resume(
-    folder: Folder,
-    only: Only = None,
-    address: Address = None,
-    workers: Workers = None,
-    in_process: InProcess = False,
-    tracking_uri: TrackingUri = None,
-    experiment: Experiment = None,
+    folder: arguments.Folder,
+    only: arguments.Only = None,
+    address: arguments.Address = None,
+    workers: arguments.Workers = None,
+    in_process: arguments.InProcess = False,
+    tracking_uri: arguments.TrackingUri = None,
+    experiment: arguments.Experiment = None,
 ) -> None:
     """Continue the plan stored in a run folder. Failed streams are tried again."""
     from pipeline.driver import launch
@@ -88,7 +70,7 @@ def resume(
     conclude(launch.resume(run, where, only or ()))
 
 
-def status(folder: Folder, as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
+def status(folder: arguments.Folder, as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
     """Count a run's streams, and show what is running and what failed."""
     from pipeline.store import status
 
@@ -115,9 +97,19 @@ def grids(
         raise InputError(unknown("bundled grid", name, texts))
 
 
+def rehearse(request: "Request", where: "Where", dry_run: bool, estimate: bool) -> None:
+    from pipeline.driver.preview import preview
+
+    if dry_run:
+        print(preview(request))
+    if estimate:
+        from pipeline.driver import estimating
+
+        print(estimating.estimate(request, where))
+
+
 def conclude(ending: "Ending") -> None:
     if ending.ui_command:
         say(f"To browse the run in MLflow: {ending.ui_command}\n")
     table([ending.folder.path])
-    if ending.failed:
-        raise StreamsFailed(ending.failed, ending.folder.path)
+    ending.raise_if_failed()

@@ -5,38 +5,25 @@ from typing import Annotated
 from typer import Option
 
 from cluster import Options
-from pipeline.cli.arguments import (
-    Address,
-    Experiment,
-    Folder,
-    GridName,
-    Only,
-    Out,
-    Rerun,
-    Settings,
-    Shards,
-    TrackingUri,
-    Workers,
-    open_run,
-)
+from pipeline.cli import arguments
+from pipeline.cli.arguments import open_run
 from pipeline.cli.running import conclude
-from pipeline.errors import StreamsFailed
 
 
 def submit(
-    grid: GridName,
-    out: Out = None,
+    grid: arguments.GridName,
+    out: arguments.Out = None,
     jobs: Annotated[int | None, Option(min=1, metavar="N", help="An array of N one-GPU jobs. Default: 8.")] = None,
     nodes: Annotated[int | None, Option(min=1, metavar="N", help="One job, with Ray over N nodes.")] = None,
     slurm: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="An option of sbatch. Repeatable.")] = None,
     only_print: Annotated[bool, Option("--print", help="Show the script, and submit nothing.")] = False,
-    dataset: Shards = None,
-    settings: Settings = None,
-    only: Only = None,
-    rerun: Rerun = False,
-    workers: Workers = None,
-    tracking_uri: TrackingUri = None,
-    experiment: Experiment = None,
+    dataset: arguments.Shards = None,
+    settings: arguments.Settings = None,
+    only: arguments.Only = None,
+    rerun: arguments.Rerun = False,
+    workers: arguments.Workers = None,
+    tracking_uri: arguments.TrackingUri = None,
+    experiment: arguments.Experiment = None,
 ) -> None:
     """Send the streams of a grid that are not done or queued yet to Slurm."""
     from pipeline.driver import launch, submitting
@@ -48,12 +35,12 @@ def submit(
 
 
 def job(
-    folder: Folder,
+    folder: arguments.Folder,
     shard: int | None = None,
     train: bool = False,
-    only: Only = None,
-    address: Address = None,
-    workers: Workers = None,
+    only: arguments.Only = None,
+    address: arguments.Address = None,
+    workers: arguments.Workers = None,
 ) -> None:
     """One Slurm job's part of a submitted run: its training, one shard, or all of it on Ray. Not for users."""
     from pipeline.driver import launch, submitting
@@ -66,5 +53,4 @@ def job(
     else:
         ending = launch.resume(open_run(run.shard(shard)), launch.Where(here, "none"))
         submitting.gather(run.path)
-        if ending.failed:
-            raise StreamsFailed(ending.failed, ending.folder.path)
+        ending.raise_if_failed()

@@ -15,7 +15,7 @@ from pipeline.driver.provisioning import provide_weights
 from pipeline.driver.schedule import Schedule
 from pipeline.driver.signals import Interruption
 from pipeline.environment import current_version, version
-from pipeline.errors import InputError, command
+from pipeline.errors import InputError, StreamsFailed, command
 from pipeline.messages import counted, say
 from pipeline.plan.resolved import Execution
 from pipeline.plan.selection import chosen
@@ -45,6 +45,10 @@ class Ending:
     folder: RunFolder
     failed: int
     ui_command: str | None
+
+    def raise_if_failed(self) -> None:
+        if self.failed:
+            raise StreamsFailed(self.failed, self.folder.path)
 
 
 def run(request: Request, where: Where) -> Ending:

@@ -9,8 +9,8 @@ import typer
 from cluster import ClusterError
 from pipeline.cli import checkup, datasets, results, running, slurm, tune
 from pipeline.errors import InputError, StreamsFailed
+from pipeline.files import Damaged
 from pipeline.messages import say
-from pipeline.store.files import Damaged
 from pipeline.worker.allocator import use_one_heap
 from pipeline.worker.openmp import wait_policy
 

@@ -21,6 +21,7 @@ from pipeline.data.dataset import Dataset
 from pipeline.data.index import PartIndex, Shard
 from pipeline.data.manifest import Part, shard_name
 from pipeline.errors import InputError, expanded
+from pipeline.files import NO_LOCKS, replacing, try_lock
 from pipeline.messages import say
 
 DEFAULT_GIGABYTES = 50.0
@@ -62,7 +63,7 @@ def _explained(root: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+        if error.errno in NO_LOCKS:
             raise InputError(
                 f"the cache in {root} needs file locks (flock), and its disk has none. "
                 "Set DEYO_CACHE_DIR on the workers to a folder on a local disk."
@@ -160,21 +161,13 @@ def _make_room(root: Path, wanted: set[Path], bound: float) -> bool:
 
 def _in_use(entry: Path) -> bool:
     with (entry / "used.lock").open("a+") as lock:
-        return not _try_lock(lock.fileno())
-
-
-def _try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+        return not try_lock(lock)
 
 
 @contextmanager
 def _exclusive(path: Path, on_progress: Callable[[], None]) -> Iterator[None]:
     with path.open("a+") as lock:
-        while not _try_lock(lock.fileno()):
+        while not try_lock(lock):
             on_progress()
             time.sleep(POLL_SECONDS)
         yield
@@ -183,19 +176,13 @@ def _exclusive(path: Path, on_progress: Callable[[], None]) -> Iterator[None]:
 def _copy(
     dataset: Dataset, part: Part, number: int, shard: Shard, target: Path, on_progress: Callable[[], None]
 ) -> None:
-    """Copy under a temporary name, so that a shard with its real name is always whole and checked."""
-    partial = target.with_suffix(".partial")
+    """A shard gets its real name only when it is whole and checked."""
     digest = hashlib.sha256()
-    with dataset.open_shard(part, number) as source, partial.open("wb") as copy:
+    with dataset.open_shard(part, number) as source, replacing(target) as copy:
         while copy.tell() <= shard.size and (block := source.read(COPY_BYTES)):
             digest.update(block)
             copy.write(block)
             on_progress()
-        copy.flush()
-        os.fsync(copy.fileno())
-        copied = copy.tell()
-    if digest.hexdigest() != shard.sha256:
-        partial.unlink()
-        short = f"is cut short: {copied:,} of {shard.size:,} bytes"
-        raise dataset.bad_shard(part, number, short if copied < shard.size else "does not match its index")
-    partial.replace(target)
+        if digest.hexdigest() != shard.sha256:
+            short = f"is cut short: {copy.tell():,} of {shard.size:,} bytes"
+            raise dataset.bad_shard(part, number, short if copy.tell() < shard.size else "does not match its index")

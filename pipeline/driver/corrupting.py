@@ -15,6 +15,7 @@ from pipeline.data.manifest import CORRUPTING
 from pipeline.data.verify import part_problems
 from pipeline.digests import fingerprint
 from pipeline.driver.signals import Interruption
+from pipeline.files import Damaged, read_sealed, write_sealed
 from pipeline.messages import counting, say
 from pipeline.packing.corrupted import Corrupted, Target
 from pipeline.packing.kinds import SHARD_MEGABYTES
@@ -27,7 +28,6 @@ from pipeline.packing.staging import (
     refuse_if_occupied,
     write_dataset,
 )
-from pipeline.store.files import Damaged, read_sealed, write_sealed
 from pipeline.worker.corrupter import Batch, corrupter_version
 
 WORKER = "pipeline.worker.corrupter:Corrupter"

@@ -14,10 +14,10 @@ from pipeline.digests import fingerprint
 from pipeline.driver.ledger import Ledger
 from pipeline.environment import version
 from pipeline.errors import InputError, command
+from pipeline.files import write_atomically
 from pipeline.messages import counted, say
 from pipeline.plan.stream import Stream
 from pipeline.plugins.bundle import syntax_nodes
-from pipeline.store.files import write_atomically
 from pipeline.store.folder import RunFolder
 
 

@@ -8,10 +8,10 @@ from typing import Any
 import cluster
 from pipeline.driver.ledger import Ledger
 from pipeline.errors import InputError
+from pipeline.files import Damaged
 from pipeline.messages import log, say
 from pipeline.plan.stream import Model, Stream
 from pipeline.store.checkpoints import Checkpoint, Checkpoints
-from pipeline.store.files import Damaged
 from pipeline.store.outcomes import Failure
 from pipeline.store.weights import StoredWeights
 from pipeline.worker.tasks import Epoch, StreamTask, TrainingTask

@@ -11,17 +11,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pipeline.digests import digest_of
 from pipeline.driver.deriving import look_up, repeated_probe
 from pipeline.errors import InputError
+from pipeline.files import Damaged, replacing, write_atomically
 from pipeline.messages import log, say
 from pipeline.plan.stream import Stream
 from pipeline.scoring.forgetting import Tally
 from pipeline.scoring.scores import score
 from pipeline.store.checkpoints import Checkpoint
-from pipeline.store.files import Damaged, write_atomically
 from pipeline.store.folder import RunFolder
 from pipeline.store.outcomes import Failure, Result
-from pipeline.store.prediction_files import digest_of, storing
+from pipeline.store.prediction_files import storing
 from pipeline.tables.frame import results_frame
 
 FRAME_SECONDS = 10
@@ -93,7 +94,8 @@ class Ledger:
 
     def write_frame(self) -> None:
         started = time.monotonic()
-        write_atomically(self.folder.path / "results.parquet", _parquet(results_frame(self.folder, self.done)))
+        with replacing(self.folder.path / "results.parquet") as file:
+            pq.write_table(results_frame(self.folder, self.done), file, compression="zstd", write_page_checksum=True)
         # The file grows with the grid, so a large one is rewritten less often.
         self._frame_due = started + max(FRAME_SECONDS, 50 * (time.monotonic() - started))
 
@@ -158,9 +160,3 @@ class Ledger:
             log(f"[{self.total - len(self.pending)}/{self.total}] {stream.title}: {summary}")
         if time.monotonic() > self._frame_due:
             self.write_frame()
-
-
-def _parquet(table: pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, compression="zstd", write_page_checksum=True)
-    return bytes(sink.getvalue())

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from pipeline.files import Damaged
 from pipeline.grid.inputs import blaming
 from pipeline.messages import say
 from pipeline.plan.stream import Model
-from pipeline.store.files import Damaged
 from pipeline.store.folder import RunFolder
 from pipeline.store.weights import StoredWeights
 

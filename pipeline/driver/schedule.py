@@ -6,8 +6,8 @@ from typing import Any
 
 import cluster
 from pipeline.driver.jobs import Job
+from pipeline.files import Damaged
 from pipeline.messages import Display, say
-from pipeline.store.files import Damaged
 from pipeline.store.lease import Lease
 
 

@@ -1,6 +1,5 @@
 """Building a model's network, and giving it the weights that it starts from."""
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -10,6 +9,7 @@ import torch
 from huggingface_hub import try_to_load_from_cache
 from torch import nn
 
+from pipeline.digests import digest_of
 from pipeline.errors import InputError
 from pipeline.models.checkpoint_files import load_checkpoint
 from pipeline.models.cifar import CIFAR_NETWORKS
@@ -50,8 +50,7 @@ def is_cached(model: Model) -> bool:
 def file_digest(path: Path) -> str:
     if not path.is_file():
         raise InputError(f"the checkpoint {path} does not exist.")
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return digest_of(path)
 
 
 @using_threads(1)

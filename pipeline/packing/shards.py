@@ -15,6 +15,7 @@ import numpy as np
 from pipeline.data.index import PartIndex, Shard, checksum
 from pipeline.data.manifest import INDEX, shard_name
 from pipeline.errors import InputError
+from pipeline.files import write_atomically
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class PartWriter:
             lengths=numbers["length"],
             shards=self._shards,
         )
-        write_durably(self._folder / INDEX, index.to_bytes())
+        write_atomically(self._folder / INDEX, index.to_bytes())
         return index
 
     def close(self) -> None:
@@ -106,10 +107,3 @@ class PartWriter:
                 os.fsync(file.fileno())
                 digest = hashlib.file_digest(file, "sha256").hexdigest()
                 self._shards.append(Shard(file.tell(), digest))
-
-
-def write_durably(path: Path, data: bytes) -> None:
-    with path.open("wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())

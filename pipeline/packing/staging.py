@@ -1,7 +1,5 @@
 """Write images into a dataset folder. If anything fails, the folder keeps what it held."""
 
-import errno
-import fcntl
 import re
 import shutil
 from collections import Counter
@@ -15,8 +13,9 @@ from pipeline.data.corruptions import CORRUPTIONS, EXTRA
 from pipeline.data.dataset import Dataset
 from pipeline.data.manifest import INDEX, MANIFEST, STAGING, Manifest, Part, names_training, part_folder
 from pipeline.errors import InputError, expanded
+from pipeline.files import NO_LOCKS, try_lock, write_atomically
 from pipeline.messages import counting, say
-from pipeline.packing.shards import PartWriter, Sample, write_durably
+from pipeline.packing.shards import PartWriter, Sample
 from pipeline.packing.sources import is_junk
 
 MAX_BAD_IMAGES = 1_000  # Packing stops looking for more after this many.
@@ -57,7 +56,7 @@ def write_dataset(contents: Contents, out: Path, shard_megabytes: float) -> Data
                 raise InputError(f"{' and '.join(splits)} would both be the training split. Rename one: NAME=PATH.")
             held_out = list(dict.fromkeys([*before.held_out, *contents.manifest.held_out, *contents.held_out(merged)]))
             manifest = contents.manifest.model_copy(update={"parts": merged, "held_out": held_out})
-            write_durably(staging / MANIFEST, manifest.model_dump_json(indent=1).encode() + b"\n")
+            write_atomically(staging / MANIFEST, manifest.model_dump_json(indent=1).encode() + b"\n")
             _move_in(parts, staging, out)
     except OSError as error:
         raise InputError(f"cannot pack into {out}: {error}. Mend that and run the same command again.") from error
@@ -88,11 +87,10 @@ def locked(folder: Path, refusal: str) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "lock").open("a") as lock:
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(refusal) from None
-        except OSError as error:  # Some cluster file systems are mounted without locks.
-            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            if not try_lock(lock):
+                raise InputError(refusal)
+        except OSError as error:
+            if error.errno not in NO_LOCKS:
                 raise
         yield
 

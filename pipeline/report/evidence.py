@@ -5,11 +5,11 @@ from collections import defaultdict
 
 import numpy as np
 
+from pipeline.files import Damaged
 from pipeline.plan.stream import Stream
 from pipeline.scoring.metrics import calibration_bins
 from pipeline.scoring.predictions import Array
 from pipeline.scoring.scores import MEAN
-from pipeline.store.files import Damaged
 from pipeline.tables.blocks import Row
 from pipeline.tables.headings import told_apart
 

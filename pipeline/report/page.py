@@ -10,6 +10,7 @@ from typing import Any
 import jinja2
 
 from pipeline.errors import InputError, expanded
+from pipeline.files import write_atomically
 from pipeline.messages import say
 from pipeline.report.charts import charts_of
 from pipeline.report.drawing import draw, missing_glyphs
@@ -17,7 +18,6 @@ from pipeline.report.palette import Palette, choose_palette
 from pipeline.report.provenance import provenance, settings
 from pipeline.report.short_paths import ShortPaths
 from pipeline.report.summaries import at_a_glance, gains
-from pipeline.store.files import write_atomically
 from pipeline.store.folder import RunFolder
 from pipeline.tables.against import check_against, compared
 from pipeline.tables.blocks import Block, grouped, load_blocks

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from pipeline.files import Damaged, read_sealed, write_sealed
 from pipeline.scoring.forgetting import Tally
-from pipeline.store.files import Damaged, read_sealed, write_sealed
 from pipeline.store.outcomes import Usage
 
 

@@ -10,15 +10,14 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.digests import file_name
+from pipeline.digests import digest_of, file_name
 from pipeline.errors import InputError, expanded
+from pipeline.files import Damaged, read_record, write_atomically, write_record
 from pipeline.plan.resolved import Plan
 from pipeline.plan.stream import Stream
 from pipeline.scoring.metrics import METRICS
 from pipeline.scoring.scores import score
-from pipeline.store.files import Damaged, read_record, write_atomically, write_record
 from pipeline.store.outcomes import Failure, Result
-from pipeline.store.prediction_files import digest_of
 
 FORMAT = 1
 SUBMISSIONS = "slurm.json"

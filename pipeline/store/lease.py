@@ -19,7 +19,7 @@ from typing import Any, Self
 import psutil
 
 from pipeline.errors import InputError
-from pipeline.store.files import write_atomically
+from pipeline.files import write_atomically
 
 BEAT_SECONDS = 1.0
 LEASE_SECONDS = 20.0

@@ -1,6 +1,5 @@
 """predictions.parquet, written and read a little at a time. A stream may have millions of rows."""
 
-import hashlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.store.files import replacing
+from pipeline.files import replacing
 
 GROUP_ROWS = 2**17
 
@@ -31,11 +30,6 @@ class StoredPredictions:
         repeated = [column] if column == "corruption" else None  # Numbers take less room than its few names.
         with pq.ParquetFile(self.path, read_dictionary=repeated, page_checksum_verification=True) as file:
             return file.read([column], use_threads=False)[column]
-
-
-def digest_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextmanager

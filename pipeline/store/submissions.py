@@ -7,7 +7,7 @@ from typing import Any
 from cluster import ClusterError
 from cluster.slurm import queue
 from pipeline.errors import InputError
-from pipeline.store.files import Damaged, read_record, write_record
+from pipeline.files import Damaged, read_record, write_record
 from pipeline.store.folder import SUBMISSIONS, RunFolder
 
 

@@ -4,8 +4,8 @@ from functools import cached_property
 from pathlib import Path
 
 from pipeline.digests import sha256
+from pipeline.files import Damaged, read_record, read_sealed, write_atomically, write_record, write_sealed
 from pipeline.plan.stream import Model
-from pipeline.store.files import Damaged, read_record, read_sealed, write_atomically, write_record, write_sealed
 
 
 class StoredWeights:

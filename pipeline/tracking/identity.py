@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.digests import fingerprint
+from pipeline.files import Damaged, read_record, write_atomically, write_record
 from pipeline.messages import say
-from pipeline.store.files import Damaged, read_record, write_atomically, write_record
 from pipeline.tracking import database
 
 ID, HOME = "run-id", "run-home.json"  # They lie beside the plan, so that they outlive a damaged one.

@@ -15,10 +15,10 @@ from typing import Any
 
 from pipeline.digests import fingerprint
 from pipeline.errors import command
+from pipeline.files import Damaged, read_record, write_record
 from pipeline.messages import say
 from pipeline.plan.stream import Stream
 from pipeline.scoring.metrics import METRICS
-from pipeline.store.files import Damaged, read_record, write_record
 from pipeline.store.folder import RunFolder
 from pipeline.tracking.database import OWN
 from pipeline.tracking.target import DEFAULTS, OFFLINE, Target, TrackingError

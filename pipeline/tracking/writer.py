@@ -1,6 +1,5 @@
 """The process that writes the mirror, so that MLflow's import, locks and timeouts never delay the driver."""
 
-import fcntl
 import os
 import threading
 import time
@@ -10,6 +9,7 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
 
+from pipeline.files import try_lock
 from pipeline.plan.stream import Stream
 from pipeline.store.folder import RunFolder
 from pipeline.store.outcomes import Result
@@ -67,8 +67,8 @@ class Writer:
         with suppress(OSError):  # The folder may be read-only, or its file system without locks.
             file = stack.enter_context((self.folder.path / ".mlflow.lock").open("w"))
             for _ in range(20):
-                with suppress(BlockingIOError):
-                    return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if try_lock(file):
+                    return
                 time.sleep(0.1)
             raise TrackingError("another process is mirroring this folder")
 

@@ -9,6 +9,7 @@ from typing import Any
 from pipeline.data.dataset import Dataset
 from pipeline.driver.planning import Request
 from pipeline.errors import InputError
+from pipeline.files import write_atomically
 from pipeline.grid.inputs import blaming
 from pipeline.grid.labels import labelled_entries
 from pipeline.grid.reading import read_grid
@@ -18,7 +19,6 @@ from pipeline.messages import counted, say
 from pipeline.plan.choice import Criterion
 from pipeline.plan.selection import select
 from pipeline.plan.stream import Stream
-from pipeline.store.files import write_atomically
 from pipeline.store.folder import RunFolder
 from pipeline.tables.blocks import grouped
 from pipeline.tuning.candidates import Entry, candidates_of, only_without, swept_entries

@@ -14,11 +14,11 @@ import pyarrow.parquet as pq
 from pipeline.data.manifest import Part
 from pipeline.data.preprocessing import Preprocessing
 from pipeline.digests import fingerprint, sha256
+from pipeline.files import write_atomically
 from pipeline.plan.resolved import Data, Plan
 from pipeline.plan.scenarios import SCENARIOS
 from pipeline.plan.stream import Method, Model, Stream
 from pipeline.scoring.scores import score
-from pipeline.store.files import write_atomically
 from pipeline.store.folder import RunFolder
 from pipeline.store.outcomes import Failure, Result, Usage
 

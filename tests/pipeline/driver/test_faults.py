@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 import pipeline
-from pipeline.store import files
+from pipeline import files
 from tests.cluster.local_cluster import LocalCluster
 from tests.pipeline.driver.watching import FAULTY, Watched
 from tests.pipeline.lab import deyo, predictions

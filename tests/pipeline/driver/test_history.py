@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from pipeline.store.files import read_record, write_record
+from pipeline.files import read_record, write_record
 from tests.pipeline.driver.test_run import stamps
 from tests.pipeline.lab import deyo
 

@@ -1,8 +1,8 @@
 import pyarrow as pa
 import pytest
 
+from pipeline.files import Damaged
 from pipeline.store.checkpoints import Checkpoint, Checkpoints
-from pipeline.store.files import Damaged
 from pipeline.store.outcomes import Usage
 
 USAGE = Usage(threads=1, weights_digest="", environment={})

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import pipeline
-from pipeline.store.files import read_record, write_record
+from pipeline.files import read_record, write_record
 from pipeline.store.folder import RunFolder
 from pipeline.tables.table import render_table
 from tests.pipeline.synthetic import finish, make_folder, make_predictions, make_run, make_stream

@@ -1,14 +1,18 @@
 """Writing files so that a crash leaves the old or the new one, and reading them so that damage shows."""
 
+import errno
+import fcntl
 import hashlib
 import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 from pipeline.digests import fingerprint
+
+NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # Some cluster file systems are mounted without locks.
 
 
 class Damaged(Exception):
@@ -40,6 +44,14 @@ def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
         if isinstance(error, OSError):
             error.filename = error.filename or str(path)
         raise
+
+
+def try_lock(file: IO[Any]) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def write_sealed(path: Path, data: bytes) -> None:

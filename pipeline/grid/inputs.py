@@ -10,6 +10,7 @@ from pipeline.errors import InputError, is_there
 from pipeline.grid.held import Held
 from pipeline.grid.reading import names_file
 from pipeline.plan.stream import Configured, Plugin
+from pipeline.plan.texts import texts_in
 from pipeline.plugins.bundle import Sources, exists, gather, unzipped, zipped
 from pipeline.plugins.loading import users_traceback
 from pipeline.plugins.reference import is_plugin, parse, without_folder
@@ -64,14 +65,6 @@ class Inputs(dict[str, bytes]):
         """The run folder's copy of a file that is not there. A mere word names no file."""
         missing = ("." in path or "/" in path) and not is_there(path)
         return self.held.instead_of(path, self.held.files) if missing else None
-
-
-def texts_in(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from texts_in(item)
-    elif isinstance(value, str):
-        yield value
 
 
 def _is_file(text: str) -> bool:

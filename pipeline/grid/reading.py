@@ -11,6 +11,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from pipeline.errors import InputError, expanded, unknown
 from pipeline.packing.text_files import decode_text
+from pipeline.plan.texts import with_texts
 from pipeline.plugins.reference import anchored, is_plugin, resolved
 
 BUNDLED = Path(__file__).with_name("bundled")
@@ -151,20 +152,13 @@ def _anchor(data: dict[str, Any], base: Path) -> dict[str, Any]:
             return value
         return str(resolved(value, base))
 
-    def named_files(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: named_files(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [named_files(item) for item in value]
-        return path(value) if isinstance(value, str) and names_file(value, base) else value
-
     for key in data.keys() & {"dataset", "clean_dataset", "probe_dataset", "subset"}:
         data[key] = path(data[key])
     for entry in (entry for axis in ENTRY_AXES for entry in data.get(axis) or ()):
         plugin = isinstance(entry.get("name"), str) and is_plugin(entry["name"])
         for key, value in entry.items():
             if plugin and key not in ("name", "label", "latex_label", "only"):
-                entry[key] = named_files(value)
+                entry[key] = with_texts(value, lambda text: path(text) if names_file(text, base) else text)
         if plugin:
             entry["name"] = anchored(entry["name"], base)
     for axis, key in (("scenarios", "order"), ("models", "checkpoint")):

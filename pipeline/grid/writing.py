@@ -1,7 +1,6 @@
 """A grid as text again."""
 
 import io
-from collections.abc import Mapping
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -9,6 +8,7 @@ from ruamel.yaml import YAML
 from pipeline.grid.held import Held, short_names
 from pipeline.plan.resolved import Plan
 from pipeline.plan.stream import Fetch
+from pipeline.plan.texts import renamed
 
 
 def as_yaml(grid: dict[str, Any]) -> str:
@@ -18,15 +18,6 @@ def as_yaml(grid: dict[str, Any]) -> str:
     yaml.width = 110
     yaml.dump(grid, text)
     return text.getvalue()
-
-
-def renamed(value: Any, names: Mapping[str, str]) -> Any:
-    """A copy of plain data, with each of these strings replaced wherever it is a value."""
-    if isinstance(value, dict):
-        return {key: renamed(item, names) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [renamed(item, names) for item in value]
-    return names.get(value, value) if isinstance(value, str) else value
 
 
 def grid_to_grow(plan: Plan, fetch: Fetch) -> str:

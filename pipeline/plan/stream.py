@@ -12,6 +12,7 @@ from pipeline.data.preprocessing import Preprocessing
 from pipeline.digests import fingerprint
 from pipeline.plan.choice import Choice
 from pipeline.plan.scenarios import SCENARIOS, Scenario
+from pipeline.plan.texts import renamed
 
 AXES = ("dataset", "model", "method", "scenario", "corruption", "severity", "seed")
 
@@ -46,11 +47,7 @@ class Configured(Frozen):
 
     def with_files(self, value: Any, folder: str = "") -> Any:
         """Swap each path in `value` for its copy, whose name is a digest of its content."""
-        if isinstance(value, dict):
-            return {key: self.with_files(item, folder) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [self.with_files(item, folder) for item in value]
-        return folder + self.files[value] if isinstance(value, str) and value in self.files else value
+        return renamed(value, {path: folder + copy for path, copy in self.files.items()})
 
 
 class Recipe(Frozen):

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pipeline.grid.held import short_names
-from pipeline.grid.inputs import texts_in
-from pipeline.grid.writing import renamed
+from pipeline.plan.texts import renamed, texts_in
 from pipeline.store.folder import RunFolder
 
 _START = r"(?<![\w.:/<)\]~-])(?:file://)?"

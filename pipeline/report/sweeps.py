@@ -5,7 +5,7 @@ from itertools import combinations
 from pathlib import PurePath
 from typing import Any
 
-from pipeline.grid.writing import renamed
+from pipeline.plan.texts import renamed
 from pipeline.report.summaries import overall
 from pipeline.tables.blocks import Block, Row, grouped
 from pipeline.tables.frame import as_text

@@ -9,10 +9,9 @@ from typing import Any
 
 from cluster.events import Notice, Started
 from cluster.jobs import Options
-from cluster.machine import usable_cores
 from cluster.pool import Pool, Ticket, no_usable_worker
 from cluster.runner import POLL_SECONDS, Fault, Runner
-from cluster.sizing import Shape
+from cluster.sizing import own_shape
 
 SPOILED = (
     "That error has spoiled this process, so the run stops here. The work so far is saved, and the rest is pending. "
@@ -24,8 +23,7 @@ class InProcessPool(Pool):
     def __init__(self, worker: str, options: Options) -> None:
         super().__init__(options)
         self._worker = worker
-        threads, gpus = options.threads_per_worker or usable_cores(), options.gpus_per_worker
-        self._shape = Shape(threads, 0 if gpus == 0 else 1, gpu_optional=gpus is None)
+        self._shape = own_shape(options.threads_per_worker, options.gpus_per_worker)
         self._runner: Runner | None = None
         self._loading: Future[str | Fault] = Future()
         self._ticket: Ticket | None = None

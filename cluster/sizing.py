@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cluster.jobs import Options
+from cluster.machine import usable_cores
 
 MAX_THREADS = 16  # More threads mostly wait for each other. The user may still ask for more.
 MAX_LIGHT_PER_GPU = 4
@@ -44,6 +45,11 @@ class Shape:
     def __str__(self) -> str:
         amount, unit = (self.gpus, "GPU") if self.gpus else (self.threads, "CPU")
         return f"{amount:g} {unit}{'s' if amount > 1 else ''}"
+
+
+def own_shape(threads: int | None, gpus: float | None) -> Shape:
+    """For a worker in this process."""
+    return Shape(threads or usable_cores(), 0 if gpus == 0 else 1, gpu_optional=gpus is None)
 
 
 def choose_shapes(options: Options, machines: Sequence[Machine]) -> tuple[Shape, Shape]:

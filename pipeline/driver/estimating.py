@@ -11,8 +11,7 @@ import pyarrow as pa
 from rich.filesize import decimal
 
 from cluster import Unfit
-from cluster.machine import usable_cores
-from cluster.sizing import Shape
+from cluster.sizing import own_shape
 from pipeline.digests import fingerprint
 from pipeline.driver import footprint
 from pipeline.driver.launch import Where
@@ -28,6 +27,7 @@ from pipeline.plan.stream import Model, Stream
 from pipeline.store.weights import StoredWeights
 from pipeline.tracking.database import OWN
 from pipeline.tracking.target import Target
+from pipeline.worker.machine import device_name
 from pipeline.worker.pacing import Pace, Pacer
 from pipeline.worker.tasks import StreamTask, TrainingTask
 
@@ -68,8 +68,9 @@ class Estimate:
         )
         cells = [("Method", "Streams", "Device-hours", "Unfiltered", "Peak memory")]
         for label, row in [*self.rows.items(), ("Total", total)]:
-            hours = (_hours(row.seconds), _hours(row.unfiltered_seconds))
-            cells.append((label + " *" * row.guessed, f"{row.streams:,}", *hours, _size(row.peak_memory_mb * 2**20)))
+            name = f"{label} *" if row.guessed else label
+            hours = _hours(row.seconds), _hours(row.unfiltered_seconds)
+            cells.append((name, f"{row.streams:,}", *hours, _size(row.peak_memory_mb * 2**20)))
         width = max(len(label) for label, *_ in cells)
         shares = ", ".join(f"{what} {_size(size)}" for what, size in self.disk.most_common() if size)
         lines = [
@@ -121,9 +122,9 @@ class _Estimator:
 
     @functools.cached_property
     def pacer(self) -> Pacer:
-        threads, gpus = self.plan.execution.threads_per_worker or usable_cores(), self.plan.execution.gpus_per_worker
+        threads, gpus = self.plan.execution.threads_per_worker, self.plan.execution.gpus_per_worker
         try:
-            pacer = Pacer(Shape(threads, 0 if gpus == 0 else 1, gpu_optional=gpus is None), self.files.__getitem__)
+            pacer = Pacer(own_shape(threads, gpus), self.files.__getitem__)
         except Unfit as error:
             raise InputError(str(error)) from None
         if not pacer.on_gpu and gpus is None:
@@ -133,9 +134,8 @@ class _Estimator:
     def add_work(self) -> None:
         """Time each model's jobs, as the workers would get them: shared work once, and no finished stream."""
         pacer, work = self.pacer, self.ledger.work()
-        self.found.device = (
-            pacer.device_name if pacer.on_gpu else f"the CPU with {counted(pacer.shape.threads, 'thread')}"
-        )
+        cpu = f"the CPU with {counted(pacer.shape.threads, 'thread')}"
+        self.found.device = device_name(pacer.device) if pacer.on_gpu else cpu
         for stream in self.pending:
             self.found.rows.setdefault(stream.method.label, Row()).streams += 1
         # Finished computations may be timed too. All that is left could be one image that carries a probe.
@@ -214,7 +214,7 @@ class _Estimator:
         row.peak_memory_mb = max(row.peak_memory_mb, pace.peak_memory_mb)
         self.found.longest = max(self.found.longest, (seconds, job.title))
         self.found.disk["predictions"] += round(stored.bytes)
-        self.found.disk["adapted weights"] += pace.state_bytes * self.plan.execution.save_weights
+        self.found.disk["adapted weights"] += pace.state_bytes if self.plan.execution.save_weights else 0
         self.found.checkpoint_bytes = max(self.found.checkpoint_bytes, pace.state_bytes + round(stored.bytes))
 
     def _sample(self, job: Stream) -> pa.Table:

@@ -55,4 +55,4 @@ def footprint(stream: Stream, sample: pa.Table, data: Data, fetch: Fetch) -> Foo
 def mirror_bytes(streams: list[Stream], points: int, is_new: bool) -> int:
     """What these streams add to mlflow.db: a run for each, and one for each cell of the table."""
     cells = {tuple({**stream.axes, "seed": None}.values()) for stream in streams}
-    return MLFLOW * is_new + MLFLOW_RUN * (len(streams) + len(cells)) + MLFLOW_POINT * points
+    return (MLFLOW if is_new else 0) + MLFLOW_RUN * (len(streams) + len(cells)) + MLFLOW_POINT * points

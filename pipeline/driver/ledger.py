@@ -136,13 +136,12 @@ class Ledger:
                 raise RuntimeError(f"{stream.title} has {len(predictions)} predictions for {stream.samples} images")
             scores = score(predictions, data.classes, data.groups, stream.method.uses_order, stream.scenario)
         # A method with no filter can also fail to learn: no step is made if BatchNorm gets one value per channel.
-        usage = fields["usage"]
-        if stream.method.learns and not (stream.computations or usage.backward_images or usage.weights_moved):
-            scores = scores.model_copy(update={"selected": 0})
+        moved = stream.computations or fields["usage"].backward_images or fields["usage"].weights_moved
+        selected = 0 if stream.method.learns and not moved else scores.selected
         result = Result(
             stream_id=stream.id,
             samples=stream.samples,
-            scores=scores.model_copy(update={"probes": probes}),
+            scores=scores.model_copy(update={"probes": probes, "selected": selected}),
             has_logits="logits" in predictions.column_names,
             finished=time.time(),
             predictions_bytes=path.stat().st_size,

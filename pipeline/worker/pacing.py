@@ -42,10 +42,7 @@ class Pacer:
         self.shape, self.fetch, self.worker = shape, fetch, Worker()
         require_gpu(Link(Mailbox(), shape, fetch))
         self.on_gpu = bool(shape.gpus) and torch.cuda.is_available()
-
-    @property
-    def device_name(self) -> str:
-        return machine.device_name(torch.device("cuda" if self.on_gpu else "cpu"))
+        self.device = torch.device("cuda" if self.on_gpu else "cpu")
 
     def stream(self, task: StreamTask) -> Pace:
         stream = task.stream
@@ -75,7 +72,7 @@ class _Stopwatch(Link):
 
     def __init__(self, pacer: Pacer, period: int | None) -> None:
         super().__init__(Mailbox(), pacer.shape, pacer.fetch)
-        self.device, self.period = torch.device("cuda" if pacer.on_gpu else "cpu"), period
+        self.device, self.period = pacer.device, period
         self.started = time.perf_counter()
         self.marks: list[tuple[float, int]] = []  # The time and the images done, after each step.
         self.sent: Any = None

@@ -40,7 +40,7 @@ def read(
     if not rows:
         raise InputError(f"{' and '.join(sources)} has no rows.")
 
-    own_name = common_name([file.parents[file.parent.name == "data"] for file in places])
+    own_name = common_name([file.parents[1 if file.parent.name == "data" else 0] for file in places])
     hints, declared = [name or "", own_name], tables[0].classes
     labelling = label_declared(rows, declared, classes, hints) if declared else label_rows(rows, {}, classes, hints)
     full_size = FULL_SIZES.get(str(labelling.benchmark)) if len({row.part for row in rows}) == 1 else None

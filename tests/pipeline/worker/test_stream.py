@@ -129,7 +129,7 @@ def test_shared_work_is_done_once_and_counted_once(lab):
 
 def test_a_stream_over_several_computations_reports_how_all_of_them_ran(lab, monkeypatch):
     lab.run(methods=["source"], domains=["day"], gpus_per_worker=0)
-    monkeypatch.setattr(in_process, "Shape", lambda threads, gpus, **rest: Shape(threads, 0.5, **rest))
+    monkeypatch.setattr(in_process, "own_shape", lambda threads, gpus: Shape(threads, 0.5, gpu_optional=True))
     monkeypatch.setattr(machine, "device_name", lambda device: "another")
     monkeypatch.setattr(machine, "peak_memory_mb", lambda device: 1e9)
     lab.run(methods=["source"], domains=["day", "night"], scenarios=["continual"])

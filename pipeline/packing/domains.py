@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from pipeline.errors import InputError
@@ -11,16 +11,20 @@ from pipeline.packing.sources import locate, stem
 ONLY_PART = "clean"
 
 
-def domains(sources: Sequence[str]) -> dict[str, Path]:
-    """Each source by the name of its part: NAME in `NAME=PATH`, else its own name, or "clean" if it is the only one."""
-    given = [split_name(source) for source in sources]
+def domains(sources: Sequence[str], only: str = ONLY_PART, own_name: Callable[[Path], str] = stem) -> dict[str, Path]:
+    """Each source by the name of its part: NAME in `NAME=PATH`, else its own name, or `only` if there is no other."""
     named: dict[str, Path] = {}
-    for (name, _), path in zip(given, locate([path for _, path in given]), strict=True):
-        name = name or (stem(path) if len(sources) > 1 else ONLY_PART)
+    for name, path in located(sources):
+        name = name or (own_name(path) if len(sources) > 1 else only)
         if name in named:
             raise InputError(f"{named[name]} and {path} would both be the domain {name!r}. Name them: NAME=PATH.")
         named[name] = path
     return named
+
+
+def located(sources: Sequence[str]) -> list[tuple[str | None, Path]]:
+    given = [split_name(source) for source in sources]
+    return list(zip((name for name, _ in given), locate([path for _, path in given]), strict=True))
 
 
 def split_name(source: str) -> tuple[str | None, str]:

@@ -10,8 +10,8 @@ from pipeline.data.corruptions import C_BAR, CORRUPTIONS, EXTRA, THREE_D
 from pipeline.data.decoding import SUFFIXES
 from pipeline.data.manifest import MANIFEST
 from pipeline.errors import InputError
-from pipeline.packing.domains import split_name
-from pipeline.packing.sources import WrongLayout, files, is_junk, locate
+from pipeline.packing.domains import located
+from pipeline.packing.sources import WrongLayout, files, is_junk
 
 FILES_SEEN = 200  # An archive may take hours to read to its end.
 _LISTS = (".csv", ".tsv", ".txt", ".list", ".lst")
@@ -25,7 +25,7 @@ def naming_the_right_kind(kind: str, sources: Sequence[str]) -> Iterator[None]:
     except WrongLayout as error:
         problem, advice = error.problem, None
         with suppress(InputError, OSError):  # A source that cannot be read looks like nothing.
-            paths = locate([split_name(str(source))[1] for source in sources])
+            paths = [path for _, path in located([str(source) for source in sources])]
             blamed = max(paths, key=lambda path: (str(path) in problem, len(str(path))))
             advice = _advice(kind, blamed)
         if advice:

@@ -10,7 +10,7 @@ from pipeline.data.decoding import SUFFIXES
 from pipeline.data.manifest import TRAINING
 from pipeline.errors import InputError, several
 from pipeline.packing.columns import Chosen
-from pipeline.packing.domains import common_name, split_name
+from pipeline.packing.domains import common_name, domains
 from pipeline.packing.imagenet import FULL_SIZES
 from pipeline.packing.labelling import label_rows, paired
 from pipeline.packing.list_files import parse_list
@@ -36,7 +36,7 @@ def read(
     paths: list[str] = []
     numberings: dict[Path, dict[str, str]] = {}  # Each file's class names, by their labels.
     roots: dict[str, set[Path]] = defaultdict(set)  # Those of each part.
-    for file, domain in _named(sources).items():
+    for domain, file in domains(sources, only="", own_name=lambda file: normalised(file.stem)).items():
         listed, folder = parse_list(_text(file, len(rows)), file, columns or {}), _root(root) if root else file.parent
         if not listed.rows:
             raise WrongLayout(f"{file} lists no images.", "It needs a row for each, with its path and its label.")
@@ -69,18 +69,6 @@ def read(
             yield Sample(row.part, key, label, single_file(Path(path)).read(), f"{path} ({row.where})", group=group)
 
     return Contents(manifest, samples(), len(rows), lambda part: full_size, validation_beside_tests)
-
-
-def _named(sources: Sequence[str]) -> dict[Path, str]:
-    """Each file with the name of its domain. The only file needs none."""
-    given = [split_name(source) for source in sources]
-    named: dict[Path, str] = {}
-    for (name, _), file in zip(given, locate([path for _, path in given]), strict=True):
-        name = name or (normalised(file.stem) if len(sources) > 1 else "")
-        if twin := next((other for other in named if named[other] == name), None):
-            raise InputError(f"{twin} and {file} would both be the domain {name!r}. Name them: NAME=PATH.")
-        named[file] = name
-    return named
 
 
 def _text(file: Path, rows_before: int) -> str:

@@ -15,13 +15,13 @@ from pipeline.data.manifest import TRAINING
 from pipeline.errors import InputError
 from pipeline.messages import say
 from pipeline.packing.columns import Chosen, candidates, find_column
-from pipeline.packing.domains import common_name, split_name
+from pipeline.packing.domains import common_name, located
 from pipeline.packing.imagenet import FULL_SIZES
 from pipeline.packing.labelling import label_declared, label_rows
 from pipeline.packing.rows import SPLITS, Row, check_count, check_parts, number_groups, place, validation_beside_tests
 from pipeline.packing.shards import Sample
 from pipeline.packing.sheets import image_path
-from pipeline.packing.sources import WrongLayout, is_junk, locate, normalised
+from pipeline.packing.sources import WrongLayout, is_junk, normalised
 from pipeline.packing.staging import Contents
 
 BATCH_IMAGES = 16
@@ -149,9 +149,7 @@ def _class_names(schema: pa.Schema, file: Path) -> dict[str, list[str]]:
 
 def _places(sources: Sequence[str]) -> dict[Path, tuple[str, str]]:
     """The domain and the split that each file's name gives it. A folder stands for all its Parquet files."""
-    given = [split_name(source) for source in sources]
-    located = locate([path for _, path in given])
-    named = {file: name for (name, _), source in zip(given, located, strict=True) for file in _files(source)}
+    named = {file: name for name, source in located(sources) for file in _files(source)}
     # Files called 0000.parquet take their name from their folder.
     stems = {file: file.parent if file.stem.isdecimal() else file.with_name(_set_name(file)) for file in named}
     for stem, count in Counter(stems.values()).items():

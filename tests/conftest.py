@@ -5,12 +5,15 @@ import os
 import pytest
 
 from cluster.machine import usable_cores
+from tests.shared import STARTUP
 
 # Set before any test imports torch. The processes that tests start inherit them.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  At Ray's low priority, actors would starve beside other tests.
 os.environ["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1"  # Huge pages spare large tensors most of their page faults.
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")]))
+os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # Or it starts a pool of processes, and each imports torch.
 
 MAX_WORKERS = 8  # Each imports torch, and may start a Ray of its own.
 

@@ -8,7 +8,7 @@ import sysconfig
 import venv
 from pathlib import Path
 
-from tests.shared import ROOT
+from tests.shared import ROOT, STARTUP
 
 
 def install(home, how):
@@ -22,6 +22,7 @@ def install(home, how):
         name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "MLFLOW", "RAY_"))
     }
     environment["PATH"] = os.pathsep.join([str(scripts), str(Path(sys.executable).parent), environment["PATH"]])
+    environment["PYTHONPATH"] = str(STARTUP)
     work.mkdir()
 
     def shell(command, cwd=work):

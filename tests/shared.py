@@ -7,6 +7,7 @@ import pytest
 from huggingface_hub import try_to_load_from_cache
 
 ROOT = Path(__file__).parents[1]
+STARTUP = ROOT / "tests/startup"
 
 
 def missing(reason):

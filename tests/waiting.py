@@ -4,10 +4,13 @@ import time
 
 def wait_until(condition, seconds=600):
     deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.05)
-    return value
+    while True:
+        asked = time.monotonic()
+        if value := condition():
+            return value
+        assert asked < deadline, "waited in vain"
+        # Asking may start a process, and must leave the cores to what we wait for.
+        time.sleep(min(max(0.05, 10 * (time.monotonic() - asked)), 0.5))
 
 
 def free_port():

@@ -52,7 +52,8 @@ def test_the_quickstart_ends_with_a_table_in_which_adapting_helps(shell):
 @pytest.mark.slow
 def test_the_manuals_commands_run(shell):
     shutil.copytree(ROOT / "examples", shell.cwd / "examples")
-    lend_trained_model(shell, shell.cwd / "runs/mine")
+    for name in ("mine", "probed"):
+        lend_trained_model(shell, shell.cwd / "runs" / name)
     lines = [line for block in blocks("(?:ba)?sh") for line in block.replace("\\\n", "").splitlines()]
     # `deyo ui` serves until it is stopped. test_queries.py runs it.
     commands = [line for line in lines if re.match(r"(deyo (?!ui )|python examples/).*(quickstart|grids)", line)]

@@ -4,6 +4,7 @@ import pytest
 from filelock import FileLock
 
 from pipeline.tracking.target import OFFLINE
+from tests.shared import shared
 
 os.environ.update(OFFLINE)  # Before any test imports MLflow.
 
@@ -31,17 +32,38 @@ def lab(tmp_path, toys, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def empty_database(tmp_path_factory):
-    """The bytes of a new mlflow.db. It is made once, also where several pytest-xdist workers ask for it."""
+def made_once(tmp_path_factory):
+    """`made_once(name, make)` gives the path that `make(path)` wrote, also if another pytest-xdist worker called it."""
+    base = tmp_path_factory.getbasetemp()
+
+    def once(name, make):
+        path = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
+        with FileLock(f"{path}.lock"):
+            if not path.exists():
+                make(path)
+        return path
+
+    return once
+
+
+@pytest.fixture(scope="session")
+def empty_database(made_once):
+    """The bytes of a new mlflow.db."""
     from pipeline.tracking.client import connect
     from pipeline.tracking.target import Target
 
-    base = tmp_path_factory.getbasetemp()
-    path = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "empty.db"
-    with FileLock(f"{path}.lock"):
-        if not path.exists():
-            connect(Target(f"sqlite:///{path}", "", path), False, print)
-        return path.read_bytes()
+    return made_once("empty.db", lambda path: connect(Target(f"sqlite:///{path}", "", path), False, print)).read_bytes()
+
+
+@pytest.fixture(scope="session")
+def real_colored_mnist(made_once):
+    from tests.pipeline.lab import deyo
+
+    def pack(path):
+        ended = deyo("pack", "colored-mnist", shared("data/mnist"), "--out", path)
+        assert ended.code == 0, ended.err
+
+    return made_once("colored-mnist", pack)
 
 
 @pytest.fixture

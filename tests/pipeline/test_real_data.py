@@ -52,11 +52,13 @@ def swapped(grid, photos, out, *more):
 
 def test_the_source_model_on_ray_scores_what_plain_torchvision_does(lab, photos):
     grid = {"dataset": str(photos / "c"), "domains": None, "scenarios": None, "threads_per_worker": None}
-    adapting = [{"name": name, "only": {"corruption": "brightness"}} for name in ("tent", "deyo")]
-    grid |= {"models": [{"name": WEIGHTS, "crop_pct": 0.875, "interpolation": "bilinear"}]}
-    driver = lab.start("run", lab.grid(**grid, methods=["source", *adapting]), "--out", lab.out)
+    model = {"name": WEIGHTS, "label": "whole", "crop_pct": 0.875, "interpolation": "bilinear"}
+    models = [model, model | {"label": "small", "input_size": 64}]
+    methods = [{"name": name, "only": {"model": "small", "corruption": "brightness"}} for name in ("tent", "deyo")]
+    methods.append({"name": "source", "only": {"model": "whole"}})
+    driver = lab.start("run", lab.grid(**grid, models=models, methods=methods), "--out", lab.out)
     assert driver.wait() == 0, driver.log()
-    grid |= {"methods": ["source"]}
+    grid |= {"models": [model], "methods": ["source"]}
     lab.run(out=lab.path / "3", **grid | {"domains": ["contrast", "jpeg_compression"], "severities": [3]})
     lab.run(out=lab.path / "clean", **grid | {"dataset": str(photos / "val")})
     results = pd.concat([pipeline.load_results(out) for out in (lab.out, lab.path / "3", lab.path / "clean")])
@@ -81,14 +83,15 @@ def test_an_imagenet_c_table_runs_with_the_model_swapped(lab, photos, grid, scen
 
 def test_the_papers_other_methods_run_on_a_whole_part(lab, photos):
     methods = "methods=[bn, sar, sentry, {name: eata, fisher_samples: 100}]"
-    succeed(*swapped("table1", photos, lab.out, "corruptions=brightness", methods))
+    succeed(*swapped("table1", photos, lab.out, SMALL, "corruptions=brightness", methods))
     assert lab.counts() == {"done": 4}
 
-    # These weights lose much under batch statistics. Plain PyTorch in training mode shows that the loss is theirs.
+    # Plain PyTorch in training mode gives the predictions under batch statistics.
     folder, network = RunFolder(lab.out), timm.create_model(WEIGHTS, pretrained=True).train()
     with tarfile.open(shared("data/photos/corrupted/weather.tar")) as archive:
         keys = folder.predictions(folder.plan.streams[0])["key"].to_pylist()[:64]
-        pixels = [to_tensor(Image.open(archive.extractfile(f"brightness/5/{key}"))) for key in keys]
+        images = (Image.open(archive.extractfile(f"brightness/5/{key}")) for key in keys)
+        pixels = [to_tensor(image.resize((64, 64), Image.Resampling.BICUBIC)) for image in images]
     with torch.no_grad():
         logits = network(normalize(torch.stack(pixels), network.pretrained_cfg["mean"], network.pretrained_cfg["std"]))
     for stream in folder.plan.streams:  # No method has learnt anything before its first batch.
@@ -126,12 +129,11 @@ def test_table3_trains_and_runs_on_a_stand_in(lab, weights, monkeypatch):
 
 
 @pytest.mark.xdist_group(__name__)  # Groups start first. Started last, this test would end long after all others.
-def test_colored_mnist_agrees_with_the_authors_code(lab):
-    succeed("pack", "colored-mnist", shared("data/mnist"), "--out", "shards")
+def test_colored_mnist_agrees_with_the_authors_code(lab, real_colored_mnist):
     (lab.path / "model").write_bytes(gzip.decompress(shared("colored-mnist/resnet18.safetensors.gz").read_bytes()))
     model = "models={name: resnet18-bn, kwargs: {num_classes: 2}, checkpoint: model}"
     changes = settings(model, "seeds=2024", "methods=[source, tent, deyo]")
-    succeed("run", "table2", "--dataset", "shards", "--out", lab.out, "--in-process", *changes)
+    succeed("run", "table2", "--dataset", real_colored_mnist, "--out", lab.out, "--in-process", *changes)
     expected = pd.read_csv(shared("colored-mnist/expected.csv")).set_index(["method", "seed"])
     assert lab.counts() == {"done": 3}
     for row in lab.results().itertuples():

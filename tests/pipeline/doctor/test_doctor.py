@@ -41,6 +41,7 @@ def examined():
 @pytest.mark.slow
 def test_this_machine_passes_with_torch_and_a_few_small_wheels(tmp_path):
     code = f"import sys; sys.modules.update(dict.fromkeys({NOT_ON_A_BARE_MACHINE})); sys.path.insert(0, {str(ROOT)!r})"
+    code += "; from pipeline.doctor import rates; rates.SIDE = 64"  # Emulated bf16 takes a minute at 224 px.
     command = [sys.executable, "-c", f"{code}; import deyo_command; deyo_command.main()", "doctor", "--json"]
     ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert ended.returncode == 0, ended.stderr

@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 from torchvision.datasets import MNIST
 
+from pipeline.data.dataset import Dataset
 from pipeline.errors import InputError
 from pipeline.packing.kinds import colored_mnist, pack
 from tests.pipeline.data.builders import write
@@ -71,8 +72,8 @@ def test_a_missing_or_short_file_is_named(lookalike, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_real_mnist(tmp_path):
-    dataset = pack("colored-mnist", [shared("data/mnist")], tmp_path / "out")
+def test_the_real_mnist(real_colored_mnist):
+    dataset = Dataset.open(real_colored_mnist)
     train, test = dataset.training_part(), dataset.part("test")
     assert (dataset.name, train.size, test.size, dataset.default_parts()) == ("colored-mnist", 40_000, 20_000, ["test"])
     chosen = dataset.preprocessing(model(224, 0.875), {})

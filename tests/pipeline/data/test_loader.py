@@ -1,4 +1,5 @@
 import shutil
+import subprocess
 import threading
 
 import numpy as np
@@ -155,7 +156,7 @@ def test_one_flipped_bit_stops_the_stream(tmp_path, workers):
 def test_the_photographs_get_the_pixels_that_plain_torchvision_gives(tmp_path):
     photos = shared("data/photos")
     for archive in (archives := sorted(photos.glob("corrupted/*.tar"))):
-        shutil.unpack_archive(archive, tmp_path, filter="data")
+        subprocess.run(["tar", "-xf", archive, "-C", tmp_path], check=True)
     corrupted, clean = (
         pack("imagenet-c", archives, tmp_path / "c"),
         pack("image-folder", [photos / "val"], tmp_path / "v"),

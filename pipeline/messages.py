@@ -5,7 +5,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Self
 
 from rich.console import Console
 from rich.progress import (
@@ -68,7 +67,8 @@ class Display:
     """`costs` has the relative cost of every job, by id. The overall bar is weighted by it."""
 
     def __init__(self, costs: dict[str, float]) -> None:
-        console = Console(stderr=True)
+        self._live = Console(stderr=True).is_terminal
+        console = Console(stderr=True, quiet=not self._live)
         description = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=3))
         columns = (
             description,
@@ -76,38 +76,28 @@ class Display:
             TaskProgressColumn(),
             TimeRemainingColumn(),
         )
-        self._live = console.is_terminal
-        self._bars = Progress(
+        self.bars = Progress(
             *columns, console=console, transient=True, expand=True, refresh_per_second=2, disable=not self._live
         )
         self._costs, self._ended, self._logged = costs, 0, time.monotonic()
-        self._overall = self._bars.add_task(self._count(), total=sum(costs.values()) or 1)
+        self._overall = self.bars.add_task(self._count(), total=sum(costs.values()) or 1)
         self._running: dict[str, tuple[TaskID, int]] = {}
         self._shares: dict[str, float] = {}
 
-    def __enter__(self) -> Self:
-        if self._live:
-            self._bars.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._live:
-            self._bars.stop()
-
     def started(self, job: str, title: str, size: int) -> None:
-        self._running[job] = self._bars.add_task(f"  {title}", total=size, visible=len(self._running) < MAX_BARS), size
+        self._running[job] = self.bars.add_task(f"  {title}", total=size, visible=len(self._running) < MAX_BARS), size
 
     def advanced(self, job: str, position: int) -> None:
         bar, size = self._running[job]
-        self._bars.update(bar, completed=position)
+        self.bars.update(bar, completed=position)
         self._credit(job, position / size)
         if not self._live and time.monotonic() - self._logged > LOG_SECONDS:
-            self._logged, overall = time.monotonic(), self._bars.tasks[0]
+            self._logged, overall = time.monotonic(), self.bars.tasks[0]
             log(f"{self._count()}, {len(self._running)} running, about {overall.percentage:.0f}% of the work")
 
     def paused(self, job: str) -> None:
         if job in self._running:
-            self._bars.remove_task(self._running.pop(job)[0])
+            self.bars.remove_task(self._running.pop(job)[0])
 
     def ended(self, job: str) -> None:
         self.paused(job)
@@ -116,7 +106,7 @@ class Display:
 
     def _credit(self, job: str, share: float) -> None:
         gained, self._shares[job] = share - self._shares.get(job, 0.0), share
-        self._bars.update(self._overall, advance=gained * self._costs[job], description=self._count())
+        self.bars.update(self._overall, advance=gained * self._costs[job], description=self._count())
 
     def _count(self) -> str:
         return f"{self._ended} of {len(self._costs)} jobs ended"

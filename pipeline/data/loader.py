@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
+from typing import BinaryIO
 
 import numpy as np
 import torch
@@ -45,7 +46,7 @@ def open_images(
                 shard = _Shard(dataset, part, number, folder / shard_name(number), is_copy=root is None)
                 shard.check_size(expected.size)
                 if len(shards) < MAX_OPEN_SHARDS:
-                    stack.enter_context(shard.kept_open())
+                    shard.file = stack.enter_context(shard.path.open("rb", buffering=0))
                 shards.append(shard)
         images = Images(shards, indices)
         del indices  # Free the keys: those of 15 parts can take more memory than the rest of the stream.
@@ -59,7 +60,7 @@ class _Shard:
     number: int
     path: Path
     is_copy: bool
-    descriptor: int | None = None
+    file: BinaryIO | None = None
 
     def check_size(self, expected: int) -> None:
         if not self.path.is_file():
@@ -67,18 +68,9 @@ class _Shard:
         if (size := self.path.stat().st_size) != expected:
             raise self._problem(f"does not match its index: it has {size:,} bytes instead of {expected:,}")
 
-    @contextmanager
-    def kept_open(self) -> Iterator[None]:
-        with self.path.open("rb", buffering=0) as file:
-            self.descriptor = file.fileno()
-            try:
-                yield
-            finally:
-                self.descriptor = None
-
     def read(self, offset: int, length: int, expected_checksum: int) -> bytes:
-        if self.descriptor is not None:
-            data = os.pread(self.descriptor, length, offset)
+        if self.file and not self.file.closed:
+            data = os.pread(self.file.fileno(), length, offset)
         else:
             with self.path.open("rb", buffering=0) as file:
                 data = os.pread(file.fileno(), length, offset)

@@ -10,7 +10,7 @@ import json
 import re
 from dataclasses import dataclass
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from pipeline.data.preprocessing import PreprocessingRule
 from pipeline.errors import InputError
@@ -76,7 +76,7 @@ class Manifest(BaseModel):
     groups: list[str] = []
     classes: list[str]
     class_order: str = "an earlier `deyo pack`, which did not record its source"  # Completes "Labels follow ...".
-    model_outputs: int
+    model_outputs: int = Field(default_factory=lambda manifest: len(manifest["classes"]))
     kept_logits: list[int] | None = None
     corrupted_with: dict[str, str | int] = {}  # What decides the pixels that `deyo corrupt` made.
 

@@ -1,7 +1,7 @@
 """`--dry-run`: what a run would do. It writes and downloads nothing."""
 
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -59,11 +59,9 @@ def _weights(model: Model, folder: RunFolder) -> str:
 
 
 def _blocks(streams: list[Stream]) -> dict[tuple[str, str], Counter[tuple[str, str]]]:
-    blocks: dict[tuple[str, str], Counter[tuple[str, str]]] = {}
+    blocks: dict[tuple[str, str], Counter[tuple[str, str]]] = defaultdict(Counter)
     for stream in streams:
         settings = _listed(stream.method.settings)
         scenario = f"{stream.scenario.label}, batch size {stream.scenario.batch_size}"
-        blocks.setdefault((stream.model.label, scenario), Counter())[
-            stream.method.label, settings and f": {settings}"
-        ] += 1
+        blocks[stream.model.label, scenario][stream.method.label, settings and f": {settings}"] += 1
     return blocks

@@ -21,7 +21,7 @@ class Schedule:
     def run(self, pool: cluster.Pool) -> None:
         self.pool = pool
         self._submit(*self.first)
-        with self.display:
+        with self.display.bars:
             for event in pool.events():
                 if isinstance(event, cluster.Notice):
                     say(event.text)
@@ -33,6 +33,10 @@ class Schedule:
             self.pool.submit(cluster.Job(job.name, functools.partial(job.task, self.pool), job.priority, job.light))
 
     def _handle(self, event: cluster.Event, job: Job) -> None:
+        if isinstance(event, cluster.Retrying | cluster.Finished | cluster.Failed):  # The job has left its worker.
+            self.lease.check()
+            self.lease.running.pop(job.name, None)
+            self.display.paused(job.name)
         match event:
             case cluster.Started():
                 self.lease.running[job.name] = 0
@@ -45,23 +49,14 @@ class Schedule:
                 self.lease.check()
                 job.save(message)
             case cluster.Retrying(_, reason):
-                self._leave(job)
                 say(f"{job.title} starts again from its last checkpoint: {reason}")
             case cluster.Finished(_, None):  # It was asked to stop.
-                self._leave(job)
                 if job.saves_on_stop:
                     self.unsaved.remove(job.name)
             case cluster.Finished(_, outcome):
-                self._leave(job)
                 self._finish(job, outcome)
             case cluster.Failed(_, error, trace):
-                self._leave(job)
                 self._fail(job, error, trace)
-
-    def _leave(self, job: Job) -> None:
-        self.lease.check()
-        self.lease.running.pop(job.name, None)
-        self.display.paused(job.name)
 
     def _finish(self, job: Job, outcome: Any) -> None:
         try:

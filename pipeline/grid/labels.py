@@ -25,7 +25,7 @@ def labelled_entries(axis: str, entries: list[dict[str, Any]]) -> list[dict[str,
     for entry in entries:
         sweeps = sweeps_of(axis, entry)
         shown = [key for key in entry if key in sweeps or (_row(entry), key) in differing]
-        base = _base(entry)
+        base = base_label(entry)
         for values in itertools.product(*sweeps.values()):
             expanded = entry | dict(zip(sweeps, values, strict=True))
             details = ", ".join(f"{key}={_brief(expanded[key])}" for key in shown)
@@ -47,11 +47,11 @@ def latex_labels(axis: str, entries: list[dict[str, Any]]) -> dict[str, LatexLab
                 f"{axis}.{labels[0]}.latex_label should be one line of text, but is {text!r}. Put it in single "
                 "quotes: within double ones, YAML takes the start of \\textbf for a tab."
             )
-        found |= {label: LatexLabel(replaces=_base(entry) if sweeps else label, text=text) for label in labels}
+        found |= {label: LatexLabel(replaces=base_label(entry) if sweeps else label, text=text) for label in labels}
     return found
 
 
-def _base(entry: dict[str, Any]) -> str:
+def base_label(entry: dict[str, Any]) -> str:
     return plain_label(entry) if entry.get("label") is None else str(entry["label"])
 
 

@@ -71,8 +71,7 @@ class ModelEntry(Entry):
 
     @property
     def preprocessing(self) -> dict[str, Any]:
-        given = self.model_dump(include={"input_size", "crop_pct", "interpolation", "mean", "std"}, exclude_none=True)
-        return {key: tuple(value) if isinstance(value, list) else value for key, value in given.items()}
+        return self.model_dump(include={"input_size", "crop_pct", "interpolation", "mean", "std"}, exclude_none=True)
 
 
 class MethodEntry(Entry):

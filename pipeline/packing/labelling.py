@@ -25,9 +25,7 @@ class Labelling:
     def manifest(self, kind: str, name: str) -> Manifest:
         if self.benchmark:
             return imagenet.manifest(self.benchmark, kind, name)
-        return Manifest(
-            kind=kind, name=name, classes=self.classes, class_order=self.order, model_outputs=len(self.classes)
-        )
+        return Manifest(kind=kind, name=name, classes=self.classes, class_order=self.order)
 
 
 def label_rows(rows: Sequence[Row], names: Mapping[str, str], classes: list[str] | None, hints: list[str]) -> Labelling:

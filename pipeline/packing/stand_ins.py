@@ -37,19 +37,15 @@ def benchmarks() -> dict[str, _Benchmark]:
     def splits(sizes: dict[str, int]) -> dict[tuple[str, int | None], int]:
         return {(name, None): size for name, size in sizes.items()}
 
-    def clean(name: str, classes: list[str]) -> Manifest:
-        return Manifest(kind="image-folder", name=name, classes=classes, model_outputs=len(classes))
-
+    validation = Manifest(kind="image-folder", name="imagenet-val", classes=wnids())
     imagenet_key = "{}/ILSVRC2012_val_{:08}.JPEG"
     known = [
         _Benchmark(imagenet_c.manifest_for(wnids()), corrupted(50_000), (224, 224), imagenet_key),
-        _Benchmark(clean("imagenet-val", wnids()), splits({"clean": 50_000}), PHOTOGRAPH, imagenet_key),
+        _Benchmark(validation, splits({"clean": 50_000}), PHOTOGRAPH, imagenet_key),
         _Benchmark(colored_mnist.manifest_for(official=True), splits(colored_mnist.SPLITS), (28, 28), "{1:05}"),
         _Benchmark(waterbirds.manifest(), splits(waterbirds.SPLITS), PHOTOGRAPH, "{0}/{0}_{1:04}_{1:05}.jpg"),
+        *(_Benchmark(cifar_c.manifest_for(count), corrupted(10_000), (32, 32), "{1:05}") for count in (10, 100)),
     ]
-    for count in (10, 100):
-        manifest = cifar_c.manifest_for(count)
-        known.append(_Benchmark(manifest, corrupted(10_000), (32, 32), "{1:05}"))
     return {benchmark.manifest.name: benchmark for benchmark in known}
 
 

@@ -11,7 +11,7 @@ import jinja2
 
 from pipeline.errors import InputError, expanded
 from pipeline.files import write_atomically
-from pipeline.messages import say
+from pipeline.messages import counted, say
 from pipeline.report.charts import charts_of
 from pipeline.report.drawing import draw, missing_glyphs
 from pipeline.report.palette import Palette, choose_palette
@@ -66,6 +66,7 @@ def write_report(
         damage=list(dict.fromkeys(damage for folder in folders for damage in folder.damage)),
         runs=[provenance(folder, streams, paths) for folder in folders],
         palette=palette,
+        counted=counted,
         families=families,
         settings=settings,
     )

@@ -24,11 +24,8 @@ class Sweep:
 
     @property
     def best(self) -> Row:
-        return self._best_of(list(self.cells))
-
-    def _best_of(self, rows: list[Row]) -> Row:
         """Until a row has a score, the one with most results."""
-        return max(rows, key=lambda row: (self._score(row), sum(bool(entry.result) for entry in row.entries)))
+        return max(self.cells, key=lambda row: (self._score(row), sum(bool(entry.result) for entry in row.entries)))
 
     def _score(self, row: Row) -> float:
         return -1 if (mean := self.cells[row].mean) is None else mean
@@ -37,7 +34,7 @@ class Sweep:
         """The rows with a score, in groups that differ in these settings alone. The best row's group is first."""
         scored = [row for row, cell in self.cells.items() if cell.mean is not None]
         groups = grouped(scored, lambda row: self.held(row, *free)).values()
-        return sorted(groups, key=lambda rows: -self._score(self._best_of(rows)))
+        return sorted(groups, key=lambda rows: -max(map(self._score, rows)))
 
     def held(self, row: Row, *free: str) -> str:
         return ", ".join(f"{key}={as_text(_value(row, key))}" for key in self.settings if key not in free)

@@ -1,6 +1,5 @@
 """Where a run stands, read from its folder alone."""
 
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -20,7 +19,7 @@ def status(folder: RunFolder) -> dict[str, Any]:
         running = {name: position for each in threads.map(running_streams, homes) for name, position in each.items()}
     own = {stream.id for stream in plan.own_streams}
     sizes = {stream.id: stream.samples for stream in plan.streams + plan.computations}
-    counts: Counter[str] = Counter()
+    counts = dict.fromkeys(STATES, 0)
     details: dict[str, list[dict[str, Any]]] = {"failures": [], "in_progress": [], "flagged": []}
     for stream in plan.streams:
         named = {"stream_id": stream.id, "stream": stream.title}
@@ -39,7 +38,7 @@ def status(folder: RunFolder) -> dict[str, Any]:
     outside = len({path.parent.name for home in homes for path in home.glob("streams/*/result.json")} - sizes.keys())
     details["training"] = _trainings(plan, running)
     details["jobs"] = submissions.described(folder)
-    return {"name": plan.name, **{state: counts[state] for state in STATES}, "outside_grid": outside, **details}
+    return {"name": plan.name, **counts, "outside_grid": outside, **details}
 
 
 def _trainings(plan: Plan, running: dict[str, int]) -> list[dict[str, Any]]:

@@ -1,13 +1,13 @@
 """Sorting streams into blocks and rows. Only streams with the same setup share a row, and so an average."""
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from pipeline.digests import fingerprint
 from pipeline.plan.resolved import Data
 from pipeline.plan.selection import select
 from pipeline.plan.stream import Stream
@@ -58,7 +58,7 @@ class Row:
     @property
     def conditions(self) -> str:
         """Equal for the rows that differ in their method alone, and so may be ranked against each other."""
-        return _key(conditions(self.traits))
+        return fingerprint(conditions(self.traits))
 
     @property
     def caveats(self) -> list[str]:
@@ -116,10 +116,6 @@ def load_blocks(
     return [_block(entries, outcomes) for entries in places.values()]
 
 
-def _key(traits: dict[str, Any]) -> str:
-    return json.dumps(traits, sort_keys=True)
-
-
 def _outcomes(copies: list[Entry], metrics: Collection[str]) -> dict[str | None, Entry]:
     """One stream's latest result, by the digest of the weights it used. Without a result, the only key is None."""
     copies = list({entry.folder.path: entry for entry in copies}.values())
@@ -159,7 +155,8 @@ def _block(entries: list[Entry], outcomes: dict[str, dict[str | None, Entry]]) -
         return {key: value for key, value in found.items() if value is not None}
 
     rows = []
-    for (label, _), alike in grouped(entries, lambda entry: (entry.stream.method.label, _key(traits(entry)))).items():
+    namesakes = grouped(entries, lambda entry: (entry.stream.method.label, fingerprint(traits(entry))))
+    for (label, _), alike in namesakes.items():
         unique = list({entry.stream.id: entry for entry in alike}.values())
         digests = dict.fromkeys(digest for entry in unique for digest in outcomes[entry.stream.id] if digest)
         for digest in digests or (None,):

@@ -1,9 +1,9 @@
 """What MLflow should hold for a run folder, as plain data."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any, TypeVar
 
 from pipeline.digests import fingerprint
@@ -11,6 +11,7 @@ from pipeline.plan.stream import Stream
 from pipeline.scoring.metrics import METRICS
 from pipeline.scoring.seeds import over_seeds
 from pipeline.store.outcomes import Failure, Result
+from pipeline.tables.blocks import grouped
 from pipeline.tables.frame import as_text, flags, measures, provenance, row_setup, settings
 from pipeline.tables.headings import AVERAGE, told_apart
 
@@ -57,11 +58,9 @@ def stream_record(stream: Stream, outcome: Result | Failure) -> Record:
 
 def summary_records(streams: Sequence[Stream], results: Mapping[str, Result]) -> Iterator[Record]:
     """Mean and standard deviation over seeds: for each cell of the tables, and for each row's average."""
-    rows: dict[tuple[Any, ...], dict[str, list[Stream]]] = defaultdict(lambda: defaultdict(list))
-    for stream in streams:
-        row = tuple(value for axis, value in stream.axes.items() if axis not in ("corruption", "seed"))
-        rows[row][stream.corruption].append(stream)
-    for cells in rows.values():
+    row_of = itemgetter("dataset", "model", "method", "scenario", "severity")
+    for row in grouped(streams, lambda stream: row_of(stream.axes)).values():
+        cells = grouped(row, lambda stream: stream.corruption)
         for name, cell in cells.items():
             yield from _summaries(name if len(cell[0].parts) > 1 else told_apart(name), [cell], results)
         if len(cells) > 1:

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from pipeline.grid.labels import labelled_entries, plain_label, sweeps_of
+from pipeline.grid.labels import base_label, labelled_entries, sweeps_of
 from pipeline.plan.selection import axis_named, names_on
 from pipeline.plan.stream import Stream
 
@@ -22,7 +22,7 @@ class Candidate:
     @property
     def method(self) -> str:
         """The label that it would have without its sweeps."""
-        return plain_label(self.written) if self.written.get("label") is None else str(self.written["label"])
+        return base_label(self.written)
 
     @property
     def rivalry(self) -> str:

@@ -39,7 +39,6 @@ def manifest_for(count: int) -> Manifest:
         name=f"cifar{len(classes)}-c",
         classes=classes,
         class_order="labels.npy",
-        model_outputs=len(classes),
         held_out=list(EXTRA),
         preprocessing=PreprocessingRule({"crop_pct": 1.0}, image_size=32),
     )

@@ -45,7 +45,6 @@ def manifest_for(official: bool) -> Manifest:
         name="colored-mnist" if official else "colored-idx",
         classes=["0-4", "5-9"],
         class_order="the benchmark's definition",
-        model_outputs=2,
         groups=["0-4 in green", "0-4 in red", "5-9 in green", "5-9 in red"],
         preprocessing=PreprocessingRule(
             {"input_size": SIDE, "crop_pct": 1.0, "mean": [0.1307, 0.1307, 0.0], "std": [0.3081] * 3}, image_size=SIDE

@@ -27,7 +27,6 @@ def read(sources: Sequence[str]) -> Contents:
         name="digits",
         classes=list("0123456789"),
         class_order="the digits' values",
-        model_outputs=10,
         held_out=["clean"],
         preprocessing=PreprocessingRule(
             {"input_size": SIDE, "crop_pct": 1.0, "mean": [0.5] * 3, "std": [0.5] * 3}, image_size=SIDE

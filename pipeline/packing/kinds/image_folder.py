@@ -12,11 +12,11 @@ from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 from pipeline.data.doubts import misspelled
-from pipeline.data.manifest import Manifest
 from pipeline.errors import InputError, several, unknown
 from pipeline.messages import say
 from pipeline.packing import imagenet
 from pipeline.packing.domains import ONLY_PART, common_name, domains
+from pipeline.packing.labelling import Labelling
 from pipeline.packing.rows import SPLITS
 from pipeline.packing.shards import Sample
 from pipeline.packing.sources import WrongLayout, files, images, normalised
@@ -59,11 +59,8 @@ def read(sources: Sequence[str], classes: list[str] | None = None, name: str | N
 
     full_size = imagenet.FULL_SIZES.get(str(benchmark)) if len(listings) == 1 else None
     name = name or (str(benchmark) if full_size else common_name([listing.source for listing in listings.values()]))
-    if benchmark:
-        manifest = imagenet.manifest(benchmark, "image-folder", name)
-    else:
-        order = "sorted folder names" if names == folders else "the folders' numbers"
-        manifest = Manifest(kind="image-folder", name=name, classes=names, class_order=order, model_outputs=len(names))
+    order = "sorted folder names" if names == folders else "the folders' numbers"
+    manifest = Labelling(names, order, labels, benchmark).manifest("image-folder", name)
     return Contents(manifest, _samples(listings, labels), len(keys), lambda part: full_size)
 
 

@@ -32,7 +32,6 @@ def manifest_for(names: list[str]) -> Manifest:
         name="imagenet-c" if official else f"imagenet{len(names)}-c",
         classes=names,
         class_order="ImageNet's 1,000 wnids",
-        model_outputs=len(names),
         held_out=list(EXTRA),
         preprocessing=PreprocessingRule({"crop_pct": 1.0}, image_size=224),
         resized_beforehand=True,

@@ -47,7 +47,6 @@ def manifest() -> Manifest:
         name="waterbirds",
         classes=["landbird", "waterbird"],
         class_order="the column y of metadata.csv",
-        model_outputs=2,
         groups=["landbird on land", "landbird on water", "waterbird on land", "waterbird on water"],
         held_out=["validation"],
         preprocessing=PreprocessingRule(

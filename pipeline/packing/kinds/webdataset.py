@@ -40,13 +40,7 @@ def read(sources: Sequence[str], classes: list[str] | None = None) -> Contents:
         for file in files(shard)
         if file.is_image
     )
-    manifest = Manifest(
-        kind="webdataset",
-        name=name,
-        classes=classes,
-        class_order="the numbers in the shards",
-        model_outputs=len(classes),
-    )
+    manifest = Manifest(kind="webdataset", name=name, classes=classes, class_order="the numbers in the shards")
     return Contents(manifest, samples, sum(map(len, labels.values())))
 
 

@@ -41,7 +41,7 @@ def replacing(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
         partial.replace(path)
     except BaseException as error:
         partial.unlink(missing_ok=True)
-        if isinstance(error, OSError):
+        if isinstance(error, OSError) and error.errno:  # Without a number, a file name would hide the message.
             error.filename = error.filename or str(path)
         raise
 

@@ -1,4 +1,5 @@
 import errno
+import io
 import os
 import subprocess
 import sys
@@ -177,6 +178,16 @@ def test_a_disk_that_does_not_suit_the_cache_is_named(dataset, cache, monkeypatc
 
     monkeypatch.setattr(call, refuse)
     with pytest.raises(kind, match=f"cache in {cache}/parts {words}.*DEYO_CACHE_DIR"):
+        pixels(dataset)
+
+
+def test_a_store_that_fails_in_mid_copy_is_quoted(dataset, cache, monkeypatch):
+    class Stalled(io.BytesIO):
+        def read(self, _):
+            raise TimeoutError("the store timed out")  # Like those of s3fs, it has no errno.
+
+    monkeypatch.setattr(Dataset, "open_shard", lambda *_: Stalled())
+    with pytest.raises(OSError, match="the store timed out"):
         pixels(dataset)
 
 

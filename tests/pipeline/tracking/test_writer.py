@@ -54,6 +54,18 @@ def path(tmp_path):
     return tmp_path / "run"
 
 
+def test_a_row_is_averaged_whole_when_another_label_ran_some_of_its_streams(path):
+    noise, *others = make_grid(["deyo"], ["noise", "blur", "fog"], [1])
+    first = make_stream(make_method("deyo", "only noise"), "noise", 1)
+    assert first.id == noise.id
+    accuracy = {"noise": 10, "blur": 20, "fog": 60}
+    folder = make_run(path, [first, *others], lambda stream: accuracy[stream.corruption], aliases=[noise])
+    write(folder)
+    assert_mirrored(folder)
+    (row,) = runs_in(own_uri(folder), "synthetic-summary", "tags.is_average = 'true'")
+    assert (row.data.params["method"], row.data.metrics["accuracy_mean"]) == ("deyo", 30)
+
+
 def test_every_axis_and_setting_can_be_filtered_on(path):
     streams = make_grid(seeds=[1, 2], samples=1000)
     folder = make_run(path, streams, lambda stream: 40 + stream.seed)

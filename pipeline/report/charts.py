@@ -3,12 +3,12 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import accumulate
-from statistics import fmean
 from typing import Any
 
 from pipeline.report.evidence import ENTROPY_BINS, PLPD_BINS, Evidence, part_of
 from pipeline.report.summaries import overall
 from pipeline.report.sweeps import Sweep, headline, one_row_each, sweeps_in
+from pipeline.scoring.seeds import mean_of
 from pipeline.tables.blocks import Block, Row, grouped
 from pipeline.tables.headings import told_apart
 from pipeline.tables.layout import numbered, visits_of
@@ -72,9 +72,11 @@ def _recorded(block: Block, evidence: list[Evidence], series: dict[str, Row]) ->
     records: dict[str, list[Record]] = defaultdict(list)
     for found in evidence:
         for (name, part, images), seeds in sorted(found.recorded.items(), key=lambda item: item[0][2]):
-            place = {"method": found.label, "corruption": part, "images": images}
-            records[name].append({**place, "mean": fmean(seeds), "n": len(seeds)})
+            if (mean := mean_of(seeds)) is not None:
+                place = {"method": found.label, "corruption": part, "images": images}
+                records[name].append({**place, "mean": mean, "n": len(seeds)})
     caption = "The mean over seeds, and over the images since the last point that have a value. True counts as 1."
+    caption += " A point is left out if any seed has no finite mean there."
     stages = _stages(block)
     return [
         Chart("recorded", f"Recorded: {name}", caption, _by_part(block, own), series, name, stages=stages, subject=name)

@@ -36,7 +36,7 @@ class Evidence:
         self.expected = parts * len(row.seeds)
         self.streams = 0
         self.counts: dict[str, Array] = defaultdict(lambda: np.zeros(()))
-        self.recorded: dict[tuple[str, str, int], list[float]] = defaultdict(list)
+        self.recorded: dict[tuple[str, str, int], list[float | None]] = defaultdict(list)
         for entry, scores in ((entry, entry.result.scores) for entry in row.entries if entry.result):
             names = [name.removeprefix(MEAN) for name in scores.recorded or () if name != f"{MEAN}selected"]
             try:
@@ -94,12 +94,12 @@ def part_of(stream: Stream) -> str:
     return stream.corruption if stream.scenario.spans_parts else told_apart(stream.corruption)
 
 
-def _window_means(values: Array, ends: list[int]) -> list[tuple[int, float]]:
-    """Over the images that have a value. A window without any, or with an infinite one, is left out."""
+def _window_means(values: Array, ends: list[int]) -> list[tuple[int, float | None]]:
+    """Over the images that have a value. A window without any, or with an infinite one, has no mean."""
     starts, known = [0, *ends[:-1]], ~np.isnan(values)
     with np.errstate(invalid="ignore", over="ignore"):
         means = np.add.reduceat(np.where(known, values, 0), starts) / np.add.reduceat(known, starts, dtype=int)
-    return [(end, mean) for end, mean in zip(ends, means.tolist(), strict=True) if math.isfinite(mean)]
+    return [(end, mean if math.isfinite(mean) else None) for end, mean in zip(ends, means.tolist(), strict=True)]
 
 
 def _bin(fractions: Array, bins: int) -> Array:

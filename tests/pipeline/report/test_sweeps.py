@@ -119,10 +119,11 @@ def test_each_recorded_value_gets_a_curve_over_the_images_that_have_one(tmp_path
         loss = np.repeat([stream.seed, np.nan, 5.0], 100)
         loss[:50] = np.nan
         recorded = {"Loss": loss, "loss": pa.array([None] * 200 + [True, False] * 50)}
+        recorded["diverging"] = np.repeat([1.0, np.inf, np.nan] if stream.seed == 1 else [3.0, 3.0, 3.0], 100)
         finish(folder, stream, predictions=pa.table(make_predictions(stream).to_pydict() | recorded))
     (block,) = load_blocks([folder])
     curves = {c.subject: values(c.records, "images", "mean", "n") for c in charts_of(block) if c.kind == "recorded"}
-    assert curves == {"Loss": [(100, 1.5, 2), (300, 5, 2)], "loss": [(300, 0.5, 2)]}
+    assert curves == {"Loss": [(100, 1.5, 2), (300, 5, 2)], "loss": [(300, 0.5, 2)], "diverging": [(100, 2, 2)]}
 
 
 def test_only_works_as_in_a_table(sixteen, tmp_path, monkeypatch):

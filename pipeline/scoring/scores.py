@@ -72,7 +72,7 @@ def score(
         recorded={MEAN + name: _mean(values) for name, values in rows.recorded(but=marks)},
         group_accuracy={groups[index]: value for index, value in rows.accuracy_by("group").items()} if groups else {},
         corruption_accuracy=rows.accuracy_by("corruption") if "corruption" in columns else {},
-        visit_accuracy=_marked_visits(rows) if marks else _visits(rows) if "corruption" in columns else {},
+        visit_accuracy=_marked_visits(rows) if marks else _visits(rows) if scenario and scenario.parts_in_turn else {},
         severity_accuracy=rows.accuracy_by("severity") if scenario and scenario.spans_severities else {},
         curve=_curve(rows.correct, selected),
         selected=None if selected is None else int(selected.sum()),

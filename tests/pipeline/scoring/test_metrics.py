@@ -7,6 +7,7 @@ import pytest
 from scipy import special, stats
 from sklearn import metrics as sklearn
 
+from pipeline.plan.scenarios import Continual, Mixed
 from pipeline.scoring.metrics import METRICS, calibration_bins
 from pipeline.scoring.predictions import per_image
 from pipeline.scoring.scores import Scores, score
@@ -182,3 +183,9 @@ def test_a_collapse_early_in_the_first_tenth_is_seen():
 def test_one_lucky_image_of_a_short_stream_is_no_evidence_of_a_collapse():
     labels = np.arange(100) % 9 + 1
     assert not score(answering(np.where(np.arange(100) == 0, labels, 0), labels), 10, ()).collapsed
+
+
+def test_repeated_images_are_visits_only_where_the_parts_come_in_turn():
+    table = answering([0, 1, 0, 0], [0, 1, 1, 1], key=["a", "b", "a", "b"], corruption=["fog"] * 4)
+    assert score(table, 10, (), scenario=Continual(label="")).visit_accuracy == {"fog": [100, 0]}
+    assert score(table, 10, (), scenario=Mixed(label="")).visit_accuracy == {}

@@ -6,7 +6,7 @@ from functools import cache
 from importlib.resources import files
 
 from pipeline.data.corruptions import CORRUPTIONS
-from pipeline.scoring.seeds import mean_of
+from pipeline.scoring.seeds import differences, mean_of
 from pipeline.tables.blocks import Row, grouped
 from pipeline.tables.layout import Cell, Column, Line, Table, explain_best, mark_best
 from pipeline.tables.marks import listed, seeds_in_words
@@ -80,7 +80,8 @@ def _published_cell(records: list[Record], column: Column, columns: list[Column]
 def _difference(ours: Cell, theirs: Cell) -> Cell:
     if ours.mean is None or theirs.mean is None:
         return Cell()
-    return replace(ours, mean=ours.mean - theirs.mean, std=None, signed=True, best=False, second=False)
+    seeds = differences(ours.seeds, dict.fromkeys(ours.seeds, theirs.mean))
+    return replace(ours, seeds=seeds, mean=ours.mean - theirs.mean, std=None, signed=True, best=False, second=False)
 
 
 def _departures(row: Row, dataset: str, model: str) -> list[str]:

@@ -1,8 +1,11 @@
 """`--paper`."""
 
+import re
+
 import pytest
 
 from pipeline.data.corruptions import CORRUPTIONS
+from pipeline.report.page import write_report
 from pipeline.tables.paper import published
 from pipeline.tables.table import render_table
 from tests.pipeline.synthetic import (
@@ -46,12 +49,15 @@ def test_every_published_figure_can_be_reached(tmp_path):
     assert shown == {(*map(r.get, keys), r["corruption"] or "test"): float(r["mean"]) for r in published()}
 
 
-def test_the_difference_and_an_average_over_the_same_corruptions(tmp_path):
+def test_the_difference_and_an_average_over_the_same_corruptions(tmp_path, monkeypatch):
+    monkeypatch.setattr("pipeline.report.page.charts_of", lambda block: [])
     grid = make_grid(["deyo", "bn"], ["gaussian_noise", "fog"], models=[RESNET])
     folder = make_run(tmp_path, grid, 40, kind="imagenet-c")
     text = render_table([folder], paper=True)
     assert line_of(text, "paper") == "paper 35.6 ± 0.2 60.6 ± 0.0 48.1"
     assert line_of(text, "difference") == "difference +4.4 -20.6 -8.1"
+    page = write_report([folder], tmp_path / "report.html").read_text(encoding="utf-8")
+    assert re.search(r'title="(seed \d+: -20\.6&#10;){3}">-20\.6', page)
     assert cells(folder, paper=True)["bn", "fog"]["paper_mean"] == ""
     assert float(cells(folder, paper=True, metrics=["error"])["deyo", "fog"]["paper_mean"]) == pytest.approx(39.4)
     assert "no figures" in render_table([folder], paper=True, metrics=["nll"])

@@ -7,11 +7,18 @@ from collections.abc import Iterable
 from pathlib import Path
 
 
-class InputError(Exception):
+class Explained(Exception):
+    """An error whose message is all that a user needs. It can cross into the process that started this one."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Exception.__new__, (type(self), *self.args), vars(self)  # By default, __init__ would get the message.
+
+
+class InputError(Explained):
     """Something the user gave is wrong. The message names it, the cause and the way out."""
 
 
-class StreamsFailed(Exception):
+class StreamsFailed(Explained):
     """The run has ended, and the other streams' results are stored."""
 
     def __init__(self, count: int, folder: object) -> None:

@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import IO, Any, BinaryIO
 
 from pipeline.digests import fingerprint
+from pipeline.errors import Explained
 
 NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # Some cluster file systems are mounted without locks.
 
 
-class Damaged(Exception):
+class Damaged(Explained):
     """A stored file is not what was written."""
 
     def __init__(self, path: Path, cause: str = "it does not match its checksum") -> None:

@@ -41,7 +41,8 @@ class Order:
     def __post_init__(self) -> None:
         if self.jobs and self.nodes:
             raise InputError("--jobs submits an array, and --nodes one allocation. Give one of the two.")
-        for key in queue.overridden({}, self.options).keys() & {"array", "nodes", "wrap"}:
+        ours: queue.Directives = dict.fromkeys(("array", "nodes", "wrap"), "deyo's")
+        for key, _ in ours.items() - queue.overridden(ours, self.options).items():
             raise InputError(f"--slurm {key} is for deyo to set. Give --jobs N or --nodes N.")
 
 

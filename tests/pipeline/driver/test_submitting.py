@@ -132,6 +132,7 @@ def test_one_allocation_is_never_doubled(lab, slurm):
     [
         (["--jobs", 2, "--nodes", 2], "Give one of the two"),
         (["--slurm", "array=0-3"], "Give --jobs N or --nodes N"),
+        (["--nodes", 2, "--slurm", "nodes="], "Give --jobs N or --nodes N"),
         (["--slurm", "p=gpu"], "sbatch's long name"),
         (["--slurm", "comment=a\nrm x"], "line break"),
         (["--set", "methods=[tnet]"], "tent"),

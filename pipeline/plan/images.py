@@ -12,7 +12,7 @@ import pyarrow as pa
 from pipeline.data.dataset import Dataset
 from pipeline.data.index import PartIndex
 from pipeline.data.manifest import Part
-from pipeline.errors import InputError
+from pipeline.errors import InputError, several
 from pipeline.plan.scenarios import Indices, Scenario
 from pipeline.plan.stream import Clean, Fetch, Stream
 
@@ -170,8 +170,22 @@ def clean_labels(dataset: Dataset, clean_dataset: Dataset, parts: Sequence[Part]
     position = {name: label for label, name in enumerate(dataset.classes)}
     if position.keys().isdisjoint(clean_dataset.classes) and len(position) == len(clean_dataset.classes):
         return labels  # The same classes under other names, such as "cat" for "3".
+    if _one_apart(dataset.classes, clean_dataset.classes):
+        raise InputError(
+            f"{dataset.name} calls its classes {several(dataset.classes, 3)}, and {clean_dataset.name} "
+            f"{several(clean_dataset.classes, 3)}. If one counts from 0 and the other from 1, matching them by name "
+            "would shift every label. Pack both with the same --classes."
+        )
     renumbered: Indices = np.array([position.get(name, -1) for name in clean_dataset.classes])[labels]
     return renumbered
+
+
+def _one_apart(ours: Sequence[str], theirs: Sequence[str]) -> bool:
+    """Whether these are the numbers from 0 and as many from 1."""
+    if not all(name.isdecimal() for name in (*ours, *theirs)):
+        return False
+    numbers = sorted(sorted(map(int, names)) for names in (ours, theirs))
+    return numbers == [list(range(first, first + len(ours))) for first in (0, 1)]
 
 
 def draw_clean(labels: Indices, clean: Clean, seed: int) -> Indices:

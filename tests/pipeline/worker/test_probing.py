@@ -177,6 +177,18 @@ def test_doubtful_probes(lab):
     assert "WARNING: it shares images with day" in "".join(lab.plan(probe_dataset=str(lab.dataset)).briefing)
 
 
+def test_classes_numbered_from_0_are_not_matched_with_those_from_1(lab):
+    test, clean = (
+        builders.image_folder(lab.path / names, classes=list(names), seed=int(names)).location
+        for names in ("012", "123")
+    )
+    grid = {"dataset": test, "domains": None}
+    assert "would shift every label" in lab.refusal(**grid, probe_dataset=clean)
+    assert "would shift every label" in lab.refusal(dataset=clean, domains=None, probe_dataset=test)
+    eata = {"name": "eata", "fisher_samples": 4}
+    assert "would shift every label" in lab.refusal(**grid, clean_dataset=clean, methods=[eata])
+
+
 @pytest.mark.parametrize(
     ("classes", "said"),
     [

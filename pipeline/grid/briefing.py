@@ -52,7 +52,7 @@ class Feeding:
         )
 
     def notes(self) -> Iterator[str]:
-        """Warn if the model sees the images at a size that a reader of the table would not expect."""
+        """Warn if the model sees the images in a size or shape that a reader of the table would not expect."""
         side, benchmark = self.preprocessing.input_size, self.dataset.manifest.preprocessing.image_size
         odd = [size for size in self.sizes if size not in ((side, side), (benchmark, benchmark))]
         small = [size for size in self.sizes if min(size) < side]
@@ -62,6 +62,9 @@ class Feeding:
             yield f"images of {_measured(small)} enlarged to {side} px"
         elif benchmark and odd:
             yield f"images of {_measured(odd)} resized to {side} px, where the benchmark's have {benchmark} px"
+        mode = self._config().get("crop_mode") or "center"
+        if mode != "center" and self.preprocessing.resize == "shorter" and any(w != h for w, h in self.sizes):
+            yield f"images cropped to their centre, where timm has crop_mode={mode}"
 
     def _treatment(self) -> str:
         fed, side = self.preprocessing, self.preprocessing.input_size
@@ -76,11 +79,11 @@ class Feeding:
 
     def _is_chosen(self, key: str) -> bool:
         """Whether the grid or the benchmark decides this setting, and not a default of the model."""
-        sized = key == "input_size" and "img_size" in self.model.kwargs and self._has_config()
+        sized = key == "input_size" and "img_size" in self.model.kwargs and bool(self._config())
         return sized or key in self.entry.preprocessing or key in self.dataset.manifest.preprocessing.settings
 
-    def _has_config(self) -> bool:
-        return bool(getattr(self.network, "pretrained_cfg", None))
+    def _config(self) -> Mapping[str, object]:
+        return getattr(self.network, "pretrained_cfg", None) or {}
 
     def _origin(self, key: str) -> str:
         if self._is_chosen(key):
@@ -90,7 +93,7 @@ class Feeding:
             default = "the preset's" if self.model.name in OTHER_PREPROCESSING else "the paper's"
         elif self.model.name in CIFAR_NETWORKS:
             default = "RobustBench's"
-        elif self._has_config():
+        elif self._config():
             default = f"timm's for {self.model.shown_architecture or self.model.name}"
         elif key == "input_size" and self.dataset.manifest.preprocessing.image_size:
             default = "the benchmark's size"

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import timm
 
 from pipeline.packing.kinds import pack
 from tests.pipeline.data import builders
@@ -64,6 +65,20 @@ def test_images_that_are_not_the_benchmarks_are_noted_with_both_sizes(lab, size,
     said, found = told(lab, ANY_SIZE.replace("16, 3)", "16, 1000)"), given, dataset=dataset, domains=None)
     assert found == notes
     assert all(f"WARNING: {note}" in said for note in notes)
+
+
+@pytest.mark.parametrize(
+    ("mode", "size", "notes"),
+    [
+        ("squash", (48, 40), ("images cropped to their centre, where timm has crop_mode=squash",)),
+        ("squash", 40, ()),
+        ("center", (48, 40), ()),
+    ],
+)
+def test_a_crop_that_is_not_timms_is_noted(lab, monkeypatch, mode, size, notes):
+    monkeypatch.setattr(timm.models.get_pretrained_cfg("resnet18"), "crop_mode", mode)
+    dataset = builders.image_folder(lab.path / "photos", size=size).location
+    assert lab.plan(dataset=dataset, domains=None).streams[0].model.notes == notes
 
 
 def test_a_dataset_of_the_first_release_is_measured_too(lab):

@@ -8,8 +8,7 @@ import typer
 
 from cluster import ClusterError
 from pipeline.cli import checkup, datasets, results, running, slurm, tune
-from pipeline.errors import InputError, StreamsFailed
-from pipeline.files import Damaged
+from pipeline.errors import Explained, InputError
 from pipeline.messages import say
 from pipeline.worker.allocator import use_one_heap
 from pipeline.worker.openmp import wait_policy
@@ -49,7 +48,7 @@ def main() -> None:
         sys.stdout.reconfigure(encoding="utf-8")  # Tables need ±, whatever locale a batch job has.
     try:
         app()
-    except (InputError, ClusterError, StreamsFailed, Damaged, OSError) as error:
+    except (Explained, ClusterError, OSError) as error:
         say(f"error: {error}")
         sys.exit(2 if isinstance(error, InputError | ClusterError | PermissionError | NotADirectoryError) else 1)
     except KeyboardInterrupt:

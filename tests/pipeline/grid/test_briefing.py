@@ -5,7 +5,6 @@ import shutil
 from pathlib import Path
 
 import pytest
-import timm
 
 from pipeline.packing.kinds import pack
 from tests.pipeline.data import builders
@@ -68,17 +67,17 @@ def test_images_that_are_not_the_benchmarks_are_noted_with_both_sizes(lab, size,
 
 
 @pytest.mark.parametrize(
-    ("mode", "size", "notes"),
+    ("tag", "size", "notes"),
     [
-        ("squash", (48, 40), ("images cropped to their centre, where timm has crop_mode=squash",)),
-        ("squash", 40, ()),
-        ("center", (48, 40), ()),
+        ("fb_in22k_ft_in1k_384", (48, 40), ("images cropped to their centre, where timm has crop_mode=squash",)),
+        ("fb_in22k_ft_in1k_384", 40, ()),
+        ("fb_in22k_ft_in1k", (48, 40), ()),
     ],
 )
-def test_a_crop_that_is_not_timms_is_noted(lab, monkeypatch, mode, size, notes):
-    monkeypatch.setattr(timm.models.get_pretrained_cfg("resnet18"), "crop_mode", mode)
-    dataset = builders.image_folder(lab.path / "photos", size=size).location
-    assert lab.plan(dataset=dataset, domains=None).streams[0].model.notes == notes
+def test_a_crop_that_is_not_timms_is_noted(lab, tag, size, notes):
+    model = SCRATCH | {"name": f"convnext_tiny.{tag}", "kwargs": {"depths": [1] * 4, "dims": [8] * 4}}
+    dataset = builders.image_folder(lab.path / "photos", ["train", "day"], size=size).location
+    assert lab.plan(dataset=dataset, domains=None, models=[model]).streams[0].model.notes == notes
 
 
 def test_a_dataset_of_the_first_release_is_measured_too(lab):

@@ -178,10 +178,8 @@ def test_doubtful_probes(lab):
 
 
 def test_classes_numbered_from_0_are_not_matched_with_those_from_1(lab):
-    test, clean = (
-        builders.image_folder(lab.path / names, classes=list(names), seed=int(names)).location
-        for names in ("012", "123")
-    )
+    test = builders.image_folder(lab.path / "test", classes=["0", "1", "2"]).location
+    clean = builders.image_folder(lab.path / "clean", classes=["1", "2", "3"], seed=7).location
     grid = {"dataset": test, "domains": None}
     assert "would shift every label" in lab.refusal(**grid, probe_dataset=clean)
     assert "would shift every label" in lab.refusal(dataset=clean, domains=None, probe_dataset=test)

@@ -1,4 +1,4 @@
-"""Every Python process of the tests runs this first. It saves a third of the time that importing torch takes."""
+"""Every Python process of the tests runs this first. It saves about 30% of the time that imports take."""
 
 import atexit
 import gc

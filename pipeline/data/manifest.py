@@ -89,6 +89,8 @@ class Manifest(BaseModel):
                     f"{where} has dataset format {stored['format']}, and this release of deyo reads up to {FORMAT}. "
                     "Upgrade deyo, or pack the dataset again with this release."
                 )
+            if "model_outputs" not in stored:  # Its default is for packing. It would be wrong for ImageNet-R.
+                raise KeyError("model_outputs")
             return cls.model_validate({"resized_beforehand": stored["kind"] == "imagenet-c"} | stored)
         except (ValueError, TypeError, KeyError, RecursionError) as error:
             raise InputError(

@@ -49,14 +49,20 @@ class State:
         return self.state not in _ENDED
 
 
+def key_of(option: str) -> str:
+    """sbatch's long name in a user's KEY=VALUE."""
+    key = option.partition("=")[0].strip().lstrip("-").replace("_", "-").lower()
+    if not re.fullmatch(r"[a-z][a-z-]+", key):
+        raise ClusterError(f"--slurm {option}: write KEY=VALUE with sbatch's long name, such as partition=gpu.")
+    return key
+
+
 def overridden(defaults: Directives, options: Sequence[str]) -> Directives:
     """Apply the user's KEY=VALUE options. KEY alone is a switch, and `KEY=` drops a default."""
     directives = dict(defaults)
     for option in options:
-        key, equals, value = option.partition("=")
-        key = key.strip().lstrip("-").replace("_", "-").lower()
-        if not re.fullmatch(r"[a-z][a-z-]+", key):
-            raise ClusterError(f"--slurm {option}: write KEY=VALUE with sbatch's long name, such as partition=gpu.")
+        key = key_of(option)
+        _, equals, value = option.partition("=")
         for prefix, default in _REPLACES.items():  # sbatch refuses the two together.
             if key.startswith(prefix):
                 directives.pop(default, None)

@@ -41,8 +41,7 @@ class Order:
     def __post_init__(self) -> None:
         if self.jobs and self.nodes:
             raise InputError("--jobs submits an array, and --nodes one allocation. Give one of the two.")
-        ours: queue.Directives = dict.fromkeys(("array", "nodes", "wrap"), "deyo's")
-        for key, _ in ours.items() - queue.overridden(ours, self.options).items():
+        for key in set(map(queue.key_of, self.options)) & {"array", "nodes", "wrap"}:
             raise InputError(f"--slurm {key} is for deyo to set. Give --jobs N or --nodes N.")
 
 

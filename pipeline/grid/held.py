@@ -35,7 +35,7 @@ class Held:
             for axis in ("models", "methods", "scenarios")
             for entry in labelled_entries(axis, plan.grid.get(axis) or [])
         }
-        for stream in plan.streams + plan.aliases:
+        for stream in plan.listed:
             named: dict[str, Configured] = {"models": stream.model, "methods": stream.method}
             for axis, own in named.items():
                 held.files |= own.files

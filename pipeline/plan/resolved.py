@@ -56,6 +56,11 @@ class Plan(Frozen):
         return {key: value for key, value in self if isinstance(value, Data)}
 
     @property
+    def listed(self) -> list[Stream]:
+        """Every stream under each of its labels, which is what the rows of a table are made of."""
+        return self.streams + self.aliases
+
+    @property
     def own_streams(self) -> list[Stream]:
         """Those that this folder is to compute."""
         share = None if self.shard is None else set(self.shard)

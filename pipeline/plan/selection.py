@@ -45,7 +45,7 @@ def select(streams: Sequence[Stream], only: Iterable[str]) -> list[Stream]:
 
 def chosen(plan: Plan, only: Iterable[str]) -> list[Stream]:
     """The folder's own streams that meet the conditions, under any of their labels."""
-    wanted = {stream.id for stream in select(plan.streams + plan.aliases, only)}
+    wanted = {stream.id for stream in select(plan.listed, only)}
     return [stream for stream in plan.own_streams if stream.id in wanted]
 
 

@@ -170,6 +170,11 @@ class Stream(Frozen):
         return dict(zip(AXES, (self.dataset, *labels, self.corruption, self.severity, self.seed), strict=True))
 
     @property
+    def row(self) -> tuple[Any, ...]:
+        """Equal for the streams that a table's row averages."""
+        return tuple(value for axis, value in self.axes.items() if axis not in ("corruption", "seed"))
+
+    @property
     def title(self) -> str:
         part = self.corruption if self.severity is None else f"{self.corruption}-{self.severity}"
         return f"{self.method.label} / {self.model.label} / {self.scenario.label} / {part} / seed {self.seed}"

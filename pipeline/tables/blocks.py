@@ -107,7 +107,7 @@ def load_blocks(
     folders: Sequence[RunFolder], only: Sequence[str] = (), metrics: Collection[str] = METRICS
 ) -> list[Block]:
     """`metrics` are those that will be shown. Predictions are read only for a result that lacks one."""
-    planned = [Entry(stream, folder) for folder in folders for stream in folder.plan.streams + folder.plan.aliases]
+    planned = [Entry(stream, folder) for folder in folders for stream in folder.plan.listed]
     chosen = {id(stream) for stream in select([entry.stream for entry in planned], only)}
     wanted = [entry for entry in planned if id(entry.stream) in chosen]
     copies = grouped(planned, lambda entry: entry.stream.id)

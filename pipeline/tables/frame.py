@@ -35,7 +35,7 @@ def merged_frame(folders: Sequence[RunFolder], notify: Callable[[str], None]) ->
     for (_, weights), copies in grouped(found, lambda copy: (copy[0].id, copy[1].usage.weights_digest)).items():
         stream, (_, result, folder) = copies[0][0], max(copies, key=lambda copy: copy[1].finished)
         rows.append(_row(stream, result) | {"folder": str(folder.path)})
-        row = stream.method.label, *(value for axis, value in stream.axes.items() if axis not in ("corruption", "seed"))
+        row = stream.method.label, *stream.row
         meanings[row].add(fingerprint([row_setup(stream), weights]))
         meanings[*row, stream.corruption].add(fingerprint([stream.limit, [part.digest for part in stream.parts]]))
     if mixed := dict.fromkeys(place[0] for place, own in meanings.items() if len(own) > 1):

@@ -120,8 +120,8 @@ class _Receipt:
 
     def __init__(self, folder: RunFolder, target: Target) -> None:
         self.home, self.database = folder.path, target.database
-        files, planned = ("result.json", "failure.json"), folder.plan.streams + folder.plan.aliases
-        streams = [[s.id, s.axes, [_stamp(folder.directory(s) / name) for name in files]] for s in planned]
+        files = ("result.json", "failure.json")
+        streams = [[s.id, s.axes, [_stamp(folder.directory(s) / name) for name in files]] for s in folder.plan.listed]
         mlflow = [found.version for found in metadata.distributions(name="mlflow")]  # An upgrade outdates a database.
         self.streams = fingerprint([repr(target), target.experiment, folder.plan.run_id, streams, mlflow, [*METRICS]])
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from operator import itemgetter
 from typing import Any, TypeVar
 
 from pipeline.digests import fingerprint
@@ -58,8 +57,7 @@ def stream_record(stream: Stream, outcome: Result | Failure) -> Record:
 
 def summary_records(streams: Sequence[Stream], results: Mapping[str, Result]) -> Iterator[Record]:
     """Mean and standard deviation over seeds: for each cell of the tables, and for each row's average."""
-    row_of = itemgetter("dataset", "model", "method", "scenario", "severity")
-    for row in grouped(streams, lambda stream: row_of(stream.axes)).values():
+    for row in grouped(streams, lambda stream: stream.row).values():
         cells = grouped(row, lambda stream: stream.corruption)
         for name, cell in cells.items():
             yield from _summaries(name if len(cell[0].parts) > 1 else told_apart(name), [cell], results)

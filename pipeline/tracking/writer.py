@@ -100,7 +100,7 @@ class Writer:
         for stream in self.streams.values():  # The driver does not announce a result that it clears for a rerun.
             self.write(stream)
         summary = Experiment(self.client, self.target, SUMMARY, self.experiment.run_id)
-        records = list(summary_records(self.folder.plan.streams + self.folder.plan.aliases, self.results))
+        records = list(summary_records(self.folder.plan.listed, self.results))
         if artifacts:
             records.append(tables_record(artifacts, time.time()))
         summary.delete_all_but({record.key: record.version for record in records})

@@ -51,7 +51,7 @@ class Tuner:
 
     def rank(self, folder: RunFolder) -> list[Ranking]:
         """Empty, with a message, until every candidate has a result for the same parts and seeds."""
-        planned = folder.plan.streams + folder.plan.aliases
+        planned = folder.plan.listed
         wanted = {_trial(stream) for stream in select(planned, self.request.only)}
         by_label = grouped(planned, lambda stream: stream.method.label)
         entrants = [

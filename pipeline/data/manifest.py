@@ -75,9 +75,13 @@ class Manifest(BaseModel):
     resized_beforehand: bool = False  # The images come resized and cropped. Clean ones still need that.
     groups: list[str] = []
     classes: list[str]
+    class_names: list[str] | None = None  # Words for `classes`, where the source has better ones, as for wnids.
     class_order: str = "an earlier `deyo pack`, which did not record its source"  # Completes "Labels follow ...".
     model_outputs: int = Field(default_factory=lambda manifest: len(manifest["classes"]))
     kept_logits: list[int] | None = None
+    # By a part's folder, a few of its images' (width, height): the smallest, the largest, and one that is not square
+    # if there is any. So it has one size only if all the images have it. A part that was packed without is absent.
+    image_sizes: dict[str, list[tuple[int, int]]] = {}
     corrupted_with: dict[str, str | int] = {}  # What decides the pixels that `deyo corrupt` made.
 
     @classmethod

@@ -1,13 +1,13 @@
 """Write the images of one part into shards as they arrive, and then its index."""
 
 import hashlib
+import io
 import os
 import sys
 import tarfile
 from array import array
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
 from urllib.parse import quote
 
 import numpy as np
@@ -39,26 +39,20 @@ class PartWriter:
         folder.mkdir()
         self._folder, self._shard_bytes = folder, shard_bytes
         self._shards: list[Shard] = []
-        self._file: IO[bytes] | None = None
-        self._tar: Any = None
+        self._tar: tarfile.TarFile | None = None
         self._keys: list[str] = []
         self._checksums = array("Q")
         self._numbers = {name: array("q") for name in ("rank", "label", "group", "shard", "offset", "length")}
 
     def add(self, sample: Sample, extension: str) -> None:
-        if self._file is None:
-            from webdataset import TarWriter  # It imports torch, which takes seconds.
-
-            self._file = (self._folder / shard_name(len(self._shards))).open("wb")
-            self._tar = TarWriter(self._file, encoder=False, mtime=0, user="", group="", format="PAX_FORMAT")
+        if self._tar is None:
+            self._tar = tarfile.open(self._folder / shard_name(len(self._shards)), "w")  # noqa: SIM115
         # WebDataset ends a key at its first dot, and skips names like __this__.
         name = quote(sample.key).replace(".", "%2E").replace("__", "_%5F")
-        self._tar.write({"__key__": name, extension: sample.image})
-        stream = self._tar.tarstream
-        offset = stream.offset - len(sample.image) - (-len(sample.image) % tarfile.BLOCKSIZE)
-        group = {} if sample.group is None else {"group.cls": b"%d" % sample.group}
-        self._tar.write({"__key__": name, "cls": b"%d" % sample.label, **group})
-        stream.members.clear()  # tarfile would remember every header.
+        offset = _append(self._tar, f"{name}.{extension}", sample.image)
+        _append(self._tar, f"{name}.cls", b"%d" % sample.label)
+        if sample.group is not None:
+            _append(self._tar, f"{name}.group.cls", b"%d" % sample.group)
 
         self._keys.append(sys.intern(sample.key))  # All corruptions share their keys.
         self._checksums.append(checksum(sample.image))
@@ -67,7 +61,7 @@ class PartWriter:
         for column, value in zip(self._numbers.values(), row, strict=True):
             if value is not None:
                 column.append(value)
-        if stream.offset >= self._shard_bytes:
+        if self._tar.offset >= self._shard_bytes:
             self._finish_shard()
 
     def finish(self) -> PartIndex:
@@ -95,15 +89,23 @@ class PartWriter:
         return index
 
     def close(self) -> None:
-        if self._file is not None:
-            file, self._file = self._file, None
-            with file:
-                self._tar.close()
+        if self._tar is not None:
+            tar, self._tar = self._tar, None
+            tar.close()
 
     def _finish_shard(self) -> None:
-        if self._file is not None:
+        if self._tar is not None:
             self.close()
             with (self._folder / shard_name(len(self._shards))).open("rb") as file:
                 os.fsync(file.fileno())
                 digest = hashlib.file_digest(file, "sha256").hexdigest()
                 self._shards.append(Shard(file.tell(), digest))
+
+
+def _append(tar: tarfile.TarFile, name: str, data: bytes) -> int:
+    """Return where the data starts. With no time or owner, the same images give the same shard."""
+    member = tarfile.TarInfo(name)
+    member.size, member.mode = len(data), 0o444
+    tar.addfile(member, io.BytesIO(data))
+    tar.members.clear()  # type: ignore[attr-defined]  # It would keep every header.
+    return tar.offset - len(data) - (-len(data) % tarfile.BLOCKSIZE)

@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ from pipeline.packing.shards import PartWriter, Sample
 from pipeline.packing.sources import is_junk
 
 MAX_BAD_IMAGES = 1_000  # Packing stops looking for more after this many.
+
+Size = tuple[int, int]  # Width and height.
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ def write_dataset(contents: Contents, out: Path, shard_megabytes: float) -> Data
         with _staging(out) as staging:
             before = extended_manifest(out, contents.manifest)
             existing = {part.folder: part for part in before.parts}
-            parts = _write_parts(contents, staging, shard_megabytes * 1e6)
+            parts, sizes = _write_parts(contents, staging, shard_megabytes * 1e6)
             for part in parts:
                 if (old := existing.get(part.folder, part)).digest != part.digest:
                     raise InputError(
@@ -54,8 +56,11 @@ def write_dataset(contents: Contents, out: Path, shard_megabytes: float) -> Data
             merged = sorted((existing | {part.folder: part for part in parts}).values(), key=_table_order)
             if len(splits := sorted({part.name for part in merged if part.training})) > 1:
                 raise InputError(f"{' and '.join(splits)} would both be the training split. Rename one: NAME=PATH.")
+            stored_sizes = before.image_sizes if before.parts else {}
+            class_names = contents.manifest.class_names or before.class_names
             held_out = list(dict.fromkeys([*before.held_out, *contents.manifest.held_out, *contents.held_out(merged)]))
-            manifest = contents.manifest.model_copy(update={"parts": merged, "held_out": held_out})
+            changes = {"parts": merged, "held_out": held_out, "class_names": class_names}
+            manifest = contents.manifest.model_copy(update=changes | {"image_sizes": stored_sizes | sizes})
             write_atomically(staging / MANIFEST, manifest.model_dump_json(indent=1).encode() + b"\n")
             _move_in(parts, staging, out)
     except OSError as error:
@@ -124,25 +129,34 @@ def extended_manifest(out: Path, new: Manifest) -> Manifest:
     return old
 
 
-def _write_parts(contents: Contents, staging: Path, shard_bytes: float) -> list[Part]:
+def _write_parts(contents: Contents, staging: Path, shard_bytes: float) -> tuple[list[Part], dict[str, list[Size]]]:
+    """The parts, and a few of the sizes of each one's images."""
+    sizes: dict[str, set[Size]] = defaultdict(set)
     writers: dict[tuple[str, int | None], PartWriter] = {}
     with ExitStack() as stack, counting("Packed", contents.total) as advance:
-        for sample, extension in _checked(contents, advance):
+        for sample, extension, size in _checked(contents, advance):
             if (which := (sample.part, sample.severity)) not in writers:
                 writers[which] = PartWriter(staging / part_folder(*which), shard_bytes)
                 stack.callback(writers[which].close)
             writers[which].add(sample, extension)
+            sizes[part_folder(*which)].add(size)
         if not writers:
             raise InputError("found no images to pack. Check the sources, and the severities if you chose any.")
         parts = []
         for (name, severity), writer in writers.items():
             index, training = writer.finish(), names_training(name)
             parts.append(Part(name, severity, training, len(index), contents.full_size(name), index.digest()))
-    return parts
+    return parts, {folder: _few(found) for folder, found in sizes.items()}
 
 
-def _checked(contents: Contents, advance: Callable[[int], None]) -> Iterator[tuple[Sample, str]]:
-    """Each sample with its file extension. After a bad one the rest are only checked, to name all at once."""
+def _few(sizes: set[Size]) -> list[Size]:
+    by_area = sorted(sizes, key=lambda size: (size[0] * size[1], size))
+    oblong = max(by_area, key=lambda size: max(size) / min(size))
+    return [size for size in by_area if size in (by_area[0], oblong, by_area[-1])]
+
+
+def _checked(contents: Contents, advance: Callable[[int], None]) -> Iterator[tuple[Sample, str, Size]]:
+    """Each sample with its file extension and size. After a bad one the rest are only checked, to name all at once."""
     problems: list[str] = []
     sizes: Counter[tuple[int, int]] = Counter()
     classes = len(contents.manifest.classes)
@@ -158,7 +172,7 @@ def _checked(contents: Contents, advance: Callable[[int], None]) -> Iterator[tup
                 break
         if not problems:
             sizes[size] += 1
-            yield sample, extension
+            yield sample, extension, size
     if problems:
         count = f"{'at least ' if len(problems) == MAX_BAD_IMAGES else ''}{len(problems):,}"
         raise InputError("\n  ".join([f"cannot use {count} of the images. Replace or remove these:", *problems]))

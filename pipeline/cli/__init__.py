@@ -7,7 +7,7 @@ import sys
 import typer
 
 from cluster import ClusterError
-from pipeline.cli import checkup, datasets, results, running, slurm, tune
+from pipeline.cli import checkup, corrupt, datasets, results, running, slurm, tune
 from pipeline.errors import Explained, InputError
 from pipeline.messages import say
 from pipeline.worker.allocator import use_one_heap
@@ -31,7 +31,7 @@ for command in (
     results.sync,
     results.ui,
     datasets.pack,
-    datasets.corrupt,
+    corrupt.corrupt,
     datasets.verify,
     running.grids,
     checkup.doctor,

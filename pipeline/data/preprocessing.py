@@ -35,6 +35,11 @@ class Preprocessing:
         if self.interpolation not in INTERPOLATIONS:
             raise InputError(unknown("interpolation", self.interpolation, INTERPOLATIONS))
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The height and width of what the model gets."""
+        return self.input_size, self.input_size
+
     def apply(self, image: Image.Image) -> Image.Image:
         """Resize and crop to `input_size` on both sides."""
         side = self.input_size

@@ -8,11 +8,6 @@ from dataclasses import dataclass
 
 from torch import nn
 
-import deyo
-from deyo import gradient_settings
-from deyo.defaults import layers_fall_back
-from deyo.inspection import left_out_norms
-from deyo.layers import adaptable_norms
 from pipeline.data.dataset import Dataset
 from pipeline.data.preprocessing import Preprocessing
 from pipeline.grid.schema import ModelEntry
@@ -101,37 +96,6 @@ class Feeding:
             default = "ImageNet's"
         keys = "`input_size`" if key == "input_size" else "`mean` and `std`"
         return default if self.model.from_hub else f"{ASSUMED}: {default}. Set {keys} to change it"
-
-
-def learning(method: deyo.Method) -> str:
-    """How many tensors a method adapts, and which norm layers it does not."""
-    if not method.learning:
-        return "nothing learns"
-    tensors = set(method.model.parameters())
-    own = len(set(method.learning) - tensors)
-    share = f"{len(method.learning) - own} of {len(tensors)} tensors learn"
-    words = [f"{share}, and {own} of the method's own" if own else share]
-    norms = adaptable_norms(method.model).items()
-    if frozen := [name for name, norm in norms if not any(p.requires_grad for p in norm.parameters())]:
-        words.append(f"norm layers that do not: {_some(frozen)}")
-    if strange := left_out_norms(method):
-        kinds = ", ".join(dict.fromkeys(strange.values()))
-        words.append(f"LEFT OUT, since `layers` cannot adapt {kinds}: {_some(list(strange))}")
-    return "; ".join(words)
-
-
-def surprises(kind: type[deyo.Method], network: nn.Module, given: Mapping[str, object]) -> Iterator[str]:
-    """Where a setting does not do what its name suggests."""
-    if words := layers_fall_back(kind, network, given):
-        yield words
-    refused = gradient_settings.refused(kind)
-    for name in gradient_settings.own(kind):
-        if name not in refused or (name == "optimizer" and kind.make_optimizer is deyo.Method.make_optimizer):
-            yield f"`{name}` is the method's own setting, so only its own code acts on it"
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names) if len(names) <= 3 else f"{names[0]} to {names[-1]} ({len(names)} layers)"
 
 
 def _measured(sizes: Sequence[Size]) -> str:

@@ -3,37 +3,31 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 from torch import nn
 
-import deyo
 from deyo.catalogue import BUILT_IN
 from deyo.defaults import paper_settings
 from deyo.first_settings import added_settings
 from deyo.gradient_settings import shared_values
 from deyo.workloads import workload_of
 from pipeline.data.dataset import Dataset
-from pipeline.data.manifest import Part
 from pipeline.digests import fingerprint
 from pipeline.errors import InputError, unknown
-from pipeline.grid.briefing import learning, surprises
+from pipeline.grid.clean import CleanChoice
 from pipeline.grid.inputs import Inputs
-from pipeline.grid.model_entries import own_preprocessing
-from pipeline.grid.schema import MethodEntry, ModelEntry
+from pipeline.grid.network_checks import learning, surprises
+from pipeline.grid.schema import MethodEntry
 from pipeline.models.adapting import adapt, method_class
-from pipeline.plan.images import clean_labels, index_of
 from pipeline.plan.scenarios import Scenario
-from pipeline.plan.stream import Clean, Method, Model
+from pipeline.plan.stream import Method, Model
 
 
 @dataclass
 class MethodResolver:
-    entry: ModelEntry
     model: Model
     network: nn.Module
     dataset: Dataset
-    clean_dataset: Dataset | None
-    test_parts: list[Part]
+    clean: CleanChoice
     inputs: Inputs
     learning: dict[str, dict[str, None]] = field(default_factory=dict)  # What learns, and under which methods.
     _built: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -73,37 +67,6 @@ class MethodResolver:
                     "calibrated": method.calibrated,
                     "rows": int(workload.rows(method)),
                     "learns": bool(method.learning),
-                    "clean": self._clean(method) if method.clean_samples else None,
+                    "clean": self.clean.studied_by(method) if method.clean_samples else None,
                 }
         return Method(**declared, **self._built[key])
-
-    def _clean(self, method: deyo.Method) -> Clean:
-        source, needs = self.clean_dataset or self.dataset, f"it needs {method.clean_samples:,} clean images"
-        ways_out = f"Name a packed dataset with enough of them as `clean_dataset`{getattr(method, '_deyo_hint', '')}."
-        training = source.training_part()
-        if training is None and self.clean_dataset is None:
-            raise InputError(f"{needs}, and the grid has 0. {ways_out}")
-        parts = [training] if training else [source.part(name, 5) for name in source.default_parts()]
-        if (found := int((clean_labels(self.dataset, source, parts) >= 0).sum())) < method.clean_samples:
-            raise InputError(f"{needs}, and {source.name} has {found:,} of the test set's classes. {ways_out}")
-        if self.clean_dataset:
-            self._refuse_test_images(source, parts)
-        return self.clean_images(source, tuple(parts), method.clean_samples)
-
-    def clean_images(self, source: Dataset, parts: tuple[Part, ...], samples: int) -> Clean:
-        """They are fed as the test images are, unless those came resized and cropped."""
-        fed = self.model.preprocessing
-        if self.dataset.manifest.resized_beforehand:
-            same = {"input_size": fed.input_size, "mean": fed.mean, "std": fed.std}
-            own = own_preprocessing(self.model, self.network, self.dataset)
-            fed = source.preprocessing(own, self.entry.preprocessing | same)
-        return Clean(samples=samples, parts=parts, preprocessing=fed)
-
-    def _refuse_test_images(self, source: Dataset, parts: list[Part]) -> None:
-        clean = set(np.concatenate([index_of(source.location, part).checksums for part in parts]).tolist())
-        for part in self.test_parts:
-            if common := len(clean.intersection(index_of(self.dataset.location, part).checksums.tolist())):
-                raise InputError(
-                    f"`clean_dataset` holds {common:,} of the test images in {part.name}. "
-                    "A method must not see those before its stream."
-                )

@@ -1,11 +1,11 @@
 """Resolving a grid's model, and trying it on the CPU. A model that cannot work is refused before launch."""
 
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import timm
-import torch
 from torch import nn
 
 from deyo.inspection import are_probabilities, depends_on_more_than_the_image
@@ -14,9 +14,11 @@ from pipeline.data.manifest import Part
 from pipeline.data.preprocessing import Preprocessing
 from pipeline.digests import fingerprint, sha256
 from pipeline.errors import InputError, is_there, unknown
-from pipeline.grid.briefing import Feeding, Size
+from pipeline.grid.briefing import Feeding
 from pipeline.grid.held import Held
 from pipeline.grid.inputs import Inputs
+from pipeline.grid.network_checks import try_out
+from pipeline.grid.samples import sample_images
 from pipeline.grid.schema import ModelEntry, TrainEntry
 from pipeline.grid.training_classes import untrained_classes
 from pipeline.models.checkpoint_files import load_checkpoint
@@ -30,17 +32,23 @@ from pipeline.plan.stream import Blueprint, Model, Recipe
 _TIMM_SOURCES = {"checkpoint_path", "pretrained", "pretrained_cfg", "pretrained_cfg_overlay"}
 
 
-def resolve_model(
-    entry: ModelEntry, dataset: Dataset, test_parts: list[Part], sizes: list[Size], inputs: Inputs
-) -> tuple[Model, nn.Module, list[str]]:
-    """The model, a network of its shape to try methods on, and its lines of the briefing. Nothing is downloaded."""
+class Resolved(NamedTuple):
+    model: Model
+    network: nn.Module  # Of the model's shape, to try methods on.
+    lines: list[str]  # Of the briefing.
+    feeding: Callable[[Dataset, tuple[Part, ...]], Preprocessing]  # How the model gets clean images.
+
+
+def resolve_model(entry: ModelEntry, dataset: Dataset, test_parts: list[Part], inputs: Inputs) -> Resolved:
+    """No weights are downloaded."""
+    sizes = [image.size for image in sample_images(dataset, test_parts, 16)]
     blueprint = _blueprint(entry, dataset, inputs)
     notes = list(untrained_classes(dataset, blueprint.recipe.part, test_parts)) if blueprint.recipe else []
     with built(blueprint, inputs.__getitem__) as network:
         weights = _take_weights(blueprint, network)
         preprocessing = dataset.preprocessing(own_preprocessing(blueprint, network, dataset), entry.preprocessing)
         feeding = Feeding(entry, blueprint, network, dataset, preprocessing, sizes)
-        logits, activations = _try_out(network, preprocessing.input_size, dataset)
+        logits, activations = try_out(network, preprocessing.shape, dataset)
         if are_probabilities(logits):
             notes.append("returns probabilities and not logits, so entropy, NLL, ECE and adaptation are distorted")
         weights_name = _weights_name(blueprint, network, preprocessing)  # First, since a pass may move statistics.
@@ -58,7 +66,15 @@ def resolve_model(
             notes=(*feeding.notes(), *notes),
         )
     run_as(network, dataset.kept_logits, "float32")
-    return model, network, [*feeding.lines(), f"weights: {weights}", *(f"WARNING: {note}" for note in model.notes)]
+
+    def for_clean(source: Dataset, parts: tuple[Part, ...]) -> Preprocessing:
+        if not dataset.manifest.resized_beforehand:
+            return preprocessing
+        same = {"input_size": preprocessing.input_size, "mean": preprocessing.mean, "std": preprocessing.std}
+        return source.preprocessing(own_preprocessing(model, network, dataset), entry.preprocessing | same)
+
+    lines = [*feeding.lines(), f"weights: {weights}", *(f"WARNING: {note}" for note in model.notes)]
+    return Resolved(model, network, lines, for_clean)
 
 
 def _take_weights(model: Blueprint, network: nn.Module) -> str:
@@ -165,28 +181,6 @@ def _hub_weights(model: Blueprint, network: Any) -> str:
         f"the weights {model.architecture} have {config['num_classes']} classes, so num_classes: "
         f"{model.kwargs['num_classes']} would leave a random classifier. Give a `checkpoint` or a `train` recipe."
     )
-
-
-def _try_out(network: nn.Module, size: int, dataset: Dataset) -> tuple[torch.Tensor, int]:
-    """Check the network's output for one image. Return it, and how many numbers the layers computed."""
-    sizes = []
-    leaves = [module for module in network.modules() if not any(module.children())]
-    hooks = [leaf.register_forward_hook(lambda _, __, out: sizes.append(getattr(out, "shape", ()))) for leaf in leaves]
-    try:
-        with torch.no_grad():
-            logits = network(torch.zeros(1, 3, size, size))
-    except (RuntimeError, AssertionError) as error:
-        raise InputError(f"it cannot take RGB images of {size} px ({error}). Check `input_size`.") from None
-    for hook in hooks:
-        hook.remove()
-    if not isinstance(logits, torch.Tensor) or logits.dim() != 2:
-        raise InputError("a model must return one tensor of logits, [images, classes].")
-    if logits.shape[1] != dataset.model_outputs:
-        raise InputError(
-            f"the model has {logits.shape[1]} classes, and {dataset.name} needs {dataset.model_outputs}. Give a "
-            "`checkpoint` with `kwargs: {num_classes: ...}`, or pack the data with the model's --classes."
-        )
-    return logits, sum(torch.Size(shape).numel() for shape in sizes)
 
 
 def _departures(model: Blueprint, preprocessing: Preprocessing, dataset: Dataset) -> tuple[str, ...]:

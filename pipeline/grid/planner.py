@@ -9,6 +9,7 @@ from pipeline.data.dataset import Dataset
 from pipeline.data.manifest import Part
 from pipeline.digests import fingerprint
 from pipeline.errors import InputError, several, unknown
+from pipeline.grid.clean import CleanChoice
 from pipeline.grid.held import Held
 from pipeline.grid.inputs import Inputs, blaming
 from pipeline.grid.labels import latex_labels
@@ -16,7 +17,6 @@ from pipeline.grid.method_entries import MethodResolver
 from pipeline.grid.model_entries import resolve_model
 from pipeline.grid.probes import ProbeChoice
 from pipeline.grid.reading import ENTRY_AXES
-from pipeline.grid.samples import sample_images
 from pipeline.grid.schema import Grid, MethodEntry
 from pipeline.models.threads import using_threads
 from pipeline.packing.sources import normalised
@@ -29,7 +29,6 @@ from pipeline.plan.selection import axis_named
 from pipeline.plan.stream import Stream
 
 MAX_STREAMS = 100_000
-MEASURED_IMAGES = 16
 
 
 class Planner:
@@ -94,13 +93,13 @@ class Planner:
         runs = [self._runs(entry) for entry in grid.scenarios]
         filters = [self._filter(entry) for entry in grid.methods]
         kept_logits = None if dataset.kept_logits is None else fingerprint(dataset.kept_logits)
-        sizes = [image.size for image in sample_images(dataset, test_parts, MEASURED_IMAGES)]
         for model_entry in grid.models:
             with blaming(f"models.{model_entry.label}", Exception):  # timm refuses bad `kwargs` in many ways.
-                model, network, lines = resolve_model(model_entry, dataset, test_parts, sizes, self.inputs)
-            resolver = MethodResolver(model_entry, model, network, dataset, self.clean_dataset, test_parts, self.inputs)
+                model, network, lines, feeding = resolve_model(model_entry, dataset, test_parts, self.inputs)
+            clean = CleanChoice(dataset, self.clean_dataset, test_parts, feeding)
+            resolver = MethodResolver(model, network, dataset, clean, self.inputs)
             chosen = self.probe
-            probe = resolver.clean_images(chosen.source, chosen.parts, chosen.samples) if chosen else None
+            probe = clean.images(chosen.source, chosen.parts, chosen.samples) if chosen else None
             for (scenario, lengths), (entry, applies) in itertools.product(
                 runs, zip(grid.methods, filters, strict=True)
             ):

@@ -30,6 +30,8 @@ from tests.deyo.support import lively, suited
 
 DEYO = str(Path(sys.executable).with_name("deyo"))
 KWARGS = {"layers": [1, 1, 1, 1], "channels": [8, 8, 8, 8], "num_classes": 3, "output_stride": 16}
+IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+FED = {"input_size": 32, "crop_pct": 1.0, **IMAGENET}  # What an entry with a checkpoint or a plug-in must say.
 LEARNING = {"name": "deyo", "lr": 0.05, "entropy_threshold": 0.95, "plpd_threshold": 0.0}  # Selects some, not all.
 
 
@@ -44,14 +46,15 @@ def toy_model(path, seed=0, **kwargs):
     """A grid's entry for a tiny ResNet, whose weights are saved at `path`."""
     save_file(toy_network(seed, **kwargs).state_dict(), path)
     entry = {"name": "resnet18", "label": "toy", "kwargs": KWARGS | kwargs, "checkpoint": str(path)}
-    return entry | {"input_size": 32, "crop_pct": 1.0}
+    return entry | FED
 
 
 def toy_vit(path):
     torch.manual_seed(0)
     kwargs = {"img_size": 32, "patch_size": 8, "embed_dim": 16, "depth": 4, "num_heads": 2, "num_classes": 3}
     save_file(timm.create_model("vit_tiny_patch16_224", **kwargs).state_dict(), path)
-    return {"name": "vit_tiny_patch16_224", "kwargs": kwargs, "checkpoint": str(path)}
+    fed = {"input_size": 32, "crop_pct": 0.9, "mean": [0.5] * 3, "std": [0.5] * 3}
+    return {"name": "vit_tiny_patch16_224", "kwargs": kwargs, "checkpoint": str(path), **fed}
 
 
 def deyo(*arguments):

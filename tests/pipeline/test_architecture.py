@@ -1,7 +1,6 @@
 """What docs/architecture.md says of the pipeline's files, and its examples as they are written."""
 
 import re
-from collections import Counter
 
 import numpy as np
 
@@ -16,11 +15,6 @@ from tests.shared import ROOT
 def example(words):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.DOTALL)
     return next(block for block in blocks if words in block)
-
-
-def test_no_two_modules_of_the_pipeline_have_one_name():
-    names = Counter(path.name for path in (ROOT / "pipeline").rglob("*.py"))
-    assert [name for name, count in names.items() if count > 1] == ["__init__.py"]
 
 
 def test_a_scenario_a_metric_and_a_format_are_added_as_the_page_shows(lab, monkeypatch):

@@ -27,8 +27,7 @@ def test_run_dry_run_and_resume_open_with_the_same_lines(lab):
     lines = [
         "Model toy",
         "  images: 32 px, fed as they are (given in the grid)",
-        "  normalisation: mean 0.485, 0.456, 0.406; std 0.229, 0.224, 0.225 "
-        "(ASSUMED: timm's for resnet18. Set `mean` and `std` to change it)",
+        "  normalisation: mean 0.485, 0.456, 0.406; std 0.229, 0.224, 0.225 (given in the grid)",
         "  classes: 0 is 'cat', 2 is 'fox', following sorted folder names (ASSUMED to be the model's order)",
         "  weights: 74 of 74 tensors from toy.safetensors",
         "  bn: nothing learns",

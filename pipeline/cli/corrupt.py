@@ -1,0 +1,32 @@
+"""The command that corrupts a packed dataset."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from cluster import Options
+from pipeline.cli import arguments
+from pipeline.cli.datasets import announce
+
+
+def corrupt(
+    dataset: Annotated[str, Argument(metavar="DATASET", help="A packed dataset of clean images.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Where the corrupted dataset goes.")],
+    corruption: Annotated[list[str] | None, Option(metavar="NAME", help="Default: all, the 15. Repeatable.")] = None,
+    severity: Annotated[list[int] | None, Option(min=1, max=5, metavar="N", help="Default: 5. Repeatable.")] = None,
+    seed: Annotated[int, Option(metavar="N", help="Decides the random draws.")] = 0,
+    domain: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Default: all that are tested. Repeatable.")
+    ] = None,
+    size: Annotated[int, Option(min=32, max=1024, metavar="PX", help="The side of the corrupted images.")] = 224,
+    address: arguments.Address = None,
+    workers: arguments.Workers = None,
+    in_process: arguments.InProcess = False,
+) -> None:
+    """Corrupt a dataset as ImageNet-C was. Running it again resumes."""
+    from pipeline.driver.corrupting import corrupt
+    from pipeline.packing.corrupted import Corrupted
+
+    wanted = Corrupted(dataset, corruption or ["all"], severity or [5], domain or [], seed, size)
+    announce(corrupt(wanted, out, Options(address, in_process, workers)))

@@ -1,5 +1,6 @@
 """Writing batch scripts, submitting them, and asking what became of them."""
 
+import os
 import re
 import shlex
 import subprocess
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cluster.jobs import ClusterError
+from cluster.slurm.environment import for_slurm
 
 Directives = Mapping[str, str | None]  # sbatch's long options. None is one that takes no value.
 
@@ -91,24 +93,48 @@ def _quoted(value: str) -> str:
 
 def check(text: str) -> None:
     """Raise `ClusterError` if Slurm would refuse this script."""
-    try:
-        _call(["sbatch", "--test-only"], text)
-    except ClusterError as error:
-        asked = " ".join(re.findall(r"(?m)^#SBATCH --((?:gres|cpus|mem|time|nodes|part|acc).*)", text))
-        raise ClusterError(f"{error}\nThe job asks for {asked}. Change that with --slurm KEY=VALUE.") from None
+    _sbatch("--test-only", text)
 
 
 def submit(text: str) -> str:
     """Return the job's id, which is followed by ";cluster" at a site that has several."""
-    return _call(["sbatch", "--parsable"], text).strip().splitlines()[-1]
+    return _sbatch("--parsable", text).strip().splitlines()[-1]
+
+
+def release(job: str) -> None:
+    """Let a job start that was submitted with `hold`."""
+    number, site = _located(job)
+    _call(["scontrol", *site, "release", number])
+
+
+def cancel(job: str) -> None:
+    number, site = _located(job)
+    _call(["scancel", *site, number])
+
+
+def _located(job: str) -> tuple[str, list[str]]:
+    """The job's number, and the options that name its cluster."""
+    number, _, site = job.partition(";")
+    return number, [f"--clusters={site}"] if site else []
+
+
+def _sbatch(mode: str, text: str) -> str:
+    # An exported SBATCH_ variable beats a script's lines, but not the command line.
+    options = [shlex.split(line)[1] for line in re.findall(r"(?m)^#SBATCH .*", text)]
+    try:
+        return _call(["sbatch", mode, *options], text)
+    except ClusterError as error:
+        asked = [option[2:] for option in options if re.match("--(array|gres|[cg]pus|mem|time|nodes|part|acc)", option)]
+        advice = f"The job asks for {' '.join(asked)}. Change that with --jobs N, --nodes N or --slurm KEY=VALUE."
+        raise ClusterError(f"{error}\n{advice}") from None
 
 
 def states(job: str) -> list[State]:
     """The state of a job, or of each task of an array. Slurm forgets a job some minutes after it has ended."""
-    number, _, site = job.partition(";")
-    command = ["squeue", "--noheader", "--array", "--states=all", "--format=%K|%T|%r", f"--jobs={number}"]
+    number, site = _located(job)
+    command = ["squeue", *site, "--noheader", "--array", "--states=all", "--format=%K|%T|%r", f"--jobs={number}"]
     try:
-        listing = _call([*command, f"--clusters={site}"] if site else command)
+        listing = _call(command)
     except ClusterError as error:
         if "Invalid job id" in str(error):
             return []
@@ -119,7 +145,7 @@ def states(job: str) -> list[State]:
 
 def _call(command: list[str], text: str = "") -> str:
     try:
-        done = subprocess.run(command, input=text, capture_output=True, text=True)
+        done = subprocess.run(command, input=text, env=for_slurm(os.environ), capture_output=True, text=True)
     except FileNotFoundError:
         raise ClusterError(f"There is no {command[0]} here. Give this command on a Slurm login node.") from None
     if done.returncode:

@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -61,12 +62,16 @@ read -r  # Until the tests' process closes the pipe, or dies.
 
 
 class RealSlurm:
+    def __init__(self, *lines):
+        """Each line is added to slurm.conf, as in `RealSlurm("MaxArraySize=2")`."""
+        self.lines = lines
+
     def __enter__(self):
         if os.geteuid() or not all(map(shutil.which, ("slurmctld", "slurmd", "sbatch", "munged", "ip"))):
             missing("needs root, and Debian's slurmctld, slurmd, slurm-client, munge and iproute2")
         self.home = Path(tempfile.mkdtemp(prefix="slurm-"))
         (self.home / "hosts").write_text("127.0.0.1 localhost\n127.0.0.2 login\n")
-        (self.home / "slurm.conf").write_text(CONFIGURATION.format(home=self.home))
+        (self.home / "slurm.conf").write_text("\n".join([CONFIGURATION.format(home=self.home), *self.lines, ""]))
         # slurmd refuses to start unless it knows the version, though no plug-in here uses cgroups.
         (self.home / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
         self.variables = {"SLURM_CONF": str(self.home / "slurm.conf")}
@@ -99,6 +104,15 @@ class RealSlurm:
         """Run a command on the login node."""
         words = [*self.enter, f"--wdns={cwd}", *map(str, command)]
         return subprocess.run(words, env={**environment, **self.variables}, capture_output=True, text=True)
+
+    @contextmanager
+    def drained(self):
+        """Meanwhile no node takes a job, as during maintenance."""
+        self.run("scontrol", "update", "NodeName=node[1-2]", "State=DRAIN", "Reason=test").check_returncode()
+        try:
+            yield
+        finally:
+            self.run("scontrol", "update", "NodeName=node[1-2]", "State=RESUME").check_returncode()
 
     def queue(self):
         """The state of each job, or task of an array, that has not ended."""

@@ -1,24 +1,27 @@
 """Choosing the clean images that a method studies before its stream."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 import deyo
 from pipeline.data.dataset import Dataset
 from pipeline.data.manifest import Part
 from pipeline.data.preprocessing import Preprocessing
 from pipeline.errors import InputError
-from pipeline.plan.images import clean_labels, index_of
-from pipeline.plan.stream import Clean
+from pipeline.grid.inputs import Inputs
+from pipeline.grid.probes import ProbeChoice, matched_labels
+from pipeline.plan.images import checksums_of, shuffled_clean
+from pipeline.plan.stream import Clean, Stream
 
 
 @dataclass
 class CleanChoice:
     dataset: Dataset
     clean_dataset: Dataset | None
-    test_parts: list[Part]
     feeding: Callable[[Dataset, tuple[Part, ...]], Preprocessing]  # How the model gets these parts of a dataset.
 
     def studied_by(self, method: deyo.Method) -> Clean:
@@ -28,20 +31,49 @@ class CleanChoice:
         if training is None and self.clean_dataset is None:
             raise InputError(f"{needs}, and the grid has 0. {ways_out}")
         parts = [training] if training else [source.part(name, 5) for name in source.default_parts()]
-        if (found := int((clean_labels(self.dataset, source, parts) >= 0).sum())) < method.clean_samples:
+        if (found := int((matched_labels(self.dataset, source, parts) >= 0).sum())) < method.clean_samples:
             raise InputError(f"{needs}, and {source.name} has {found:,} of the test set's classes. {ways_out}")
-        if self.clean_dataset:
-            self._refuse_test_images(source, parts)
         return self.images(source, tuple(parts), method.clean_samples)
 
     def images(self, source: Dataset, parts: tuple[Part, ...], samples: int) -> Clean:
         return Clean(samples=samples, parts=parts, preprocessing=self.feeding(source, parts))
 
-    def _refuse_test_images(self, source: Dataset, parts: list[Part]) -> None:
-        clean = set(np.concatenate([index_of(source.location, part).checksums for part in parts]).tolist())
-        for part in self.test_parts:
-            if common := len(clean.intersection(index_of(self.dataset.location, part).checksums.tolist())):
-                raise InputError(
-                    f"`clean_dataset` holds {common:,} of the test images in {part.name}. "
-                    "A method must not see those before its stream."
-                )
+
+class CleanDraws:
+    """Keeps the images of a stream and of its probe out of those that its method studies.
+
+    The draw goes on past an image that has the bytes of one of them. So most streams keep the seed's plain draw.
+    """
+
+    def __init__(self, dataset: Dataset, source: Dataset, probe: ProbeChoice | None, inputs: Inputs) -> None:
+        self.dataset, self.source, self.probe, self.inputs = dataset, source, probe, inputs
+        self._seen, self._draw = cache(self._find_seen), cache(self._make_draw)
+
+    def settled(self, stream: Stream) -> Stream:
+        method = stream.method
+        if (clean := method.clean) is None:
+            return stream
+        seed = stream.seed if method.uses_order or method.uses_seed else 0  # That of the pass that all seeds share.
+        if (draw := self._draw(clean.parts, clean.samples, stream.parts, seed)) is None:
+            return stream
+        method = method.model_copy(update={"clean": clean.model_copy(update={"draw": draw})})
+        return stream.model_copy(update={"method": method})
+
+    def _find_seen(self, parts: Sequence[Part], streamed: Sequence[Part]) -> NDArray[np.bool_]:
+        shown = [checksums_of(self.dataset, streamed), *([self.probe.checksums] if self.probe else [])]
+        return np.isin(checksums_of(self.source, parts), np.concatenate(shown))
+
+    def _make_draw(self, parts: Sequence[Part], samples: int, streamed: Sequence[Part], seed: int) -> str | None:
+        if not (seen := self._seen(parts, streamed)).any():
+            return None
+        order = shuffled_clean(matched_labels(self.dataset, self.source, parts), seed)
+        if not seen[order[:samples]].any():
+            return None
+        if len(unseen := order[~seen[order]]) < samples:
+            owners, fewer = (" or the probe's", ", or lower `probe_samples`") if self.probe else ("", "")
+            raise InputError(
+                f"it needs {samples:,} clean images, and {self.source.name} has {len(unseen):,} beside "
+                f"{len(order) - len(unseen):,} of the test images{owners}, which a method must not see before its "
+                f"stream. Name a packed dataset with enough other images as `clean_dataset`{fewer}."
+            )
+        return self.inputs.add(unseen[:samples].astype("<i8").tobytes(), ".rows")

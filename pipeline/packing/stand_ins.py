@@ -53,10 +53,10 @@ def write_stand_in(name: str, out: Path) -> None:
     """`name` is what `deyo pack` would call the benchmark."""
     benchmark = benchmarks()[name]
     random = np.random.RandomState(list(name.encode()))
-    images = [_random_image(benchmark.image_size, random) for _ in range(IMAGES)]
     digests, parts = {}, []
     for (part, severity), size in benchmark.sizes.items():
-        if size not in digests:  # Parts of one size share a folder.
+        if size not in digests:  # Parts of one size share a folder. The training split needs images of its own.
+            images = [_random_image(benchmark.image_size, random) for _ in range(IMAGES)]
             index = _index(benchmark, images, random.permutation(size))
             (out / str(size)).mkdir(parents=True)
             (out / str(size) / INDEX).write_bytes(index.to_bytes())
@@ -64,7 +64,9 @@ def write_stand_in(name: str, out: Path) -> None:
             digests[size] = index.digest()
         parts.append(Part(part, severity, part == TRAINING, size, size, digests[size]))
         (out / parts[-1].folder).symlink_to(str(size))
-    (out / MANIFEST).write_text(benchmark.manifest.model_copy(update={"parts": parts}).model_dump_json())
+    sizes = {part.folder: [benchmark.image_size] for part in parts}
+    manifest = benchmark.manifest.model_copy(update={"parts": parts, "image_sizes": sizes})
+    (out / MANIFEST).write_text(manifest.model_dump_json())
 
 
 def _random_image(size: tuple[int, int], random: np.random.RandomState) -> bytes:

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from pipeline.data.dataset import Dataset
 from pipeline.data.index import PartIndex
 from pipeline.data.manifest import Part
-from pipeline.errors import InputError, several
+from pipeline.errors import InputError
 from pipeline.plan.scenarios import Indices, Scenario
 from pipeline.plan.stream import Clean, Fetch, Stream
 
@@ -168,25 +169,24 @@ def clean_labels(dataset: Dataset, clean_dataset: Dataset, parts: Sequence[Part]
     """The clean images' labels in the test set's numbering, with -1 for a class that the test set lacks."""
     labels = np.concatenate([index_of(clean_dataset.location, part).labels for part in parts])
     position = {name: label for label, name in enumerate(dataset.classes)}
-    if position.keys().isdisjoint(clean_dataset.classes) and len(position) == len(clean_dataset.classes):
-        return labels  # The same classes under other names, such as "cat" for "3".
-    if _one_apart(dataset.classes, clean_dataset.classes):
-        raise InputError(
-            f"{dataset.name} calls its classes {several(dataset.classes, 3)}, and {clean_dataset.name} "
-            f"{several(clean_dataset.classes, 3)}. If one counts from 0 and the other from 1, matching them by name "
-            "would shift every label. Pack both with the same --classes."
-        )
+    if position.keys().isdisjoint(clean_dataset.classes):
+        return labels  # The planner refuses this, but a stored plan may have matched its classes by position.
     renumbered: Indices = np.array([position.get(name, -1) for name in clean_dataset.classes])[labels]
     return renumbered
 
 
-def _one_apart(ours: Sequence[str], theirs: Sequence[str]) -> bool:
-    """Whether these are the numbers from 0 and as many from 1."""
-    if not all(name.isdecimal() for name in (*ours, *theirs)):
-        return False
-    numbers = sorted(sorted(map(int, names)) for names in (ours, theirs))
-    return numbers == [list(range(first, first + len(ours))) for first in (0, 1)]
+def checksums_of(dataset: Dataset, parts: Sequence[Part]) -> NDArray[np.uint64]:
+    return np.concatenate([index_of(dataset.location, part).checksums for part in parts])
+
+
+def shuffled_clean(labels: Indices, seed: int) -> Indices:
+    """All the clean images of the test set's classes, in the order in which they are drawn."""
+    return np.random.RandomState(seed).permutation(np.flatnonzero(labels >= 0))
 
 
 def draw_clean(labels: Indices, clean: Clean, seed: int) -> Indices:
-    return np.random.RandomState(seed).permutation(np.flatnonzero(labels >= 0))[: clean.samples]
+    return shuffled_clean(labels, seed)[: clean.samples]
+
+
+def draw_studied(labels: Indices, clean: Clean, seed: int, fetch: Fetch) -> Indices:
+    return np.frombuffer(fetch(clean.draw), "<i8") if clean.draw else draw_clean(labels, clean, seed)

@@ -9,7 +9,7 @@ from pipeline.data.dataset import Dataset
 from pipeline.data.manifest import Part
 from pipeline.digests import fingerprint
 from pipeline.errors import InputError, several, unknown
-from pipeline.grid.clean import CleanChoice
+from pipeline.grid.clean import CleanChoice, CleanDraws
 from pipeline.grid.held import Held
 from pipeline.grid.inputs import Inputs, blaming
 from pipeline.grid.labels import latex_labels
@@ -93,10 +93,11 @@ class Planner:
         runs = [self._runs(entry) for entry in grid.scenarios]
         filters = [self._filter(entry) for entry in grid.methods]
         kept_logits = None if dataset.kept_logits is None else fingerprint(dataset.kept_logits)
+        draws = CleanDraws(dataset, self.clean_dataset or dataset, self.probe, self.inputs)
         for model_entry in grid.models:
             with blaming(f"models.{model_entry.label}", Exception):  # timm refuses bad `kwargs` in many ways.
                 model, network, lines, feeding = resolve_model(model_entry, dataset, test_parts, self.inputs)
-            clean = CleanChoice(dataset, self.clean_dataset, test_parts, feeding)
+            clean = CleanChoice(dataset, self.clean_dataset, feeding)
             resolver = MethodResolver(model, network, dataset, clean, self.inputs)
             chosen = self.probe
             probe = clean.images(chosen.source, chosen.parts, chosen.samples) if chosen else None
@@ -131,6 +132,8 @@ class Planner:
                             samples=samples,
                             cost=cost_of(model, method, samples),
                         )
+                        with blaming(f"methods.{entry.label}"):
+                            stream = draws.settled(stream)
                         yield stream.identified()
             lines += [f"{', '.join(names)}: {words}" for words, names in resolver.learning.items()]
             self.briefing += [f"Model {model.label}", *(f"  {line}" for line in lines)]

@@ -98,6 +98,9 @@ class Clean(Frozen):
     samples: int
     parts: tuple[Part, ...]
     preprocessing: Preprocessing
+    # The run folder's file of the rows, where the seed's plain draw would hold a test image or one of the probe.
+    # It varies with the seed and the parts, so it is in a stream's id but not in its setup.
+    draw: str | None = None
 
     @property
     def digest(self) -> str:
@@ -188,7 +191,11 @@ class Stream(Frozen):
     def inputs(self) -> list[str]:
         """The run folder's files that a worker needs for it."""
         keys = [self.subset] if isinstance(self.subset, str) else []
-        return [*self.model.inputs, *self.method.inputs, *self.scenario.files, *keys]
+        return [*self.model.inputs, *self.method.inputs, *self.scenario.files, *keys, *self.clean_draws]
+
+    @property
+    def clean_draws(self) -> list[str]:
+        return [self.method.clean.draw] if self.method.clean and self.method.clean.draw else []
 
     @property
     def visits(self) -> list[Visit]:
@@ -257,4 +264,4 @@ class Stream(Frozen):
 
     def identified(self) -> "Stream":
         parts = [[part.name, part.severity, part.digest] for part in self.parts]
-        return self.model_copy(update={"id": fingerprint([self.setup, self.seed, parts])})
+        return self.model_copy(update={"id": fingerprint([self.setup, self.seed, parts, *self.clean_draws])})

@@ -16,7 +16,7 @@ from pipeline.environment import environment
 from pipeline.models.adapting import adapt, method_class
 from pipeline.models.speed import Normaliser, run_as
 from pipeline.models.state_dicts import from_bytes, to_bytes
-from pipeline.plan.images import Listing, StreamImages, clean_labels, draw_clean, open_dataset
+from pipeline.plan.images import Listing, StreamImages, clean_labels, draw_clean, draw_studied, open_dataset
 from pipeline.plan.scenarios import Indices
 from pipeline.plan.stream import Clean
 from pipeline.plugins.loading import loaded
@@ -136,13 +136,13 @@ class StreamRun:
         shared = {key: value for key, value in stream.setup.items() if not key.startswith(("method.", "scenario."))}
         code = stream.method.plugin and stream.method.plugin.code
         inputs = (repr(shared), code, self.task.weights_digest, stream.seed, batch_size, torch.get_num_threads())
-        key = (own_key := method.preparation_key()), inputs
+        key = (own_key := method.preparation_key()), inputs, clean.draw
         if own_key is not None and key in preparations:
             method.load_state_dict(preparations[key])
             return
         clean_dataset = open_dataset((self.task.clean_data or self.task.data).location, clean.parts)
         labels = clean_labels(self.dataset, clean_dataset, clean.parts)
-        order = draw_clean(labels, clean, stream.seed)
+        order = draw_studied(labels, clean, stream.seed, self.link.fetch)
         targets = torch.from_numpy(labels[order]).to(self.device).split(batch_size)
 
         def with_labels(batches: Iterator[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:

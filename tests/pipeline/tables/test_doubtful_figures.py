@@ -28,7 +28,7 @@ def test_forgetting_is_marked_where_a_row_had_less_to_lose(tmp_path):
 
 def test_the_warnings_that_a_run_opens_with_stand_under_the_figures_that_they_concern(lab):
     data = builders.image_folder(lab.path / "data", domains=["day", "training_2"]).location
-    probe = builders.image_folder(lab.path / "probe", classes=["0", "1", "2"], seed=7).location
+    probe = builders.image_folder(lab.path / "probe", classes=["cat", "dog", "vixen"], seed=7).location
     folder = RunFolder(lab.out)
 
     def warned(metric, **changes):
@@ -41,4 +41,4 @@ def test_the_warnings_that_a_run_opens_with_stand_under_the_figures_that_they_co
     assert all("'training_2' counts as a test domain" in words and "probe" not in words for words in plain.values())
     assert [scenario for scenario, words in plain.items() if "too few for runs" in words] == ["dirichlet"]
     assert "about the probe: it shares images with day" in warned("forgetting", probe_dataset=data)["mild"]
-    assert "matched by position" in warned("probe_accuracy", probe_dataset=probe)["mild"]
+    assert "it has no image of fox" in warned("probe_accuracy", probe_dataset=probe)["mild"]

@@ -173,7 +173,7 @@ def test_doubtful_probes(lab):
     assert "probe_dataset: missing. `probe_samples` needs" in lab.refusal(probe_samples=5)
     assert "probe_dataset: there is no dataset at" in lab.refusal(probe_dataset="nowhere")
     others = builders.image_folder(lab.path / "others", classes=["ant", "bee"]).location
-    assert "toy has no image of the classes of toy. It has ant, bee" in lab.refusal(probe_dataset=others)
+    assert "toy calls its classes ant, bee, and toy cat" in lab.refusal(probe_dataset=others)
     assert "WARNING: it shares images with day" in "".join(lab.plan(probe_dataset=str(lab.dataset)).briefing)
 
 
@@ -192,7 +192,6 @@ def test_classes_numbered_from_0_are_not_matched_with_those_from_1(lab):
     [
         (["cat", "dog", "fox"], []),
         (["cat", "dog", "vixen"], ["WARNING: it has no image of fox"]),
-        (["0", "1", "2"], ["classes: '0' is 'cat', '2' is 'fox' (ASSUMED"]),
     ],
 )
 def test_the_first_lines_say_where_the_probes_classes_are_not_the_test_sets(lab, classes, said):

@@ -19,14 +19,17 @@ def corrupt(
     domain: Annotated[
         list[str] | None, Option(metavar="NAME", help="Default: all that are tested. Repeatable.")
     ] = None,
-    size: Annotated[int, Option(min=32, max=1024, metavar="PX", help="The side of the corrupted images.")] = 224,
+    size: Annotated[
+        int | None,
+        Option(min=32, max=1024, metavar="PX", help="The side. Default: the images' 32 or 64, or 224 for large ones."),
+    ] = None,
     address: arguments.Address = None,
     workers: arguments.Workers = None,
     in_process: arguments.InProcess = False,
 ) -> None:
-    """Corrupt a dataset as ImageNet-C was. Running it again resumes."""
-    from pipeline.driver.corrupting import corrupt
-    from pipeline.packing.corrupted import Corrupted
+    """Corrupt a dataset as ImageNet-C, CIFAR-C or Tiny-ImageNet-C was. Running it again resumes."""
+    from pipeline.corrupt.job import corrupt
+    from pipeline.corrupt.request import Request
 
-    wanted = Corrupted(dataset, corruption or ["all"], severity or [5], domain or [], seed, size)
+    wanted = Request(dataset, corruption or ["all"], severity or [5], domain or [], seed, size)
     announce(corrupt(wanted, out, Options(address, in_process, workers)))

@@ -14,7 +14,7 @@ from pipeline.plan.stream import Stream
 from pipeline.scoring.metrics import METRICS
 from pipeline.store.folder import RunFolder
 from pipeline.store.outcomes import Failure, Result
-from pipeline.tables.traits import Traits, caveats, conditions, differences, without_setting
+from pipeline.tables.traits import Traits, caveats, conditions, differences, strengths, without_setting
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -152,6 +152,7 @@ def _block(entries: list[Entry], outcomes: dict[str, dict[str | None, Entry]]) -
         names = [part.name for part in stream.parts] if len(stream.parts) > 1 else None
         limit = stream.limit or (limits.get(entry.folder) if stream.samples <= limits.get(entry.folder, 0) else None)
         found = {**stream.shown_setup, "limit": limit, "data": editions[entry.folder], "parts": names}
+        found["strengths"] = strengths(entry.folder.plan.data)
         return {key: value for key, value in found.items() if value is not None}
 
     rows = []

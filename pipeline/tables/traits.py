@@ -3,9 +3,11 @@
 import re
 from typing import Any
 
+from pipeline.plan.resolved import Data
+
 Traits = dict[str, Any]  # A stream's `setup`, and which data and weights it met.
 
-_CAVEATS = ("limit", "subset", "precision")
+_CAVEATS = ("strengths", "limit", "subset", "precision")
 
 
 def conditions(traits: Traits) -> Traits:
@@ -13,9 +15,20 @@ def conditions(traits: Traits) -> Traits:
     return {key: value for key, value in traits.items() if not key.startswith("method.") and key != "clean_data"}
 
 
+def strengths(data: Data) -> str | None:
+    """Those with which `deyo corrupt` made the dataset, if it did. The same headings stand over three benchmarks."""
+    if data.kind != "corrupted":
+        return None
+    if name := data.corrupted_with.get("strengths"):
+        return f"{name}'s strengths"
+    size = data.corrupted_with.get("size", 224)
+    return "ImageNet-C's strengths" + ("" if size == 224 else f" on {size} px in place of 224")
+
+
 def caveats(traits: Traits, partial_data: bool) -> list[str]:
     """What makes a figure other than the full benchmark's. These are always shown, whatever the other rows hold."""
-    words = [f"{key} {_short(traits[key])}" for key in ("limit", "subset") if key in traits]
+    words = [traits["strengths"]] if "strengths" in traits else []
+    words += [f"{key} {_short(traits[key])}" for key in ("limit", "subset") if key in traits]
     if traits["precision"] != "float32":
         words.append(traits["precision"])
     return [*words, "partial data"] if partial_data else words

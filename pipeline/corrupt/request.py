@@ -8,13 +8,14 @@ from statistics import median
 
 import numpy as np
 
+from pipeline.corrupt.strengths import IMAGENET_C, SMALL, strengths_for
 from pipeline.data.corruptions import CORRUPTIONS, EXTRA
 from pipeline.data.dataset import Dataset
 from pipeline.data.decoding import decode
 from pipeline.data.manifest import Manifest, Part, part_folder
 from pipeline.data.preprocessing import Preprocessing, PreprocessingRule
 from pipeline.digests import fingerprint
-from pipeline.errors import InputError, unknown
+from pipeline.errors import InputError, several, unknown
 from pipeline.messages import say
 from pipeline.packing.rows import MAX_PARTS
 
@@ -24,6 +25,8 @@ MAX_IMAGES = 20_000_000
 PIECE_IMAGES = 128
 PIECE_BYTES = 32_000_000
 IMAGES_MEASURED = 64
+
+Sides = list[list[int]]  # The shorter and the longer side of some images.
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Target:
         return part_folder(self.name, self.severity)
 
 
-class Corrupted:
+class Request:
     def __init__(
         self,
         location: str,
@@ -48,7 +51,7 @@ class Corrupted:
         severities: Sequence[int],
         domains: Sequence[str],
         seed: int,
-        size: int,
+        size: int | None,
     ) -> None:
         self.clean, self.seed = Dataset.open(location), seed
         if any(part.severity for part in self.clean.parts):
@@ -72,7 +75,10 @@ class Corrupted:
         for doubt in self.clean.doubts:  # A run on the corrupted dataset cannot find them again.
             say(doubt)
         self.index = cache(self.clean.index)
-        self.resizing = self._resizing(tested, size)
+        sides = {part: self._sides(part) for part in tested}
+        size = size or _own_size(sides)
+        self.strengths = strengths_for(size)
+        self.resizing = self._resizing(round(median(shorter for own in sides.values() for shorter, _ in own)), size)
         self.manifest = self._manifest(size)
 
     def pieces(self, part: Part) -> list[range]:
@@ -84,23 +90,18 @@ class Corrupted:
                 start, size = row, 0
         return pieces
 
-    def _resizing(self, tested: list[Part], size: int) -> Preprocessing:
-        """As for ImageNet-C: the shorter side to 256 px, then the centre 224. Small images lose no border."""
-        side = round(median(side for part in tested for side in self._shorter_sides(part)))
+    def _resizing(self, side: int, size: int) -> Preprocessing:
+        """`side` is the images' usual shorter one. Only ImageNet-C crops, and only images with a border to spare."""
         if side < size:
-            say(
-                f"warning: images of about {side} px are enlarged to {size} px before they are corrupted. A model that "
-                "takes fewer pixels sees them shrunk again, which weakens the noises. With a smaller --size the "
-                "noises keep their strength, and the blurs become far stronger than in ImageNet-C."
-            )
-        settings = {"crop_pct": 0.875 if side > size else 1.0, "interpolation": "bilinear"}
-        settings |= {"mean": (0, 0, 0), "std": (1, 1, 1), **self.clean.manifest.preprocessing.settings}
-        return Preprocessing(**settings | {"input_size": size})  # type: ignore[arg-type]
+            say(f"Images of about {side} px are enlarged to {size} px before they are corrupted.")
+        own = {"crop_pct": 1.0, "resize": "both"} if size in SMALL else {"crop_pct": 0.875 if side > size else 1.0}
+        settings = {**own, "interpolation": "bilinear", "mean": (0, 0, 0), "std": (1, 1, 1)}
+        return Preprocessing(**settings | self.clean.manifest.preprocessing.settings | {"input_size": size})  # type: ignore[arg-type]
 
-    def _shorter_sides(self, part: Part) -> list[int]:
+    def _sides(self, part: Part) -> Sides:
         index, rows = self.index(part), np.linspace(0, part.size - 1, min(part.size, IMAGES_MEASURED), dtype=int)
         try:
-            return [min(decode(self.clean.read_image(part, index, row)).size) for row in rows.tolist()]
+            return [sorted(decode(self.clean.read_image(part, index, row)).size) for row in rows.tolist()]
         except (OSError, ValueError) as error:
             raise InputError(f"cannot read {part}. Check it with `deyo verify {self.clean.location}`.") from error
 
@@ -110,7 +111,9 @@ class Corrupted:
             "kind": "corrupted",
             "name": f"{self.clean.name}-corrupted",
             "parts": [],
-            "held_out": sorted({target.name for target in self.targets if target.corruption in EXTRA}),
+            "held_out": sorted(
+                {t.name for t in self.targets if t.corruption in EXTRA or t.source.name in clean.held_out}
+            ),
             "preprocessing": PreprocessingRule(clean.preprocessing.settings | {"crop_pct": 1.0}, image_size=size),
             "resized_beforehand": True,
             "corrupted_with": {
@@ -118,6 +121,7 @@ class Corrupted:
                 "seed": self.seed,
                 "size": size,
                 "generator": generator(),
+                **({"strengths": self.strengths.name} if size in SMALL else {}),
             },
         }
         return clean.model_copy(update=changes)
@@ -131,6 +135,21 @@ def generator() -> str:
         raise InputError(
             "`deyo corrupt` needs the extra `corrupt`. In the checkout: pip install '.[corrupt]'"
         ) from None
+
+
+def _own_size(sides: dict[Part, Sides]) -> int:
+    """The size of the benchmark that the images resemble. For any others, only the user knows what the model takes."""
+    usual = {part: [round(median(side)) for side in zip(*own, strict=True)] for part, own in sides.items()}
+    if all(shorter >= IMAGENET_C.side for shorter, _ in usual.values()):
+        return IMAGENET_C.side
+    if len(found := {side for pair in usual.values() for side in pair}) == 1 and found <= SMALL.keys():
+        return int(found.pop())
+    measured = several(f"{shorter}x{longer} px in {part.name}" for part, (shorter, longer) in usual.items())
+    flags = (f"  --size {each.side:<4} for {each.name}'s strengths" for each in (*SMALL.values(), IMAGENET_C))
+    raise InputError(
+        f"a corruption's strength suits one size of image, and these have about {measured}. "
+        "Add the size that is nearest to your model's:\n" + "\n".join(flags)
+    )
 
 
 def _named(corruptions: Sequence[str]) -> list[str]:

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 import sys
@@ -8,12 +9,11 @@ import pytest
 from PIL import Image
 
 import pipeline
-from pipeline.data.corruptions import CORRUPTIONS, EXTRA
+from pipeline.corrupt.job import Piece
+from pipeline.data.corruptions import CORRUPTIONS
 from pipeline.data.dataset import Dataset
 from pipeline.data.decoding import decode
 from pipeline.data.verify import verify
-from pipeline.driver.corrupting import Piece
-from pipeline.packing.distorting import distort
 from pipeline.packing.kinds import pack
 from tests.cluster.local_cluster import LocalCluster
 from tests.pipeline.data import builders
@@ -39,24 +39,6 @@ def pixels(data):
 @pytest.fixture
 def clean(tmp_path):
     return builders.image_folder(tmp_path / "clean")
-
-
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name == "glass_blur")) for name in (*CORRUPTIONS, *EXTRA)]
-)  # Numba takes seconds to compile glass_blur.
-def test_the_draws_depend_on_the_seed_and_the_key_alone(name):
-    image = builders.picture(0, size=40)
-    first, other_seed, other_key, again = (
-        distort(image, name, 5, seed, key) for seed, key in [(0, "a"), (1, "a"), (0, "b"), (0, "a")]
-    )
-    assert first == again
-    assert len({first, other_seed, other_key}) == (1 if name in (*FIXED, "gaussian_blur", "saturate") else 3)
-    assert len({distort(image, name, severity, 0, "a") for severity in (1, 2, 4, 5)}) == 4
-
-
-def test_spatter_that_misses_a_small_image_does_not_blacken_it():
-    image = Image.new("RGB", (32, 32), "grey")
-    assert min(pixels(distort(image, "spatter", 1, seed, "a")).mean() for seed in range(30)) > 120
 
 
 def test_keys_labels_groups_and_order_are_kept_and_training_stays_clean(tmp_path):
@@ -96,9 +78,109 @@ def test_only_large_images_are_cropped(tmp_path, side, keeps_border, warned):
     for name in "ab":
         builders.write(tmp_path / f"in/{name}/0.png", builders.encoded(Image.fromarray(framed), "PNG"))
     clean = pack("image-folder", [tmp_path / "in"], tmp_path / "clean")
-    ended = deyo("corrupt", clean.location, "--out", tmp_path / "out", "--corruption", "pixelate", "--in-process")
+    flags = ["--size", 224] * (side < 224)
+    ended = deyo(
+        "corrupt", clean.location, "--out", tmp_path / "out", "--corruption", "pixelate", "--in-process", *flags
+    )
     image = pixels(stored(Dataset.open(tmp_path / "out"))["a/0.png"])
     assert (image.shape, image[0].mean() > 200, "enlarged" in ended.err) == ((224, 224, 3), keeps_border, warned)
+
+
+@pytest.mark.parametrize(("side", "format", "named"), [(32, "PNG", "CIFAR-C"), (64, "JPEG", "Tiny-ImageNet-C")])
+def test_small_images_stay_small_and_tables_name_their_strengths(lab, side, format, named):
+    clean = builders.image_folder(lab.path / "clean", ["train", "test"], size=side)
+    made = corrupt(clean, lab.path / "out", "--corruption", "brightness", "--severity", 1)
+    originals = stored(clean, clean.part("test"))
+    for key, data in stored(made, made.part("brightness", 1)).items():
+        assert (decode(data).size, decode(data).format) == ((side, side), format)
+        if side == 32:  # The brightest channel rises by 0.05, where ImageNet-C has 0.1.
+            assert set((pixels(data).max(2) - pixels(originals[key]).max(2))[pixels(data).max(2) < 255]) == {12}
+    lab.run(dataset=made.location, domains=None, severities=[1], methods=["source"])
+    for format in ("text", "markdown", "latex", "csv"):
+        assert re.search(rf"{named}\W+s strengths", deyo("table", lab.out, "--format", format).out)
+
+
+def test_runs_with_different_strengths_share_no_average(lab, clean):
+    for size, name in [(32, "fog"), (48, "snow"), (224, "contrast")]:
+        made = corrupt(clean, lab.path / f"data-{size}", "--corruption", name, "--size", size)
+        lab.run(dataset=made.location, domains=None, methods=["source"], out=lab.path / f"run-{size}")
+    table = deyo("table", *sorted(lab.path.glob("run-*"))).out
+    assert re.findall(r"(?m)^source \(.*?([\w-]+'s strengths.*?)\)", table) == [
+        "ImageNet-C's strengths",
+        "CIFAR-C's strengths",
+        "ImageNet-C's strengths on 48 px in place of 224",
+    ]
+
+
+@pytest.mark.parametrize("sizes", [[28], [96], [223], [(64, 128)], [32, 64], [32, 300, 300]], ids=str)
+def test_other_small_images_need_a_size(tmp_path, sizes):
+    folders = [builders.class_folders(tmp_path / f"d{i}", per_class=1, size=size) for i, size in enumerate(sizes)]
+    clean = pack("image-folder", folders, tmp_path / "clean")
+    assert re.findall(r"--size (\d+)", corrupt(clean, tmp_path / "out", code=2)) == ["32", "64", "224"]
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_large_image_is_shrunk_whole_to_64_px(tmp_path):
+    for name in "ab":
+        builders.write(tmp_path / f"in/{name}/0.png", builders.encoded(builders.picture(0, size=(300, 200)), "PNG"))
+    clean = pack("image-folder", [tmp_path / "in"], tmp_path / "clean")
+    made = corrupt(clean, tmp_path / "out", "--size", 64, "--corruption", "jpeg_compression")
+    image = builders.picture(0, size=(300, 200)).resize((64, 64), Image.Resampling.BILINEAR)
+    for quality in (25, 85):
+        image.save(tmp_path / f"{quality}.jpg", quality=quality)
+        image = decode((tmp_path / f"{quality}.jpg").read_bytes())
+    assert np.array_equal(decode(stored(made)["a/0.png"]), image)
+
+
+def rewrite_manifest(dataset, change):
+    manifest = json.loads((path := dataset.local_path / "dataset.json").read_text())
+    change(manifest)
+    path.write_text(json.dumps(manifest))
+
+
+def test_a_small_dataset_with_imagenet_cs_strengths_is_not_added_to(clean, tmp_path):
+    made = corrupt(clean, tmp_path / "out", *SMALL)
+    rewrite_manifest(made, lambda manifest: manifest["corrupted_with"].pop("strengths"))
+    assert "ImageNet-C's strengths" in corrupt(clean, made.location, "--corruption", "fog", code=2)
+
+
+def test_a_held_out_split_stays_out_of_the_average_after_tuning(lab):
+    for seed, split in enumerate(["validation", "test"]):
+        images = [(f"{i}.jpg", builders.encoded(builders.picture([seed, i], i % 3))) for i in range(9)]
+        builders.parquet(lab.path / f"hub/{split}.parquet", images, [i % 3 for i in range(9)])
+    clean = pack("parquet", [lab.path / "hub"], lab.path / "clean")
+    flags = "--domain", "validation", "--domain", "test", "--corruption", "contrast,pixelate"
+    made = corrupt(clean, lab.path / "out", *flags)
+    assert made.default_parts() == ["test-contrast", "test-pixelate"]
+    grid = lab.grid(dataset=made.location, domains=None, methods=[{"name": "tent", "lr": {"sweep": [0.01, 0.1]}}])
+    assert deyo("tune", grid, "--on", "validation-contrast", "--out", "tuning", "--in-process").code == 0
+    assert deyo("run", "tuning/tuned.yaml", "--out", lab.out, "--in-process").code == 0
+    assert set(lab.results().corruption) == {"test-contrast", "test-pixelate"}
+
+    rewrite_manifest(made, lambda manifest: manifest["held_out"].clear())
+    assert corrupt(clean, made.location, *flags).default_parts() == ["test-contrast", "test-pixelate"]
+    alone = corrupt(clean, lab.path / "alone", "--domain", "validation", "--corruption", "contrast")
+    assert alone.manifest.held_out == ["contrast"]
+
+
+def test_a_kill_at_any_step_is_made_whole_by_running_again(clean, tmp_path, monkeypatch):
+    out, killed = tmp_path / "out", []
+
+    def then_copy(step):
+        def copying(*arguments, **options):
+            step(*arguments, **options)
+            killed.append(shutil.copytree(out, tmp_path / f"killed-{len(killed)}"))
+
+        return copying
+
+    with monkeypatch.context() as patch:
+        for name in ("rename", "replace", "rmdir", "unlink"):
+            patch.setattr(os, name, then_copy(getattr(os, name)))
+        corrupt(clean, out, *SMALL)
+    assert any((folder / "dataset.json").exists() and verify(folder) for folder in killed)
+    for folder in killed:
+        corrupt(clean, folder, *SMALL)
+        assert (verify(folder), snapshot(folder)) == ([], snapshot(out))
 
 
 def test_doubts_about_the_clean_labels_are_told(tmp_path):
@@ -112,7 +194,7 @@ def test_doubts_about_the_clean_labels_are_told(tmp_path):
 def test_running_again_continues_adds_and_repairs(clean, tmp_path, monkeypatch):
     out, save = tmp_path / "out", Piece.save
     expected = corrupt(clean, tmp_path / "expected", *SMALL, "--corruption", "frost")
-    monkeypatch.setattr("pipeline.packing.corrupted.PIECE_IMAGES", 5)
+    monkeypatch.setattr("pipeline.corrupt.request.PIECE_IMAGES", 5)
 
     def save_two(piece, images):
         if piece.rows.start == 10:
@@ -153,9 +235,9 @@ def test_bad_requests_are_refused_and_change_nothing(clean, tmp_path, monkeypatc
         (clean, tmp_path / "new", ["--size", 31], "--size"),
     ]:
         assert message in corrupt(dataset, target, *SMALL, *flags, code=2)
-    monkeypatch.setattr("pipeline.packing.corrupted.MAX_IMAGES", 179)
+    monkeypatch.setattr("pipeline.corrupt.request.MAX_IMAGES", 179)
     assert "would make 180 images in 15 parts" in corrupt(clean, tmp_path / "new", code=2)
-    monkeypatch.setattr("pipeline.packing.corrupted.LIBRARY", "absent")
+    monkeypatch.setattr("pipeline.corrupt.request.LIBRARY", "absent")
     assert "needs the extra `corrupt`" in corrupt(clean, tmp_path / "new", *SMALL, code=2)
     assert snapshot(tmp_path) == before
 

@@ -10,14 +10,17 @@ from pathlib import Path
 import pyarrow as pa
 
 import cluster
+from pipeline.corrupt.request import Request, Target
+from pipeline.corrupt.strengths import IMAGENET_C, SMALL
+from pipeline.corrupt.worker import Batch, worker_version
 from pipeline.data.dataset import Dataset
-from pipeline.data.manifest import CORRUPTING
+from pipeline.data.manifest import CORRUPTING, MANIFEST
 from pipeline.data.verify import part_problems
 from pipeline.digests import fingerprint
 from pipeline.driver.signals import Interruption
+from pipeline.errors import InputError
 from pipeline.files import Damaged, read_sealed, write_sealed
 from pipeline.messages import counting, say
-from pipeline.packing.corrupted import Corrupted, Target
 from pipeline.packing.kinds import SHARD_MEGABYTES
 from pipeline.packing.shards import Sample
 from pipeline.packing.staging import (
@@ -28,9 +31,8 @@ from pipeline.packing.staging import (
     refuse_if_occupied,
     write_dataset,
 )
-from pipeline.worker.corrupter import Batch, corrupter_version
 
-WORKER = "pipeline.worker.corrupter:Corrupter"
+WORKER = "pipeline.corrupt.worker:Worker"
 WORKER_MEMORY = 2**29
 
 
@@ -58,10 +60,10 @@ class Piece:
 _SCHEMA = pa.schema({"image": pa.large_binary()})
 
 
-def corrupt(wanted: Corrupted, out: Path, options: cluster.Options) -> Dataset:
+def corrupt(wanted: Request, out: Path, options: cluster.Options) -> Dataset:
     """Add to `out` the parts that it lacks, or that are damaged there."""
     refuse_if_occupied(out := local_folder(out))
-    extended_manifest(out, wanted.manifest)  # Another dataset there is refused before anything is written.
+    _refuse_another_dataset(wanted, out)
     scratch = out / CORRUPTING
     with Interruption(), locked(scratch, f"another `deyo corrupt` is writing to {out}. Wait until it has ended."):
         folder = scratch / fingerprint(wanted.manifest.corrupted_with)
@@ -72,14 +74,17 @@ def corrupt(wanted: Corrupted, out: Path, options: cluster.Options) -> Dataset:
         ]
         missing = [piece for piece in pieces if not piece.is_saved()]
         total = sum(target.source.size for target in wanted.targets)
-        say(f"{wanted.manifest.name}: {_count(missing):,} of {total:,} images to make, in {out}")
+        how = f"at {wanted.resizing.input_size} px with {wanted.strengths.name}'s strengths"
+        say(f"{wanted.manifest.name}: {_count(missing):,} of {total:,} images to make {how}, in {out}")
         try:
             if missing:
                 _make(wanted, missing, options)
-            if pieces:
-                full_sizes = {target.name: target.source.full_size for target in wanted.targets}
-                contents = Contents(wanted.manifest, _samples(wanted, pieces), _count(pieces), full_sizes.get)
-                write_dataset(contents, out, SHARD_MEGABYTES)
+            # Even with no pieces: the writer clears what a kill has left, and brings the manifest up to date.
+            full_sizes = {target.name: target.source.full_size for target in wanted.targets}
+            contents = Contents(
+                wanted.manifest, _samples(wanted, pieces), _count(pieces), full_sizes.get, may_be_empty=True
+            )
+            write_dataset(contents, out, SHARD_MEGABYTES)
         except KeyboardInterrupt:
             say("Stopped. The same command continues from here.")
             raise
@@ -90,7 +95,18 @@ def corrupt(wanted: Corrupted, out: Path, options: cluster.Options) -> Dataset:
     return Dataset.open(str(out))
 
 
-def _lacking(wanted: Corrupted, out: Path) -> list[Target]:
+def _refuse_another_dataset(wanted: Request, out: Path) -> None:
+    """Before anything is written."""
+    stored = Dataset.open(str(out)).manifest.corrupted_with if (out / MANIFEST).exists() else {}
+    if stored.get("size") == wanted.resizing.input_size in SMALL and "strengths" not in stored:
+        raise InputError(
+            f"{out} holds images of {stored['size']} px with {IMAGENET_C.name}'s strengths, and that size now gets "
+            f"{wanted.strengths.name}'s. Choose another --out, or remove that one first."
+        )
+    extended_manifest(out, wanted.manifest)
+
+
+def _lacking(wanted: Request, out: Path) -> list[Target]:
     there = {part.folder: part for part in extended_manifest(out, wanted.manifest).parts}
     return [
         target
@@ -99,7 +115,7 @@ def _lacking(wanted: Corrupted, out: Path) -> list[Target]:
     ]
 
 
-def _make(wanted: Corrupted, pieces: list[Piece], options: cluster.Options) -> None:
+def _make(wanted: Request, pieces: list[Piece], options: cluster.Options) -> None:
     from pipeline.data.loader import open_images  # It imports torch, which a refusal should not wait for.
 
     options = replace(
@@ -108,7 +124,7 @@ def _make(wanted: Corrupted, pieces: list[Piece], options: cluster.Options) -> N
         threads_per_worker=1,
         memory_per_worker=WORKER_MEMORY,
         expected_jobs=len(pieces),
-        version=corrupter_version(),
+        version=worker_version(),
     )
     with ExitStack() as stack:
         parts = dict.fromkeys(piece.target.source for piece in pieces)
@@ -136,7 +152,7 @@ def _make(wanted: Corrupted, pieces: list[Piece], options: cluster.Options) -> N
                     say(text)
 
 
-def _samples(wanted: Corrupted, pieces: list[Piece]) -> Iterator[Sample]:
+def _samples(wanted: Request, pieces: list[Piece]) -> Iterator[Sample]:
     for piece in pieces:
         target, index = piece.target, wanted.index(piece.target.source)
         for row, image in zip(piece.rows, piece.load(), strict=True):

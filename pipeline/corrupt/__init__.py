@@ -1,0 +1,1 @@
+"""`deyo corrupt`: a packed dataset of clean images becomes one of corrupted images."""

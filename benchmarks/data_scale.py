@@ -41,8 +41,8 @@ def measure(command: str) -> None:
     """Run the command in this process, and print its CPU seconds and the process's peak megabytes."""
     import webdataset  # noqa: F401
 
-    import pipeline.driver.corrupting
-    import pipeline.packing.distorting  # noqa: F401
+    import pipeline.corrupt.corruptions
+    import pipeline.corrupt.job  # noqa: F401
     from pipeline.cli import app
 
     start = time.process_time()

@@ -239,5 +239,11 @@ def part_names(dataset: Dataset, written: list[str]) -> list[str]:
 
 
 def _data(dataset: Dataset) -> Data:
-    classes, groups = len(dataset.classes), tuple(dataset.groups)
-    return Data(location=dataset.location, name=dataset.name, kind=dataset.kind, classes=classes, groups=groups)
+    return Data(
+        location=dataset.location,
+        name=dataset.name,
+        kind=dataset.kind,
+        classes=len(dataset.classes),
+        groups=tuple(dataset.groups),
+        corrupted_with=dataset.manifest.corrupted_with,
+    )

@@ -32,6 +32,7 @@ class Contents:
     total: int | None = None  # The number of samples, where it is known beforehand.
     full_size: Callable[[str], int | None] = lambda part: None  # A part's size in the real benchmark.
     held_out: Callable[[list[Part]], list[str]] = lambda parts: []  # Beyond the manifest's, given old and new parts.
+    may_be_empty: bool = False  # Without samples, only the manifest is written, and what a kill has left is cleared.
 
 
 def local_folder(out: Path) -> Path:
@@ -140,7 +141,7 @@ def _write_parts(contents: Contents, staging: Path, shard_bytes: float) -> tuple
                 stack.callback(writers[which].close)
             writers[which].add(sample, extension)
             sizes[part_folder(*which)].add(size)
-        if not writers:
+        if not writers and not contents.may_be_empty:
             raise InputError("found no images to pack. Check the sources, and the severities if you chose any.")
         parts = []
         for (name, severity), writer in writers.items():

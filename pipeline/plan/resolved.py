@@ -14,6 +14,7 @@ class Data(Frozen):
     kind: str
     classes: int
     groups: tuple[str, ...] = ()
+    corrupted_with: dict[str, str | int] = {}  # As in the manifest.
 
 
 class Execution(Frozen):

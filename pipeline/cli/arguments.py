@@ -37,6 +37,10 @@ def open_run(path: Path) -> "RunFolder":
 
 
 def warn_of_damage(runs: "list[RunFolder]") -> None:
+    from pipeline.store.status import unfinished_rerun
+
     for run in runs:
         for damage in dict.fromkeys(run.damage):
             say(f"{damage}, so that stream is left out. `{command('resume', run.path)}` computes it again.")
+        if run.outdated:
+            say(f"Warning: {unfinished_rerun(run)}")

@@ -10,8 +10,8 @@ from cluster import Options
 from pipeline.cli import arguments
 from pipeline.cli.arguments import open_run, warn_of_damage
 from pipeline.cli.results import table
-from pipeline.errors import InputError, command, unknown
-from pipeline.messages import counted, say
+from pipeline.errors import InputError, unknown
+from pipeline.messages import say
 
 if TYPE_CHECKING:
     from pipeline.driver.launch import Ending, Where
@@ -59,13 +59,7 @@ def resume(
     from pipeline.driver import launch
     from pipeline.store.submissions import check_idle
 
-    if shards := (run := open_run(folder)).shards:
-        raise InputError(
-            f"{folder} is a job array's run, in {counted(len(shards), 'shard')}. Give the same `deyo submit` or "
-            f"`sbatch` command again: it runs only what is unfinished.\n"
-            f"To go on with one shard here: {command('resume', shards[0])}"
-        )
-    check_idle(run)
+    check_idle(run := open_run(folder))
     where = launch.Where(Options(address, in_process, workers), tracking_uri, experiment)
     conclude(launch.resume(run, where, only or ()))
 

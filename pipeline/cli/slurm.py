@@ -43,7 +43,7 @@ def job(
     workers: arguments.Workers = None,
 ) -> None:
     """One Slurm job's part of a submitted run: its training, one shard, or all of it on Ray. Not for users."""
-    from pipeline.driver import launch, submitting
+    from pipeline.driver import launch
 
     run, here = open_run(folder), Options(in_process=True)
     if train:
@@ -51,6 +51,4 @@ def job(
     elif shard is None:
         conclude(launch.resume(run, launch.Where(Options(address, workers=workers)), only or ()))
     else:
-        ending = launch.resume(open_run(run.shard(shard)), launch.Where(here, "none"))
-        submitting.gather(run.path)
-        ending.raise_if_failed()
+        launch.resume(open_run(run.shard(shard)), launch.Where(here, "none")).raise_if_failed()

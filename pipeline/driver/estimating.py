@@ -24,7 +24,6 @@ from pipeline.messages import counted, say
 from pipeline.models.network import built, is_cached, starting_weights
 from pipeline.models.state_dicts import to_bytes
 from pipeline.plan.stream import Model, Stream
-from pipeline.store.weights import StoredWeights
 from pipeline.tracking.database import OWN
 from pipeline.tracking.target import Target
 from pipeline.worker.machine import device_name
@@ -152,7 +151,7 @@ class _Estimator:
         for stream in self.pending:
             if stream.computations:  # The driver looks its predictions up.
                 stored = self._footprint(stream, shared := self.ledger.computations[stream.computations[0]])
-                if self.plan.execution.save_weights:  # It gets a copy of the computation's.
+                if self.ledger.extras(stream).save_weights:  # It gets a copy of the computation's.
                     pace = self.paces.get(_kind(shared))
                     disk["adapted weights"] += pace.state_bytes if pace else folder.adapted_file(shared).stat().st_size
                 self.found.rows[stream.method.label].add(stored.seconds, stored.seconds)
@@ -168,7 +167,7 @@ class _Estimator:
 
     def _take_weights(self, model: Model) -> bool:
         """Find weights to time the model with, and time its training. Returns whether they are the run's own."""
-        if (stored := StoredWeights(self.planned.folder.path, model)).exists():
+        if (stored := self.planned.folder.weights(model)).exists():
             self.files[model.weights] = stored.load()
             return True
         at_hand = not model.from_hub or (self.real_images and is_cached(model))
@@ -201,7 +200,7 @@ class _Estimator:
         if job.method.clean and not (pace.shares_study and (kind, job.seed) in self.studied):
             self.studied.add((kind, job.seed))
             fixed += pace.per_clean_image * job.method.clean.samples
-        images = job.samples + job.probed_images
+        images = self.ledger.images_left(job) + job.probed_images
         unfiltered = seconds = fixed + pace.per_image * images
         # A filter that drops images saves passes. How many it drops depends on the weights and the images.
         if "selected" in self._sample(job).column_names:
@@ -214,7 +213,7 @@ class _Estimator:
         row.peak_memory_mb = max(row.peak_memory_mb, pace.peak_memory_mb)
         self.found.longest = max(self.found.longest, (seconds, job.title))
         self.found.disk["predictions"] += round(stored.bytes)
-        self.found.disk["adapted weights"] += pace.state_bytes if self.plan.execution.save_weights else 0
+        self.found.disk["adapted weights"] += pace.state_bytes if self.ledger.extras(job).save_weights else 0
         self.found.checkpoint_bytes = max(self.found.checkpoint_bytes, pace.state_bytes + round(stored.bytes))
 
     def _sample(self, job: Stream) -> pa.Table:

@@ -8,12 +8,11 @@ from typing import Any
 import cluster
 from pipeline.driver.ledger import Ledger
 from pipeline.errors import InputError
-from pipeline.files import Damaged
 from pipeline.messages import log, say
 from pipeline.plan.stream import Model, Stream
-from pipeline.store.checkpoints import Checkpoint, Checkpoints
+from pipeline.store.checkpoints import Checkpoint
 from pipeline.store.outcomes import Failure
-from pipeline.store.weights import StoredWeights
+from pipeline.store.results import Extras
 from pipeline.worker.tasks import Epoch, StreamTask, TrainingTask
 
 
@@ -28,7 +27,7 @@ class Job(ABC):
 
     def __init__(self, ledger: Ledger, model: Model) -> None:
         self.ledger, self.folder, self.plan, self.model = ledger, ledger.folder, ledger.plan, model
-        self.weights = StoredWeights(self.folder.path, model)
+        self.weights = self.folder.weights(model)
         self.followers: list[Job] = []  # They start when this job has finished, and fail if it fails.
 
     @abstractmethod
@@ -53,7 +52,7 @@ class Job(ABC):
 class StreamJob(Job):
     def __init__(self, ledger: Ledger, stream: Stream) -> None:
         super().__init__(ledger, stream.model)
-        self.stream, self.checkpoints = stream, Checkpoints(self.folder.directory(stream))
+        self.stream, self.checkpoints = stream, ledger.checkpoints(stream)
         self.name, self.title, self.images = stream.id, stream.title, stream.samples
         self.cost = self.priority = stream.cost
         self.light = stream.rows == 1
@@ -63,7 +62,9 @@ class StreamJob(Job):
         self._share(pool, self.stream.inputs)
         pool.share(digest, self.weights.load)
         last = self._last_checkpoint()
-        return StreamTask(self.stream, plan.data, plan.clean_data, plan.execution, digest, last, plan.probe_data)
+        extras = self.ledger.extras(self.stream).together_with(Extras(save_logits=bool(last and last.has_logits)))
+        execution = plan.execution.model_copy(update=extras._asdict())
+        return StreamTask(self.stream, plan.data, plan.clean_data, execution, digest, last, plan.probe_data)
 
     def save(self, message: Checkpoint) -> None:
         self.checkpoints.save(message)
@@ -75,17 +76,13 @@ class StreamJob(Job):
         self.ledger.fail(self.stream, error, traceback)
 
     def _last_checkpoint(self) -> Checkpoint | None:
-        try:
-            if (last := self.checkpoints.load()) is None:
-                return None
-            if (last.usage.weights_digest, last.has_logits) == (self.weights.digest, self.plan.execution.save_logits):
-                log(f"{self.title} continues at image {last.position:,}")
-                return last
-            say(f"{self.title} starts from the beginning: its weights or `save_logits` changed since its checkpoint.")
-        except Damaged as damage:
-            say(f"{damage}, so {self.title} starts from the beginning.")
-        self.checkpoints.clear()
-        return None
+        if not (found := self.ledger.furthest_checkpoint(self.stream, say)):
+            return None
+        checkpoints, last = found
+        if checkpoints.directory != self.checkpoints.directory:
+            self.checkpoints.copy_from(checkpoints)
+        log(f"{self.title} continues at image {last.position:,}")
+        return last
 
 
 class SharedJob(StreamJob):

@@ -1,8 +1,10 @@
 """The steps of a run: take the folder, store the plan, compute what is missing, and bring MLflow up to date."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import cluster
 from pipeline.data.dataset import Dataset
@@ -22,12 +24,14 @@ from pipeline.plan.selection import chosen
 from pipeline.plan.stream import Stream
 from pipeline.store import submissions
 from pipeline.store.folder import RunFolder
-from pipeline.store.lease import Lease
+from pipeline.store.homes import latest_time
+from pipeline.store.lease import Lease, Taken
 from pipeline.tracking.mirror import Mirror
 from pipeline.worker.allocator import ONE_HEAP
 from pipeline.worker.openmp import wait_policy
 
 WORKER = "pipeline.worker.actor:Worker"
+GATHER_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -57,9 +61,9 @@ def run(request: Request, where: Where) -> Ending:
         submissions.check_idle(planned.folder)
         with Lease(planned.folder.path, say) as lease:
             mirror = open_mirror(planned.folder, planned.plan, where.tracking_uri, where.experiment, resuming=False)
-            if planned.folder.shards:  # Unless they were submitted, this makes it an ordinary run beside them.
-                (planned.folder.path / "streams").mkdir(exist_ok=True)
-            return _drive(planned, where, mirror, lease, interruption, request.rerun)
+            ending = _drive(planned, where, mirror, lease, interruption, request.rerun)
+        _gather(planned.folder)
+        return ending
 
 
 def resume(folder: RunFolder, where: Where, only: Sequence[str] = ()) -> Ending:
@@ -67,27 +71,27 @@ def resume(folder: RunFolder, where: Where, only: Sequence[str] = ()) -> Ending:
     folder.check_format()
     with Interruption() as interruption, Lease(folder.path, say) as lease:
         plan = relocated(folder.plan, folder)
-        history.repeat_briefing(folder)
+        say("\n".join(plan.briefing))
         mirror = open_mirror(folder, plan, where.tracking_uri, where.experiment, resuming=True)
-        return _drive(Planned(folder, plan, {}, chosen(plan, only)), where, mirror, lease, interruption, rerun=False)
+        ending = _drive(Planned(folder, plan, {}, chosen(plan, only)), where, mirror, lease, interruption, rerun=False)
+    _gather(folder)
+    return ending
 
 
 def _drive(
     planned: Planned, where: Where, mirror: Mirror, lease: Lease, interruption: Interruption, rerun: bool
 ) -> Ending:
     folder, streams = planned.folder, planned.selected
-    ledger = Ledger(folder, streams, rerun and not history.rerun_is_under_way(folder, streams))
+    folder.settle()
+    ledger = Ledger(folder, streams, rerun)
     ledger.on_stored = mirror.update
-
-    # Check everything, including the cluster's address, before --rerun deletes any result.
     store_inputs(planned, ledger)
+    store_plan(folder)
     work = ledger.work()
     options = _pool_options(where.pool, folder.plan.execution, work) if work else None
     with cluster.open_pool(WORKER, options) if options else nullcontext() as pool:
-        for stream in ledger.redone:
-            folder.clear(stream)
-        if rerun:
-            history.mark_rerun(folder, streams)
+        if ledger.rerun:  # Only now, so that a refused address leaves nothing to be computed again.
+            ledger.rerun.save(folder.path)
         # In process, a CUDA error ends the run. Streams that failed before go last, or one could block the rest.
         failed_before = {s.id: failure for s in streams if where.pool.in_process and (failure := folder.failure(s))}
         for stream in streams:
@@ -111,7 +115,7 @@ def _drive(
 
 
 def store_inputs(planned: Planned, ledger: Ledger) -> None:
-    """Put the plan into the folder, with the files and the weights that it needs."""
+    """Put the files and the weights that the plan needs into the folder."""
     folder = planned.folder
     if work := ledger.work():
         for data in folder.plan.datasets.values():
@@ -120,8 +124,31 @@ def store_inputs(planned: Planned, ledger: Ledger) -> None:
         folder.save_file(name, content)
     history.tell_of_kept_results(ledger)
     provide_weights(folder, (job.model for job in work), planned.home)
-    history.keep_earlier_grid(folder)
+
+
+def store_plan(folder: RunFolder) -> None:
+    if folder.plan.planned > latest_time(folder.whole.path):
+        history.keep_earlier_grid(folder)
     folder.save_plan(folder.plan)
+
+
+def _gather(shard: RunFolder) -> None:
+    """As a shard ends, bring the whole run's results.parquet and its mirror up to date. Shards take turns at that."""
+    if shard.whole.path == shard.path or not shard.whole.plan_file.exists():
+        return
+    deadline = time.monotonic() + GATHER_SECONDS
+    while time.monotonic() < deadline:
+        try:
+            with Lease((folder := shard.whole).path, say):
+                mirror = open_mirror(folder, folder.plan, None, None, resuming=True)
+                folder.save_plan(folder.plan)
+                Ledger(folder, [], rerun=False).write_frame()
+                mirror.start()
+                mirror.close(partial(artifacts_of, folder), wait=True)
+                return
+        except Taken:
+            time.sleep(2)
+    say(f"Another process has held {folder.path} for too long. `{command('resume', folder.path)}` completes its files.")
 
 
 @contextmanager

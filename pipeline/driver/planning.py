@@ -4,7 +4,8 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from pipeline.plan.resolved import Data, Plan
 from pipeline.plan.selection import chosen, shard_of
 from pipeline.plan.stream import Stream
 from pipeline.store.folder import RunFolder
+from pipeline.store.homes import latest_time, now_after
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,8 @@ def make_plan(request: Request, scratch: Path | None = None) -> Planned:
         planner = Planner(grid, say, held)
         plan = planner.plan(written)
     shard = shard_of(plan, request.shard) if request.shard else None
-    plan = placed_in(plan, folder, shard=shard, environment=environment())
+    planned = now_after(latest_time(folder.whole.path))
+    plan = placed_in(plan, folder, planned=planned, shard=shard, environment=environment())
     return Planned(folder, plan, planner.inputs, chosen(plan, request.only), home)
 
 
@@ -76,12 +79,11 @@ def checked_plan(request: Request) -> Planned:
 
 def _take_over(folder: RunFolder, grid: Grid, written: dict[str, Any], home: Path) -> Held:
     """What the folder's earlier plan can give this grid. Datasets that are not there are replaced at once."""
-    try:
-        earlier = RunFolder(folder.path).plan
-    except InputError:  # A new folder, or a damaged plan.
+    if not (stored := next(_stored_runs(folder), None)):
         return Held()
+    earlier = stored.plan
     held = replace(Held.by(earlier, folder.file), base=home, notify=say)
-    now = relocated(earlier, folder).datasets
+    now = relocated(earlier, stored).datasets
     datasets = {old.location: now[key].location for key, old in earlier.datasets.items()}
     datasets = {old: new for old, new in datasets.items() if is_there(new)}
     for key, path in grid:
@@ -92,17 +94,20 @@ def _take_over(folder: RunFolder, grid: Grid, written: dict[str, Any], home: Pat
     return held
 
 
+def _stored_runs(folder: RunFolder) -> Iterator[RunFolder]:
+    """The folder as it is stored, and the run that it is a shard of, unless they are new or their plans are damaged."""
+    for path in dict.fromkeys([folder.path, folder.whole.path]):
+        with suppress(InputError):
+            if (stored := RunFolder(path)).plan:
+                yield stored
+
+
 def try_out(planned: Planned, request: Request) -> None:
     """Give a trial step to each method that has work left. It forks, so call it before taking the folder's lease."""
     from pipeline.grid.trial import try_methods
 
-    def untried(stream: Stream) -> bool:
-        if (stream.model.plugin or stream.method.plugin) and (result := folder.result(stream, metrics=())):
-            return result.usage.loop_revision == 1  # That release had no trial, so it may have missed a mistake.
-        return not folder.has_result(stream)
-
     (folder := RunFolder(planned.folder.path)).adopt(planned.plan)
-    left = [stream for stream in planned.selected if request.rerun or untried(stream)]
+    left = [stream for stream in planned.selected if request.rerun or not folder.has_result(stream)]
     with blaming(str(request.grid)):
         try_methods(left, planned.plan.data.location, planned.files.__getitem__)
 

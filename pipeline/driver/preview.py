@@ -10,7 +10,6 @@ from pipeline.driver.planning import Request, make_plan, try_out
 from pipeline.driver.unpacked import with_stand_ins
 from pipeline.plan.stream import Model, Stream
 from pipeline.store.folder import RunFolder
-from pipeline.store.weights import StoredWeights
 
 
 def preview(request: Request) -> str:
@@ -20,12 +19,12 @@ def preview(request: Request) -> str:
     folder, streams = planned.folder, planned.selected
     folder.adopt(planned.plan)
     ledger = Ledger(folder, streams, request.rerun)
-    done, work = len(streams) - ledger.total, ledger.work()
+    done, left = len(streams) - ledger.total, sum(map(ledger.images_left, ledger.work()))
     lines = [
         *planned.plan.briefing,
         "",
         f"{planned.plan.name}: {len(streams):,} streams of {_images(streams):,} images, in {folder.path}",
-        f"{done:,} done already, {len(streams) - done:,} to run, which sends {_images(work):,} images through a model",
+        f"{done:,} done already, {len(streams) - done:,} to run, which sends {left:,} images through a model",
         "",
         "Models",
     ]
@@ -49,7 +48,7 @@ def _images(streams: list[Stream]) -> int:
 def _weights(model: Model, folder: RunFolder) -> str:
     from pipeline.models.network import is_cached
 
-    if StoredWeights(folder.path, model).exists():
+    if folder.weights(model).exists():
         return "in the run folder"
     if model.from_hub:
         origin = f"{model.architecture}, {'cached' if is_cached(model) else 'not cached: it will be downloaded'}"

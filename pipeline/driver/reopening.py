@@ -15,7 +15,6 @@ from pipeline.errors import InputError, command
 from pipeline.plan.resolved import Execution
 from pipeline.plan.selection import select
 from pipeline.store.folder import RunFolder
-from pipeline.store.weights import StoredWeights
 from pipeline.worker.actor import Worker
 from pipeline.worker.loop import StreamRun
 from pipeline.worker.tasks import StreamTask
@@ -35,7 +34,7 @@ def reopened(out: str | Path, only: Sequence[str], device: str) -> Iterator[Open
     if len(streams := select(plan.streams, only)) != 1:
         listing = "".join(f"\n  {stream.id}  {stream.title}" for stream in streams[:20])
         raise InputError(f"name one stream, as in stream_id=ID or method=deyo. {len(streams)} match.{listing}")
-    if not (weights := StoredWeights(folder.path, (stream := streams[0]).model)).exists():
+    if not (weights := folder.weights((stream := streams[0]).model)).exists():
         raise InputError(f"{stream.model.label} has no weights yet. `{command('resume', folder.path)}` provides them.")
     task = StreamTask(stream, plan.data, plan.clean_data, Execution(), weights.digest, checkpoint=None)
     link = Link(Mailbox(), Shape(1, 0), lambda name: weights.load() if name == weights.digest else folder.file(name))

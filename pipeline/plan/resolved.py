@@ -36,6 +36,7 @@ class LatexLabel(Frozen):
 
 class Plan(Frozen):
     name: str
+    planned: float = 0.0  # Unix time. Of a folder and its shards, the latest plan counts.
     run_id: str = ""  # Keeps the MLflow runs of two folders apart. A copy of the folder gets a new one.
     grid: dict[str, Any]  # The grid as it was run, with `--set` applied and absolute paths.
     data: Data

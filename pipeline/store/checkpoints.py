@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from pipeline.files import Damaged, read_sealed, write_sealed
+from pipeline.files import Damaged, read_sealed, write_atomically, write_sealed
 from pipeline.scoring.forgetting import Tally
+from pipeline.store import upgrade
 from pipeline.store.outcomes import Usage
 
 
@@ -24,27 +25,33 @@ class Checkpoint:
 
 
 class Checkpoints:
-    def __init__(self, stream_directory: Path) -> None:
-        self.directory = stream_directory / "checkpoint"
+    """`rerun` is the time of the stream's latest `--rerun`. A checkpoint from before it does not count."""
+
+    def __init__(self, stream_directory: Path, rerun: float = 0.0) -> None:
+        self.directory, self.rerun = stream_directory / "checkpoint", rerun
 
     def save(self, checkpoint: Checkpoint) -> None:
-        if (rows := checkpoint.predictions) is not None:
+        rows = checkpoint.predictions
+        if checkpoint.position == (0 if rows is None else len(rows)):  # A new start must not mix with an earlier one.
+            self._clear()
+        if rows is not None:
             sink = pa.BufferOutputStream()
             with pa.ipc.new_stream(sink, rows.schema) as writer:
                 writer.write_table(rows)
             write_sealed(self._piece(checkpoint.position - len(rows)), sink.getvalue().to_pybytes())
         # The state goes last. Until then the new piece is ignored, and a resumed stream overwrites it.
         header = {"position": checkpoint.position, "has_logits": checkpoint.has_logits, "probes": checkpoint.probes}
-        header_line = json.dumps({**header, "usage": checkpoint.usage.model_dump()}).encode() + b"\n"
-        write_sealed(self.directory / "state", header_line + checkpoint.state)
+        header |= {"rerun": self.rerun, "usage": checkpoint.usage.model_dump()}
+        write_sealed(self.directory / "state", json.dumps(header).encode() + b"\n" + checkpoint.state)
 
     def load(self) -> Checkpoint | None:
         """The newest checkpoint, without predictions, though it checks them all. Raises `Damaged`."""
         if not (self.directory / "state").exists():
             return None
         header_line, _, state = read_sealed(self.directory / "state").partition(b"\n")
-        header = json.loads(header_line)
-        usage, probes = Usage.model_validate(header["usage"]), tuple(Tally(*each) for each in header.get("probes", ()))
+        if (header := upgrade.checkpoint_header(json.loads(header_line)))["rerun"] < self.rerun:
+            return None
+        usage, probes = Usage.model_validate(header["usage"]), tuple(Tally(*each) for each in header["probes"])
         checkpoint = Checkpoint(header["position"], usage, header["has_logits"], state, probes=probes)
         for _ in self._pieces(checkpoint.position):
             pass
@@ -61,7 +68,13 @@ class Checkpoints:
         columns = join([schema.empty_table() for schema in dict.fromkeys(piece.schema for piece in pieces())])
         return (join([columns, piece]) for piece in pieces())
 
-    def clear(self) -> None:
+    def copy_from(self, other: "Checkpoints") -> None:
+        self._clear()
+        for path in sorted(other.directory.glob("[!.]*")):  # The state comes last.
+            write_atomically(self.directory / path.name, path.read_bytes())
+
+    def _clear(self) -> None:
+        (self.directory / "state").unlink(missing_ok=True)
         shutil.rmtree(self.directory, ignore_errors=True)
 
     def _piece(self, start: int) -> Path:

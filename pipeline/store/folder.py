@@ -1,7 +1,14 @@
-"""The layout of a run folder. Anyone may read it at any time; only the driver that holds its lease writes."""
+"""The layout of a run folder. Anyone may read it at any time; only a driver that holds a lease writes.
+
+A stream may have a directory in any of the run's homes, and its newest sound result counts. A new result is completed
+under incoming/, where it counts already, and only then takes the place of the earlier ones.
+"""
 
 import json
+import os
 import shutil
+import time
+from collections import defaultdict
 from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
@@ -10,51 +17,72 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.digests import digest_of, file_name
+from pipeline.digests import file_name
 from pipeline.errors import InputError, expanded
 from pipeline.files import Damaged, read_record, write_atomically, write_record
 from pipeline.plan.resolved import Plan
-from pipeline.plan.stream import Stream
+from pipeline.plan.stream import Model, Stream
 from pipeline.scoring.metrics import METRICS
-from pipeline.scoring.scores import score
+from pipeline.store import upgrade
+from pipeline.store.homes import PLAN, homes_of, last_planned, shards_in, whole_of
+from pipeline.store.lease import holder_of
 from pipeline.store.outcomes import Failure, Result
+from pipeline.store.reruns import latest_times, reruns_in
+from pipeline.store.results import ADAPTED, PREDICTIONS, RESULT, read_result
+from pipeline.store.weights import StoredWeights
 
 FORMAT = 1
-SUBMISSIONS = "slurm.json"
+INCOMING, FAILURE = "incoming", "failure.json"
 
 
 class RunFolder:
-    """A job array has a run folder for each task, called shard-0 and so on. The folder around them reads as one run."""
-
     def __init__(self, path: str | Path) -> None:
         self.path = expanded(path).absolute()
-        self.plan_file = self.path / "plan.json"
+        self.plan_file = self.path / PLAN
         self.damage: list[str] = []  # What `result` found damaged, for the caller to show.
+        self.outdated: set[str] = set()  # The results that it gave although a rerun is to replace them.
 
     def shard(self, number: int) -> Path:
         return self.path / f"shard-{number}"
 
     @property
     def shards(self) -> list[Path]:
-        if (self.path / "streams").exists() and not (self.path / SUBMISSIONS).exists():
-            return []  # An ordinary run, whatever else is kept in it.
-        return sorted(plan.parent for plan in self.path.glob("shard-*/plan.json") if plan.parent.name[6:].isdigit())
+        return shards_in(self.path)
+
+    @property
+    def whole(self) -> "RunFolder":
+        """The run as it is stored now: this folder, or the one that it is a shard of."""
+        return RunFolder(whole_of(self.path))
+
+    @cached_property
+    def homes(self) -> list[Path]:
+        return homes_of(self.path)
 
     @cached_property
     def plan(self) -> Plan:
         self.check_exists()
-        if self.shards and not (self.path / SUBMISSIONS).exists():  # Made with --shard: the latest grid counts.
-            latest = max(self.shards, key=lambda shard: (shard / "plan.json").stat().st_mtime_ns)
-            return RunFolder(latest).plan.model_copy(update={"shard": None, "run_id": ""})
+        if (home := last_planned(self.path) or self.path) == self.path:
+            return self._own_plan()
+        theirs = RunFolder(home)._own_plan()
+        changes: dict[str, object] = {"shard": None, "run_id": ""}
+        for key, data in theirs.datasets.items():
+            if data.beside_run:
+                beside = os.path.normpath(home.relative_to(self.path) / data.beside_run)
+                changes[key] = data.model_copy(update={"beside_run": beside})
+        with suppress(FileNotFoundError, InputError):  # The folder keeps its own place in MLflow.
+            changes |= self._own_plan().model_dump(include={"run_id", "tracking_uri", "experiment"})
+        return theirs.model_copy(update=changes)
+
+    def _own_plan(self) -> Plan:
         try:
-            return Plan.model_validate(read_record(self.plan_file))
+            return Plan.model_validate(upgrade.plan(read_record(self.plan_file)))
         except Damaged as damage:
             raise InputError(f"{damage}. Run the grid again with this folder as --out: its results are kept.") from None
         finally:
             self.check_format()
 
     def check_exists(self) -> None:
-        if not self.plan_file.is_file() and not self.shards:
+        if not last_planned(self.path):
             raise InputError(f"{self.path} is not a run folder: it has no plan.json. `deyo run --out` makes one.")
 
     def check_format(self) -> None:
@@ -66,53 +94,62 @@ class RunFolder:
                 )
 
     def save_plan(self, plan: Plan) -> None:
-        write_record(self.plan_file, {"format": FORMAT, **plan.model_dump(mode="json")})
+        write_record(self.plan_file, {"format": FORMAT, "planned": plan.planned, **plan.model_dump(mode="json")})
         self.adopt(plan)
 
     def adopt(self, plan: Plan) -> None:
         """Read the folder by this plan from now on, without storing it."""
         self.__dict__["plan"] = plan
-        self.__dict__.pop("_computations", None)
+        for derived in ("_computations", "_elsewhere"):
+            self.__dict__.pop(derived, None)
+
+    @cached_property
+    def rerun_times(self) -> dict[str, float]:
+        """By id: a result or a checkpoint from before this time is to be computed again."""
+        return latest_times(reruns_in(self.homes))
 
     @cached_property
     def _computations(self) -> set[str]:
         return {computation.id for computation in self.plan.computations}
 
     @cached_property
-    def _in_shards(self) -> dict[str, Path]:
-        """Each stream's directory. Where several folders have begun a stream, the one that finished it counts."""
-        homes = [self.path, *self.shards] if self.shards else []
-        found = [path for home in homes for kind in ("streams", "computations") for path in (home / kind).glob("*")]
-        return {path.name: path for path in sorted(found, key=lambda path: (path / "result.json").exists())}
+    def _elsewhere(self) -> dict[str, list[Path]]:
+        """The streams' directories in the other homes, listed once. A shard looks there only for its own share."""
+        own = self.plan.own_streams if whole_of(self.path) != self.path else self.plan.streams
+        wanted, found = {stream.id for stream in own}, defaultdict(list)
+        for home in self.homes[1:]:
+            for path in (*home.glob(f"{INCOMING}/*"), *home.glob("streams/*")):
+                if path.name in wanted:
+                    found[path.name].append(path)
+        return found
 
-    def directory(self, stream: Stream) -> Path:
-        if stream.id in self._in_shards:
-            return self._in_shards[stream.id]
+    def own_directory(self, stream: Stream) -> Path:
+        """Where this folder's driver keeps the stream."""
         # Computations stand apart, so that a query over streams/*/predictions.parquet sees each stream and no more.
         return self.path / ("computations" if stream.id in self._computations else "streams") / stream.id
 
-    def result(self, stream: Stream, thorough: bool = False, metrics: Collection[str] = METRICS) -> Result | None:
-        """The stream's result, if it is there and sound. `thorough` also checks predictions that were touched since.
+    def directories(self, stream: Stream) -> list[Path]:
+        """All that hold a result, a failure or a checkpoint of the stream."""
+        if stream.id in self._computations:  # Two tasks may need the same one, so a listing would grow stale.
+            places = [home / kind / stream.id for home in self.homes for kind in (INCOMING, "computations")]
+        else:
+            places = [self.path / INCOMING / stream.id, self.own_directory(stream), *self._elsewhere.get(stream.id, ())]
+        return [path for path in places if (path / RESULT if path.parent.name == INCOMING else path).exists()]
 
-        If it was stored before one of `metrics` existed, that metric is computed from its predictions.
-        """
-        directory = self.directory(stream)
-        predictions = self.predictions_file(stream)
+    def directory(self, stream: Stream) -> Path:
+        """The one that counts."""
+        found = self.directories(stream) or [self.own_directory(stream)]
+        return found[0] if len(found) == 1 else max(found, key=_standing)
+
+    def result(self, stream: Stream, thorough: bool = False, metrics: Collection[str] = METRICS) -> Result | None:
+        """The stream's result with `metrics`, if it is there and sound. `thorough` is as for `read_result`."""
         try:
-            result = Result.model_validate(read_record(directory / "result.json"))
-            if result.stream_id != stream.id:
-                raise Damaged(directory / "result.json", "it belongs to another stream")
-            if not predictions.is_file() or predictions.stat().st_size != result.predictions_bytes:
-                raise Damaged(predictions, "it is missing or has the wrong size")
-            touched = thorough and predictions.stat().st_mtime_ns > (directory / "result.json").stat().st_mtime_ns
-            if touched and digest_of(predictions) != result.predictions_digest:
-                raise Damaged(predictions)
-            lacks_visits = result.scores.visit_accuracy is None and stream.revisited
-            if not result.scores.lack_any(metrics) and not lacks_visits:
-                return result
-            data = self.plan.data
-            fresh = score(self.predictions(stream), data.classes, data.groups, scenario=stream.scenario)
-            return result.model_copy(update={"scores": result.scores.completed_by(fresh)})
+            result = read_result(self.directory(stream), thorough)
+            if result.finished < self.rerun_times.get(stream.id, 0):
+                self.outdated.add(stream.id)
+            else:
+                self.outdated.discard(stream.id)
+            return upgrade.result(result, stream, self.plan.data, metrics, lambda: self.predictions(stream))
         except FileNotFoundError:
             return None
         except Damaged as damage:
@@ -121,20 +158,21 @@ class RunFolder:
 
     def has_result(self, stream: Stream) -> bool:
         """A quick look, which reads nothing."""
-        return (self._in_shards.get(stream.id, self.path / "streams" / stream.id) / "result.json").exists()
+        return any((directory / RESULT).exists() for directory in self.directories(stream))
 
     def failure(self, stream: Stream) -> Failure | None:
-        try:
-            return Failure.model_validate(read_record(self.directory(stream) / "failure.json"))
-        except (FileNotFoundError, Damaged):
-            return None
+        found = []
+        for directory in self.directories(stream):
+            with suppress(FileNotFoundError, Damaged):
+                found.append(Failure.model_validate(read_record(directory / FAILURE)))
+        return max(found, key=lambda failure: failure.finished, default=None)
 
     def predictions_file(self, stream: Stream) -> Path:
-        return self.directory(stream) / "predictions.parquet"
+        return self.directory(stream) / PREDICTIONS
 
     def adapted_file(self, stream: Stream) -> Path:
         """With `save_weights`, the method's state at the end of the stream."""
-        return self.directory(stream) / "adapted.safetensors"
+        return self.directory(stream) / ADAPTED
 
     def predictions(self, stream: Stream, columns: list[str] | None = None) -> pa.Table:
         """A row for each image. Those of `columns` that the stream does not have are left out."""
@@ -145,32 +183,74 @@ class RunFolder:
         except (OSError, pa.ArrowException) as error:
             raise Damaged(path, "it cannot be read: delete it") from error
 
+    def incoming(self, stream: Stream) -> Path:
+        """An empty place for the files of the stream's next result. `save_result` completes it."""
+        shutil.rmtree(directory := self.path / INCOMING / stream.id, ignore_errors=True)
+        return directory
+
     def save_result(self, stream: Stream, result: Result) -> None:
-        """Call it last: with it, the stream counts as done."""
-        directory = self.directory(stream)
-        write_record(directory / "result.json", result.model_dump(mode="json"))
-        shutil.rmtree(directory / "checkpoint", ignore_errors=True)
+        """Call it last: with it, the stream counts as done. With nothing incoming, the present files are kept."""
+        if (incoming := self.path / INCOMING / stream.id).exists():
+            write_record(incoming / RESULT, result.model_dump(mode="json"))
+            self._replace_by(incoming, stream)
+        else:
+            write_record(self.directory(stream) / RESULT, result.model_dump(mode="json"))
+        self.outdated.discard(stream.id)
+
+    def settle(self) -> None:
+        """Complete or drop what a killed driver left incoming."""
+        streams = {stream.id: stream for stream in self.plan.streams + self.plan.computations}
+        for incoming in list(self.path.glob(f"{INCOMING}/*")):
+            if (stream := streams.get(incoming.name)) and self.directory(stream) == incoming:
+                self._replace_by(incoming, stream)
+            elif stream or not (incoming / RESULT).exists():  # An earlier grid's result is kept.
+                shutil.rmtree(incoming, ignore_errors=True)
+
+    def _replace_by(self, incoming: Path, stream: Stream) -> None:
+        for earlier in self.directories(stream):
+            home = earlier.parents[1]
+            in_use = home != self.path and (earlier / "checkpoint").exists() and holder_of(home)
+            if earlier.parent.name != INCOMING and not in_use:
+                with suppress(OSError):  # Another home may be read-only. Its result no longer counts anyway.
+                    (earlier / RESULT).unlink()
+                shutil.rmtree(earlier, ignore_errors=True)
+        (own := self.own_directory(stream)).parent.mkdir(exist_ok=True)
+        if own.exists():  # On NFS, a directory cannot be removed while somebody has one of its files open.
+            own.rename(incoming.with_name(f"replaced-{time.time_ns()}"))
+        incoming.rename(own)
 
     def save_failure(self, stream: Stream, failure: Failure) -> None:
-        write_record(self.directory(stream) / "failure.json", failure.model_dump(mode="json"))
+        write_record(self.own_directory(stream) / FAILURE, failure.model_dump(mode="json"))
 
     def clear_failure(self, stream: Stream) -> None:
-        (self.directory(stream) / "failure.json").unlink(missing_ok=True)
+        for directory in self.directories(stream):
+            (directory / FAILURE).unlink(missing_ok=True)
 
-    def clear(self, stream: Stream) -> None:
-        kind = self.directory(stream).parent.name
-        for home in (self.path, *self.shards) if self._in_shards.pop(stream.id, None) else [self.path]:
-            (home / kind / stream.id / "result.json").unlink(missing_ok=True)
-            shutil.rmtree(home / kind / stream.id, ignore_errors=True)
+    def weights(self, model: Model) -> StoredWeights:
+        """Those of the first home that has them. Otherwise, the place for them in this one."""
+        found = [StoredWeights(home, model) for home in self.homes]
+        return next((weights for weights in found if weights.exists()), found[0])
 
     def file(self, name: str) -> bytes:
         """A plug-in bundle, an order or another input that the plan names by its digest."""
-        path = self.path / "files" / name
-        if not path.is_file() or file_name(data := path.read_bytes(), path.suffix) != name:
-            raise InputError(f"{path} is missing or damaged. Run the grid again with this folder as --out.")
-        return data
+        for path in (home / "files" / name for home in self.homes):
+            if path.is_file() and file_name(data := path.read_bytes(), path.suffix) == name:
+                return data
+        raise InputError(
+            f"{self.path / 'files' / name} is missing or damaged. Run the grid again with this folder as --out."
+        )
 
     def save_file(self, name: str, data: bytes) -> None:
         path = self.path / "files" / name
         if not path.is_file() or path.read_bytes() != data:
             write_atomically(path, data)
+
+
+def _standing(directory: Path) -> float:
+    """The newest sound result stands highest. A damaged one stands above none, so that it is named."""
+    try:
+        return read_result(directory).finished
+    except Damaged:
+        return -1
+    except FileNotFoundError:
+        return -2

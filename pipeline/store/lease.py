@@ -12,6 +12,7 @@ import shutil
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
@@ -26,7 +27,11 @@ LEASE_SECONDS = 20.0
 
 
 class Taken(InputError):
-    """Another driver holds the folder."""
+    def __init__(self, run: Path, holder: dict[str, Any]) -> None:
+        super().__init__(
+            f"another driver is using {run} (process {holder['pid']} on {holder['host']}). "
+            "Wait for it or stop it, or choose another --out."
+        )
 
 
 class Lease:
@@ -41,10 +46,7 @@ class Lease:
         while True:
             number = _newest(self.run)
             if holder := _live_holder(self.run, number, LEASE_SECONDS, self.notify):
-                raise Taken(
-                    f"another driver is using {self.run} (process {holder['pid']} on {holder['host']}). "
-                    "Wait for it or stop it, or choose another --out."
-                )
+                raise Taken(self.run, holder)
             with suppress(FileExistsError):
                 self._home = self.run / "drivers" / str(number + 1)
                 self._home.mkdir()
@@ -76,10 +78,20 @@ class Lease:
                 self._beat()
 
 
+def holder_of(run: Path) -> dict[str, Any] | None:
+    """The last heartbeat of the folder's driver, if that is seen to be alive."""
+    return _live_holder(run, _newest(run), 3 * BEAT_SECONDS, lambda _: None)
+
+
 def running_streams(run: Path) -> dict[str, int]:
-    """Images done by each running stream or training. Empty unless the driver is seen to be alive."""
-    holder = _live_holder(run, _newest(run), 3 * BEAT_SECONDS, lambda _: None)
-    return dict(holder.get("running", {})) if holder else {}
+    """Images done by each running stream or training."""
+    return dict((holder_of(run) or {}).get("running", {}))
+
+
+def held(homes: list[Path]) -> dict[Path, dict[str, Any]]:
+    """`holder_of` each of the folders that has a driver."""
+    with ThreadPoolExecutor(len(homes) or 1) as threads:  # A driver on another host takes a heartbeat to show itself.
+        return {home: holder for home, holder in zip(homes, threads.map(holder_of, homes), strict=True) if holder}
 
 
 def _newest(run: Path) -> int:

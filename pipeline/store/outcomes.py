@@ -56,6 +56,11 @@ class Result(Frozen):
     finished: float  # Unix time. It also tells a result from its rerun.
     predictions_bytes: int
     predictions_digest: str
+    adapted_digest: str | None = None
+
+    def uncounted(self) -> "Result":
+        """For a stream's further labels, so that sums count its time and passes once."""
+        return self.model_copy(update={"usage": self.usage.uncounted(), "derived": True})
 
     @property
     def selected_percent(self) -> float | None:

@@ -1,44 +1,49 @@
 """Where a run stands, read from its folder alone."""
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from pipeline.errors import command
 from pipeline.messages import counted
 from pipeline.plan.resolved import Plan
 from pipeline.store import submissions
 from pipeline.store.folder import RunFolder
-from pipeline.store.lease import running_streams
+from pipeline.store.lease import held
 
 STATES = ("done", "failed", "running", "pending")
 
 
 def status(folder: RunFolder) -> dict[str, Any]:
-    """The count of each of `STATES`, and the streams that deserve a look."""
+    """The count of each of `STATES`, and the streams that deserve a look. One that runs again stays done."""
     plan, homes = folder.plan, [folder.path, *folder.shards]
-    with ThreadPoolExecutor(len(homes)) as threads:  # A driver on another host takes a heartbeat to show itself.
-        running = {name: position for each in threads.map(running_streams, homes) for name, position in each.items()}
+    running = {name: done for holder in held(homes).values() for name, done in holder.get("running", {}).items()}
     own = {stream.id for stream in plan.own_streams}
     sizes = {stream.id: stream.samples for stream in plan.streams + plan.computations}
     counts = dict.fromkeys(STATES, 0)
     details: dict[str, list[dict[str, Any]]] = {"failures": [], "in_progress": [], "flagged": []}
     for stream in plan.streams:
         named = {"stream_id": stream.id, "stream": stream.title}
-        if result := folder.result(stream, metrics=()):
-            counts["done"] += 1
-            if result.flag:
-                details["flagged"].append({**named, "flag": result.flag})
-        elif active := next((name for name in (stream.id, *stream.computations) if name in running), None):
-            counts["running"] += 1
-            details["in_progress"].append({**named, "position": running[active], "samples": sizes[active]})
+        result, failure = folder.result(stream, metrics=()), None
+        if result and result.flag:
+            details["flagged"].append({**named, "flag": result.flag})
+        if active := next((name for name in (stream.id, *stream.computations) if name in running), None):
+            if not result or active == stream.id or stream.id in folder.outdated:
+                details["in_progress"].append({**named, "position": running[active], "samples": sizes[active]})
         elif failure := folder.failure(stream):
-            counts["failed"] += 1
             details["failures"].append({**named, "error": failure.error, "traceback": failure.traceback})
-        elif stream.id in own:
-            counts["pending"] += 1
+        if result or active or failure or stream.id in own:
+            counts["done" if result else "running" if active else "failed" if failure else "pending"] += 1
     outside = len({path.parent.name for home in homes for path in home.glob("streams/*/result.json")} - sizes.keys())
     details["training"] = _trainings(plan, running)
     details["jobs"] = submissions.described(folder)
-    return {"name": plan.name, **counts, "outside_grid": outside, **details}
+    return {"name": plan.name, **counts, "to_rerun": len(folder.outdated), "outside_grid": outside, **details}
+
+
+def unfinished_rerun(folder: RunFolder) -> str:
+    """What to tell whoever has read `outdated` results."""
+    return (
+        f"--rerun has yet to replace the earlier results of {counted(len(folder.outdated), 'stream')}, which are "
+        f"shown meanwhile. If nothing is running or queued, `{command('resume', folder.path)}` finishes it."
+    )
 
 
 def _trainings(plan: Plan, running: dict[str, int]) -> list[dict[str, Any]]:

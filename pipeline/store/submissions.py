@@ -8,7 +8,10 @@ from cluster import ClusterError
 from cluster.slurm import queue
 from pipeline.errors import InputError
 from pipeline.files import Damaged, read_record, write_record
-from pipeline.store.folder import SUBMISSIONS, RunFolder
+from pipeline.store.folder import RunFolder
+from pipeline.store.lease import Taken, held
+
+SUBMISSIONS = "slurm.json"
 
 
 def recorded(folder: RunFolder) -> list[str]:
@@ -38,7 +41,10 @@ def described(folder: RunFolder) -> list[dict[str, Any]]:
 
 
 def check_idle(folder: RunFolder) -> None:
-    """Refuse a second driver beside queued jobs. Without Slurm at hand, only the leases can tell."""
-    with suppress(ClusterError):
-        if jobs := " ".join(dict.fromkeys(state.job for state in states(folder) if state.active)):
+    """Refuse a second driver beside queued jobs, or around running shards."""
+    with suppress(ClusterError):  # Without Slurm at hand, only the leases can tell.
+        runs = {run.path: run for run in (folder, folder.whole)}.values()
+        if jobs := " ".join(dict.fromkeys(state.job for run in runs for state in states(run) if state.active)):
             raise InputError(f"Slurm still has jobs for {folder.path}. Wait for them, or end them: scancel {jobs}")
+    for shard, holder in held(folder.shards).items():
+        raise Taken(shard, holder)

@@ -108,7 +108,7 @@ def test_a_damaged_result_is_named_and_redone(lab, name):
 
 def test_a_resume_reads_no_predictions_that_were_left_alone(lab, monkeypatch):
     lab.run(**GRID)
-    monkeypatch.setattr("pipeline.store.folder.digest_of", lambda path: pytest.fail("predictions were hashed"))
+    monkeypatch.setattr("pipeline.store.results.digest_of", lambda path: pytest.fail("predictions were hashed"))
     assert "0 of 8 streams to run" in deyo("resume", lab.out).err
 
 

@@ -1,7 +1,5 @@
 """`deyo submit` against stand-ins for sbatch and squeue. The jobs' commands run here. See also test_on_slurm.py."""
 
-import os
-import re
 import shlex
 import subprocess
 
@@ -11,41 +9,8 @@ from mlflow import MlflowClient
 
 import pipeline
 from pipeline.store.folder import RunFolder
-from tests.pipeline.lab import LEARNING, deyo, predictions
-
-GRID = {"methods": ["source", LEARNING], "seeds": [1, 2], "limit": 16}
-SBATCH = """
-[[ -e refusal ]] && { cat refusal >&2; exit 1; }
-[[ $1 == --test-only ]] && exit
-job=$(($(ls scripts | wc -l) + 1)); cat > scripts/$job; echo $job
-"""
-SQUEUE = 'cat "queue/${last#--jobs=}" 2>/dev/null || { echo "Invalid job id specified" >&2; exit 1; }'
-
-
-class StandIns:
-    def __init__(self, lab, monkeypatch):
-        self.lab = lab
-        for name, body in {"sbatch": SBATCH, "squeue": SQUEUE}.items():
-            lab.write(f"bin/{name}", f"#!/bin/bash\ncd {lab.path}; last=${{!#}}\n{body}").chmod(0o755)
-        (lab.path / "scripts").mkdir()
-        monkeypatch.setenv("PATH", str(lab.path / "bin"), prepend=os.pathsep)
-
-    def submit(self, *flags, code=0, **changes):
-        ended = deyo("submit", self.lab.grid(**GRID | changes), "--out", self.lab.out, *flags)
-        assert ended.code == code, ended.err
-        return ended
-
-    def scripts(self):
-        return [path.read_text() for path in sorted((self.lab.path / "scripts").iterdir())]
-
-    def tasks(self, job):
-        return re.search(r"--array=([\d,]+)", self.scripts()[job - 1])[1].split(",")
-
-    def run(self, job, *tasks):
-        words = shlex.split(self.scripts()[job - 1].splitlines()[-1])
-        for task in tasks or [None]:
-            ended = deyo(*[task if word == "$SLURM_ARRAY_TASK_ID" else word for word in words[words.index("job") :]])
-            assert ended.code == 0, ended.err
+from tests.pipeline.driver.slurm_stand_ins import GRID, StandIns
+from tests.pipeline.lab import deyo, predictions
 
 
 @pytest.fixture
@@ -62,7 +27,7 @@ def test_an_array_reads_as_one_run_and_submitting_again_sends_only_what_is_left(
     lab.write("queue/1", "0|COMPLETED|None\n1|PENDING|Resources\n2|CANCELLED|None\n")
     assert "job      1_1: pending (Resources)" in deyo("status", lab.out).out
     assert "scancel 1" in lab.run(code=2, **GRID).err
-    assert "Give the same `deyo submit`" in deyo("resume", lab.out).err
+    assert "scancel 1" in deyo("resume", lab.out).err
 
     slurm.submit("--jobs", 3, "--tracking-uri", store)
     tasks = slurm.tasks(2)
@@ -89,8 +54,10 @@ def test_a_grown_grid_submits_only_its_new_streams_and_rerun_all(lab, slurm):
     slurm.run(2, "0")
     assert lab.counts() == {"done": 6}
     assert "6 streams in 1 task" in slurm.submit("--jobs", 1, "--rerun", seeds=[1, 2, 3]).err
-    assert lab.counts() == {"pending": 6}
-    assert pq.read_metadata(lab.out / "results.parquet").num_rows == 0
+    before = lab.status()
+    assert (before["done"], before["to_rerun"], pq.read_metadata(lab.out / "results.parquet").num_rows) == (6, 6, 6)
+    slurm.run(3, "0")
+    assert (lab.counts(), lab.status()["to_rerun"]) == ({"done": 6}, 0)
 
 
 def test_a_recipe_is_trained_once_before_the_shards(lab, slurm):
@@ -148,7 +115,24 @@ def test_a_refusal_by_slurm_names_the_request_and_erases_nothing(lab, slurm):
     lab.write("refusal", "Invalid generic resource (gres) specification")
     message = slurm.submit("--rerun", code=2).err
     assert "Invalid generic resource" in message and "gres=gpu:1" in message
-    assert lab.counts() == {"done": 4}
+    assert "0 of 4 streams to run" in deyo("resume", lab.out).err
+
+
+def test_a_refused_array_takes_its_training_back_and_leaves_the_grid_as_it_was(lab, slurm):
+    table = lab.run(**GRID).out
+    lab.write("array-refusal", "QOSMaxSubmitJobPerUserLimit")
+    message = slurm.submit("--rerun", code=2, models=[lab.model | {"train": {"epochs": 1}}]).err
+    assert "QOSMaxSubmit" in message and "Submitted" not in message
+    assert slurm.calls() == ["scancel 1"]
+    assert (deyo("table", lab.out).out, lab.status()["to_rerun"]) == (table, 0)
+
+
+def test_jobs_are_held_until_the_folder_is_ready_or_for_as_long_as_the_user_asks(slurm):
+    slurm.submit()
+    slurm.submit("--slurm", "hold")
+    assert ["#SBATCH --hold\n" in script for script in slurm.scripts()] == [True, True]
+    assert slurm.calls() == ["scontrol release 1"]
+    assert "--hold" not in slurm.submit("--print", "--rerun").out
 
 
 def test_a_damaged_record_of_the_jobs_comes_with_a_way_out(lab):
@@ -159,12 +143,12 @@ def test_a_damaged_record_of_the_jobs_comes_with_a_way_out(lab):
     assert lab.counts() == {"done": 1}
 
 
-def test_shards_made_by_hand_read_as_one_run_until_a_run_is_made_around_them(lab, slurm):
+def test_shards_made_by_hand_read_as_one_run(lab, slurm):
     lab.run("--shard", "0/2", out=lab.out / "shard-0", **GRID)
     assert sum(lab.counts().values()) == 4 and lab.counts()["pending"]
     lab.run("--shard", "1/2", out=lab.out / "shard-1", **GRID)
     assert len(pipeline.load_results(lab.out)) == 4
     assert deyo("table", lab.out).out == deyo("table", *RunFolder(lab.out).shards).out
-    assert "did not make" in slurm.submit(code=2).err
-    lab.run(**GRID | {"seeds": [1, 3]})
+    assert "Nothing to submit" in slurm.submit().err
+    assert "2 of 4 streams to run" in lab.run(**GRID | {"seeds": [1, 3]}).err
     assert lab.counts() == {"done": 4}

@@ -2,7 +2,6 @@ import threading
 
 from pipeline.driver.jobs import TrainingJob
 from pipeline.driver.ledger import Ledger
-from pipeline.store import status
 from pipeline.store.folder import RunFolder
 from pipeline.store.lease import Lease, running_streams
 from tests.pipeline.lab import deyo
@@ -29,9 +28,9 @@ def test_the_drivers_of_all_shards_are_waited_for_together(lab, monkeypatch):
     for number in range(2):
         RunFolder(folder.shard(number)).save_plan(plan)
 
-    def running(home):
+    def holder_of(home):
         together.wait()
-        return {plan.streams[0].id: 8} if home == folder.shard(1) else {}
+        return {"running": {plan.streams[0].id: 8}} if home == folder.shard(1) else None
 
-    monkeypatch.setattr(status, "running_streams", running)
+    monkeypatch.setattr("pipeline.store.lease.holder_of", holder_of)
     assert lab.counts() == {"running": 1}

@@ -121,7 +121,7 @@ def test_a_rerun_supersedes_the_old_result_and_replaces_its_mean(path):
     stream = make_stream()
     folder = make_run(path, [stream], 80)
     write(folder)
-    folder.clear(stream)
+    shutil.rmtree(folder.directory(stream))
     write(folder)
     assert states(folder) == [("superseded", 80)]
     finish(folder, stream, 30)

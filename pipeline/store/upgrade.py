@@ -1,0 +1,44 @@
+"""What run folders from earlier releases lack. It is filled in on reading, and nothing is written back."""
+
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from pipeline.plan.resolved import Data
+from pipeline.plan.stream import Stream
+from pipeline.scoring.scores import score
+from pipeline.store.outcomes import Result
+
+_UNCHECKED = (
+    "Warning: an earlier release planned this run. It did not check the image size, the normalisation or the class "
+    "order. To check them, run the grid again with this folder as --out, and --dry-run."
+)
+
+
+def plan(record: dict[str, Any]) -> dict[str, Any]:
+    return {"briefing": [_UNCHECKED]} | record
+
+
+def planned(folder: Path) -> float:
+    """Ranks a folder's plan that has no time against those of its shards, which rank as 0.
+
+    It counts if the folder itself was run or submitted. Otherwise it is a copy of a shard's that `deyo sync` left.
+    """
+    return 0 if any((folder / name).exists() for name in ("streams", "logs", "slurm.json")) else -1
+
+
+def checkpoint_header(header: dict[str, Any]) -> dict[str, Any]:
+    return {"probes": [], "rerun": 0.0} | header
+
+
+def result(
+    stored: Result, stream: Stream, data: Data, metrics: Collection[str], predictions: Callable[[], pa.Table]
+) -> Result:
+    """If the result was stored before one of `metrics` existed, that metric is computed from its predictions."""
+    lacks_visits = stored.scores.visit_accuracy is None and stream.revisited
+    if not stored.scores.lack_any(metrics) and not lacks_visits:
+        return stored
+    fresh = score(predictions(), data.classes, data.groups, scenario=stream.scenario)
+    return stored.model_copy(update={"scores": stored.scores.completed_by(fresh)})

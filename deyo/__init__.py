@@ -8,13 +8,13 @@ A method adapts its own copy of the model, so the caller's is never changed.
 
 from deyo import defaults, views
 from deyo.averaging import pull
+from deyo.batchnorm import batch_norms, use_batch_statistics, use_moving_statistics, use_source_statistics
 from deyo.clean import Batches
 from deyo.gradient_settings import optimizer_for, shared_settings
 from deyo.head import Head
-from deyo.layers import Layers, batch_norms
+from deyo.layers import Layers
 from deyo.losses import entropy, symmetric_cross_entropy
 from deyo.method import Method
-from deyo.passes import use_batch_statistics, use_moving_statistics, use_source_statistics
 from deyo.prompting import PromptedViT
 from deyo.search import CMAES
 from deyo.seeding import seeded

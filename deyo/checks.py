@@ -106,6 +106,18 @@ def logits(output: object, rows: int | None, maker: str) -> None:
         raise ValueError(f"{maker} must return logits [{rows or 'B'}, C], not {_describe(output)}.")
 
 
+def no_probabilities(outputs: Tensor | None, maker: str) -> None:
+    """Refuse outputs [B, C] whose rows are all non-negative and sum to one. Log-probabilities are logits."""
+    if outputs is None or not outputs.is_floating_point() or outputs.shape[1] < 2:
+        return
+    gaps = (outputs.detach().sum(1, dtype=torch.float32) - 1).abs()
+    if (outputs >= 0).all() & (gaps <= max(1e-5, torch.finfo(outputs.dtype).eps)).all():
+        raise ValueError(
+            f"{maker} returns probabilities, which would make entropy, NLL, ECE and every update wrong. Return the "
+            "logits from before the softmax, or else `probabilities.clamp(min=1e-30).log()`."
+        )
+
+
 def record(name: str, column: Tensor, rows: int) -> None:
     if name in RESERVED_RECORDS:
         raise ValueError(f"The predictions already have a column {name!r}. Record under another name.")

@@ -15,11 +15,14 @@ from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
 from deyo import checks, defaults, passes
-from deyo.classifier import HOW_TO_NAME, ClassifierCheck, classifier_name
+from deyo.architectures import classifier_name, is_of_transformers
+from deyo.batchnorm import use_batch_statistics
+from deyo.classifier import HOW_TO_NAME, ClassifierCheck
 from deyo.clean import Batches, CleanBatches
 from deyo.copying import copy_of
 from deyo.gradient_settings import optimizer_for, shared_values
-from deyo.layers import Layers, norm_parameters
+from deyo.layers import Layers, let_learn
+from deyo.network import Network
 from deyo.seeding import seeded
 from deyo.settings import NonNegative
 from deyo.settings import Settings as BaseSettings
@@ -42,7 +45,8 @@ class Method(nn.Module):
         model: Maps normalised images [B, 3, H, W] to logits [B, C]. The method works on its device and in its dtype.
         seed: With the position in the stream, decides every random draw.
         batch_size: The B of the stream, which sets the default learning rate. 64 unless given.
-        mean, std: How the images were normalised. By default timm's values for the model, or else ImageNet's.
+        mean, std: How the images were normalised. By default timm's values for the model, or else ImageNet's. A
+            model of transformers has no default.
         image_hw: The images' height and width, for a method that needs them in `setup` and has no such setting.
         settings: Fields of `Settings`, and those that all gradient methods share. The rest get the paper's values.
     """
@@ -114,12 +118,14 @@ class Method(nn.Module):
         self._given_without_batch_size = settings if batch_size is None else None
         self._rows, self.image_hw = 0, image_hw
         self._prepared: dict[str, Tensor] | None = None
-        known = {"mean": IMAGENET_DEFAULT_MEAN, "std": IMAGENET_DEFAULT_STD, **getattr(model, "pretrained_cfg", {})}
+        known = {"mean": IMAGENET_DEFAULT_MEAN, "std": IMAGENET_DEFAULT_STD}
+        known |= getattr(model, "pretrained_cfg", None) or {}
+        self._knows_pixels = not (is_of_transformers(model) and (mean is None or std is None))
         with self._running("setup"):
             self._mean = checks.per_channel("mean", known["mean"] if mean is None else mean).to(like, copy=True)
             self._std = checks.per_channel("std", known["std"] if std is None else std).to(like, copy=True)
-            self._classifier_check = ClassifierCheck(model)
-            self.model = copy_of(model).eval().requires_grad_(False)
+            self.model = copy_of(model)
+            self._classifier_check = ClassifierCheck(model, self.model)
             self._build()
         if words := defaults.layers_fall_back(type(self), model, settings):
             warnings.warn(f"{type(self).__name__}: {words}.", stacklevel=2)
@@ -207,19 +213,21 @@ class Method(nn.Module):
                 f"{type(self).__name__} reads the input of the model's last linear layer, and "
                 f"{type(self.model).__name__} has none. {HOW_TO_NAME}"
             )
-        self._check_classifier(asking=True)
+        self._ask_for_features()
         return self.model.get_submodule(name)
 
     def logits_and_features(self, images: Tensor, model: nn.Module | None = None) -> tuple[Tensor, Tensor]:
         """One pass through `self.model` or a copy of it: the logits [B, C] and the classifier's input [B, D]."""
-        self._check_classifier(asking=True)
-        logits = (self.model if model is None else model)(images)
+        self._ask_for_features()
+        Network.of(model := self.model if model is None else model)  # torch.compile's wrapper loses ours when copied.
+        logits = model(images)
         if (features := passes.current().features) is None:
             raise ValueError(f"The model did not call its classifier, {self.classifier}, from step() or study().")
         return logits, features.flatten(1).to(logits.dtype)
 
     def denormalise(self, images: Tensor) -> Tensor:
         """Normalised images [..., 3, H, W] as floats in [0, 1]."""
+        self._ask_for_pixels()
         return images * self._std + self._mean
 
     def to_pixels(self, images: Tensor) -> Tensor:
@@ -228,6 +236,7 @@ class Method(nn.Module):
 
     def normalise(self, pixels: Tensor) -> Tensor:
         """Pixels [..., 3, H, W], uint8 or floats in [0, 1], as input for the model."""
+        self._ask_for_pixels()
         scaled = pixels.to(self.dtype) / 255 if pixels.dtype == torch.uint8 else pixels.to(self.dtype)
         return (scaled - self._mean) / self._std
 
@@ -243,12 +252,11 @@ class Method(nn.Module):
             images = self._accept(images)
             if not self.position:
                 checks.start(self, len(images))
-            for left in reversed(range(self._deyo_shared.steps)):
-                vars(self).update(records={}, _rows=len(images))
-                logits = self.step(images.clone() if left else images)  # A step may change its images in place.
+            logits = self._steps(images)
             checks.logits(logits, len(images), f"{type(self).__name__}.step")
-            if not self.can_update and "selected" in self.records:
-                self.record(selected=False)
+            if not self.position:  # Only once, since it waits for the device.
+                checks.no_probabilities(counted.logits, "The model")
+                checks.no_probabilities(logits if self.calibrated else None, f"{type(self).__name__}.step")
         vars(self).update(
             position=self.position + len(images),
             batches=self.batches + 1,
@@ -264,6 +272,7 @@ class Method(nn.Module):
                 self._snapshot.restore(self)
                 self.study(CleanBatches(batches, self.clean_samples, self._accept))
                 self._prepared = self._snapshot.changes(self)
+            Method.reset(self)  # What `study` kept comes back without its graph, as it does in a resumed stream.
 
     @torch.inference_mode(False)
     def reset(self) -> None:
@@ -301,11 +310,10 @@ class Method(nn.Module):
             value = getattr(type(self), name, None)
             if not name.startswith("__") and isinstance(value, list | dict | set | deque | Tensor | np.ndarray):
                 vars(self)[name] = copy.deepcopy(value)
-        passes.install_hooks(self.model)
-        passes.use_batch_statistics(self.model)
+        Network.of(self.model)
+        use_batch_statistics(self.model)
         if hasattr(self.settings, "layers"):
-            for parameter in norm_parameters(self.model, self.settings.layers):
-                parameter.requires_grad_(True)
+            let_learn(self.model, self.settings.layers)
         self.setup()
         self.to(self.device, None if self.dtype == torch.float32 else self.dtype)
         learning = {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
@@ -322,10 +330,27 @@ class Method(nn.Module):
         checks.images(images)
         # Autograd cannot use a tensor that was made in inference mode, but it can use a copy.
         passes.current().images = images = images.to(self.device, self.dtype, copy=images.is_inference()).detach()
-        self._check_classifier(asking=False)
+        self._classifier_check.run()
         return images
 
-    def _check_classifier(self, asking: bool) -> None:
-        images = passes.current().images
-        with passes.watching():  # The check's own pass is not counted.
-            self._classifier_check.run(images, asking)
+    def _steps(self, images: Tensor) -> Tensor:
+        """The last step's logits and records. An image is `selected` if any of the steps has learnt from it."""
+        selected = None
+        for left in reversed(range(self._deyo_shared.steps)):
+            vars(self).update(records={}, _rows=len(images))
+            logits = self.step(images.clone() if left else images)  # A step may change its images in place.
+            if (now := self.records.get("selected")) is not None:
+                now = now if self.can_update else torch.zeros_like(now)
+                self.records["selected"] = selected = now if selected is None else selected | now
+        return logits
+
+    def _ask_for_features(self) -> None:
+        self._classifier_check.wants_features = True
+        self._classifier_check.run()
+
+    def _ask_for_pixels(self) -> None:
+        if not self._knows_pixels:
+            raise ValueError(
+                f"{type(self).__name__} works on pixels, and a model of transformers does not say how its images are "
+                "normalised. Pass mean=processor.image_mean and std=processor.image_std."
+            )

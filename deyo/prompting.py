@@ -1,32 +1,28 @@
 """Extra input tokens for a ViT, and the features of each of its blocks."""
 
 from contextlib import ExitStack
-from typing import Any
 
 import torch
-from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 
 from deyo import passes
+from deyo.architectures import plain_vit
 
 
 class PromptedViT:
-    """Runs a method's model, which is or holds one of timm's `VisionTransformer`s. Make it in `setup`.
+    """Runs a method's model, which is or holds a ViT of timm, torchvision or transformers. Make it in `setup`.
 
     Its passes are counted, and have the stream's classes and precision. They use hooks, so they are not compiled.
     """
 
     def __init__(self, model: nn.Module) -> None:
-        found: list[Any] = [module for module in model.modules() if _is_plain_vit(module)]
-        if len(found) != 1:
+        if len(found := [vit for vit in map(plain_vit, model.modules()) if vit]) != 1:
             raise ValueError(
-                "This method needs a ViT: one of timm's VisionTransformer, with ordinary blocks, that classifies from "
-                f"its class token. This {type(model).__name__} is not one. Use a model such as vit-base-ln."
+                "This method needs a ViT of timm, torchvision or transformers, with ordinary blocks, that classifies "
+                f"from its class token. This {type(model).__name__} is not one. Use a model such as vit-base-ln."
             )
         self.model = model
-        self.vit = found[0]
-        self.width: int = self.vit.embed_dim
-        self.patch_size: tuple[int, int] = self.vit.patch_embed.patch_size
+        self.entry, self.norms, self.width, self.patch_size = found[0]
         self.checked = False
 
     def __call__(self, images: Tensor, tokens: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -37,18 +33,18 @@ class PromptedViT:
         """
         features: list[Tensor] = []
 
-        def insert(layer: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
+        def insert(layer: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
             assert tokens is not None
             x = inputs[0]
-            return torch.cat([x[:, :1], tokens.to(x.dtype).expand(len(x), -1, -1), x[:, 1:]], 1)
+            return torch.cat([x[:, :1], tokens.to(x.dtype).expand(len(x), -1, -1), x[:, 1:]], 1), *inputs[1:]
 
         def keep(layer: nn.Module, inputs: object, output: Tensor) -> None:
             features.append(output[:, 0].clone())  # A view would keep all the tokens in memory.
 
         with ExitStack() as hooks:
             if tokens is not None:
-                hooks.enter_context(self.vit.norm_pre.register_forward_pre_hook(insert))
-            for norm in [*(block.norm1 for block in self.vit.blocks[1:]), self.vit.norm]:
+                hooks.enter_context(self.entry.register_forward_pre_hook(insert))
+            for norm in self.norms:
                 hooks.enter_context(norm.register_forward_hook(keep))
             logits = self.model(images)
         if not self.checked:  # Only once, since it waits for the device.
@@ -61,18 +57,7 @@ class PromptedViT:
         if given is not None and not torch.equal(given.flatten(1).to(last.dtype).nan_to_num(), last.nan_to_num()):
             raise ValueError(
                 "This method needs a ViT whose class token goes straight into the classifier, and this "
-                f"{type(self.model).__name__} changes it first. Fold that step into the classifier, or use a model "
-                "such as vit-base-ln."
+                f"{type(self.model).__name__} changes it first, or has two heads. Fold that step into the classifier, "
+                "or use a model such as vit-base-ln."
             )
         self.checked = True
-
-
-def _is_plain_vit(module: nn.Module) -> bool:
-    return (
-        isinstance(module, VisionTransformer)
-        and type(module).forward_features is VisionTransformer.forward_features
-        and type(module).forward_head is VisionTransformer.forward_head
-        and module.global_pool == "token"
-        and isinstance(module.fc_norm, nn.Identity)
-        and all(isinstance(block, Block) for block in module.blocks)
-    )

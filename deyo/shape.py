@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
-from deyo.layers import batch_norms
+from deyo.architectures import logits_of
+from deyo.batchnorm import batch_norms
 from deyo.method import Method
 from deyo.seeding import seeded
 
@@ -73,12 +74,13 @@ def plpd(model: nn.Module, images: Tensor, *, destroy: Destroy = "patch", patch_
     """
     model = model.model if isinstance(model, Method) else model
     modes = {module: module.training for module in model.modules()}
-    untracked = {layer for layer in batch_norms(model) if not layer.track_running_stats}
+    untracked = {layer for layer in batch_norms(model) if not getattr(layer, "track_running_stats", True)}
     try:
         for module in modes.keys() - untracked:
             module.training = False
         with seeded(seed):
-            return probability_drop(model(images), model(destroy_shape(images, destroy, patch_grid)))
+            logits = logits_of(model(images), model)
+            return probability_drop(logits, logits_of(model(destroy_shape(images, destroy, patch_grid)), model))
     finally:
         for module, training in modes.items():
             module.training = training

@@ -87,6 +87,8 @@ class Snapshot:
                 tensor.data = wanted.to(tensor.device, copy=True)
             elif name in tensors or not _equal(tensor, wanted):
                 tensor.copy_(wanted)
+            if not tensor.is_leaf and not self.learns[name] and tensor._base is None:
+                tensor.detach_()  # A sum that was kept in place has taken on the graph of its terms.
             if tensor.is_leaf:
                 tensor.requires_grad_(not self.learns[name] if name in toggled else self.learns[name])
                 tensor.grad = gradients.get(name)

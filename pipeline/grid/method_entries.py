@@ -1,10 +1,12 @@
 """Resolving a grid's method for one model and scenario: its settings, and the clean data that it wants."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from torch import nn
 
+from deyo.batchnorm import batch_norms
 from deyo.catalogue import BUILT_IN
 from deyo.defaults import paper_settings
 from deyo.first_settings import added_settings
@@ -15,11 +17,12 @@ from pipeline.digests import fingerprint
 from pipeline.errors import InputError, unknown
 from pipeline.grid.clean import CleanChoice
 from pipeline.grid.inputs import Inputs
-from pipeline.grid.network_checks import learning, surprises
+from pipeline.grid.network_checks import depends_on_more_than_the_image, learning, surprises
 from pipeline.grid.schema import MethodEntry
-from pipeline.models.adapting import adapt, method_class
+from pipeline.models.adapting import construct, method_class, uncommon_norms
 from pipeline.plan.scenarios import Scenario
 from pipeline.plan.stream import Method, Model
+from pipeline.plugins.loading import loaded
 
 
 @dataclass
@@ -61,12 +64,27 @@ class MethodResolver:
             for words in surprises(kind, self.network, entry.settings):
                 self.learning.setdefault(words, {})[label] = None
             if (key := fingerprint([entry.name, settings, scenario.batch_size])) not in self._built:
-                method = adapt(kind, self.network, self.model, Method(**declared), scenario, 0, fetch)
+                method = construct(kind, self.network, self.model, Method(**declared), scenario, 0, fetch)
                 self.learning.setdefault(learning(method), {})[label] = None
                 self._built[key] = {
                     "calibrated": method.calibrated,
                     "rows": int(workload.rows(method)),
                     "learns": bool(method.learning),
+                    "uncommon_norms": uncommon_norms(method, self.network),
                     "clean": self.clean.studied_by(method) if method.clean_samples else None,
                 }
-        return Method(**declared, **self._built[key])
+        # MEMO, which draws views for each image, also predicts each alone. A plug-in need not.
+        shares_batches = not kind.uses_order and bool(named.plugin or not kind.uses_seed)
+        if own_batches := shares_batches and self._depends_on_more_than_the_image:
+            words = "each stream has its own pass, since the network's output depends on its batch or on chance"
+            self.learning.setdefault(words, {})[label] = None
+        return Method(**declared, **self._built[key], own_batches=own_batches)
+
+    @cached_property
+    def _depends_on_more_than_the_image(self) -> bool:
+        if any(layer.running_mean is None for layer in batch_norms(self.network)):
+            return True
+        if not self.model.plugin:  # A library's network has no other way to, and may lack its weights yet.
+            return False
+        with loaded(self.model.plugin, self.inputs.__getitem__):
+            return depends_on_more_than_the_image(self.network, self.model.preprocessing.shape)

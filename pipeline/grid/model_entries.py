@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import timm
 from torch import nn
 
-from deyo.inspection import are_probabilities, depends_on_more_than_the_image
 from pipeline.data.dataset import Dataset
 from pipeline.data.manifest import Part
 from pipeline.data.preprocessing import Preprocessing
@@ -48,12 +47,8 @@ def resolve_model(entry: ModelEntry, dataset: Dataset, test_parts: list[Part], i
         weights = _take_weights(blueprint, network)
         preprocessing = dataset.preprocessing(own_preprocessing(blueprint, network, dataset), entry.preprocessing)
         feeding = Feeding(entry, blueprint, network, dataset, preprocessing, sizes)
-        logits, activations = try_out(network, preprocessing.shape, dataset)
-        if are_probabilities(logits):
-            notes.append("returns probabilities and not logits, so entropy, NLL, ECE and adaptation are distorted")
-        weights_name = _weights_name(blueprint, network, preprocessing)  # First, since a pass may move statistics.
-        if blueprint.plugin and depends_on_more_than_the_image(network, preprocessing.input_size):
-            notes.append("depends on the rest of the batch or on chance even in evaluation mode, so source is unsound")
+        _, activations = try_out(network, preprocessing.shape, dataset)
+        weights_name = _weights_name(blueprint, network, preprocessing)
         of_the_paper = PRESETS.keys() - OTHER_PREPROCESSING.keys()
         preset = next((name for name in of_the_paper if blueprint.name in (name, PRESETS[name])), None)
         model = Model(

@@ -1,15 +1,16 @@
 """Trying a network on the CPU before launch, and saying what each method adapts in it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import nn
 
 import deyo
-from deyo import gradient_settings
+from deyo import checks, gradient_settings
+from deyo.architectures import logits_of
 from deyo.defaults import layers_fall_back
-from deyo.inspection import left_out_norms
-from deyo.layers import adaptable_norms
+from deyo.norms import adaptable_norms
 from pipeline.data.dataset import Dataset
 from pipeline.errors import InputError
 
@@ -20,20 +21,46 @@ def try_out(network: nn.Module, shape: tuple[int, int], dataset: Dataset) -> tup
     leaves = [module for module in network.modules() if not any(module.children())]
     hooks = [leaf.register_forward_hook(lambda _, __, out: sizes.append(getattr(out, "shape", ()))) for leaf in leaves]
     try:
-        with torch.no_grad():
-            logits = network(torch.zeros(1, 3, *shape))
-    except (RuntimeError, AssertionError) as error:
+        logits = _first_output(network, shape, sizes.clear)
+    except (RuntimeError, AssertionError, ValueError) as error:
         raise InputError(f"it cannot take RGB images of size {list(shape)} ({error}). Check `input_size`.") from None
     for hook in hooks:
         hook.remove()
     if not isinstance(logits, torch.Tensor) or logits.dim() != 2:
-        raise InputError("a model must return one tensor of logits, [images, classes].")
+        raise InputError("a model must return one tensor of logits, [images, classes], or an object with `.logits`.")
     if logits.shape[1] != dataset.model_outputs:
+        training = (
+            "Train it on the training split with `train: {epochs: 20}`. Or give" if dataset.training_part() else "Give"
+        )
         raise InputError(
-            f"the model has {logits.shape[1]} classes, and {dataset.name} needs {dataset.model_outputs}. Give a "
+            f"the model has {logits.shape[1]} classes, and {dataset.name} needs {dataset.model_outputs}. {training} a "
             "`checkpoint` with `kwargs: {num_classes: ...}`, or pack the data with the model's --classes."
         )
-    return logits, sum(torch.Size(shape).numel() for shape in sizes)
+    try:
+        checks.no_probabilities(logits, "it")
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    return logits[:1], sum(torch.Size(shape).numel() for shape in sizes) // len(logits)
+
+
+@torch.no_grad()
+def _first_output(network: nn.Module, shape: tuple[int, int], forget: Callable[[], None]) -> Any:
+    try:
+        return logits_of(network(torch.zeros(1, 3, *shape)), network)
+    except ValueError:  # BatchNorm without running statistics may need two images.
+        forget()
+        return logits_of(network(torch.zeros(2, 3, *shape)), network)
+
+
+def depends_on_more_than_the_image(network: nn.Module, shape: tuple[int, int]) -> bool:
+    """Whether an image's logits change with the rest of its batch or by chance, even in evaluation mode."""
+    source = deyo.Source(network)
+    image, other = torch.randn(2, 3, *shape, generator=torch.Generator().manual_seed(0))
+    try:
+        alone, together = source(image[None].clone())[0], source(torch.stack([3 * other + 2, image]))[1]
+    except Exception:  # It takes only some sizes of batch.
+        return True
+    return bool((alone - together).abs().max() > 1e-6 + 1e-3 * alone.abs().max())  # Far more than rounding.
 
 
 def learning(method: deyo.Method) -> str:
@@ -47,9 +74,6 @@ def learning(method: deyo.Method) -> str:
     norms = adaptable_norms(method.model).items()
     if frozen := [name for name, norm in norms if not any(p.requires_grad for p in norm.parameters())]:
         words.append(f"norm layers that do not: {_some(frozen)}")
-    if strange := left_out_norms(method):
-        kinds = ", ".join(dict.fromkeys(strange.values()))
-        words.append(f"LEFT OUT, since `layers` cannot adapt {kinds}: {_some(list(strange))}")
     return "; ".join(words)
 
 

@@ -25,7 +25,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 import deyo
-from deyo.inspection import are_probabilities
+from deyo.network import Network, run_as
 from pipeline.data.dataset import Dataset
 from pipeline.errors import InputError, is_there
 from pipeline.grid.inputs import plugin_fault
@@ -34,7 +34,7 @@ from pipeline.messages import say
 from pipeline.models.adapting import adapt, method_class
 from pipeline.models.checkpoint_files import load_checkpoint
 from pipeline.models.network import built
-from pipeline.models.speed import Normaliser, run_as
+from pipeline.models.speed import Normaliser
 from pipeline.models.threads import using_threads
 from pipeline.plan.stream import Fetch, Stream
 from pipeline.plugins.bundle import syntax_nodes
@@ -116,7 +116,7 @@ def _trial(stream: Stream, network: nn.Module, pictures: list[Image.Image], fetc
             kind = _studying_one_batch(kind) if cheap.clean else kind
             method = adapt(kind, network, stream.model, cheap, stream.scenario, stream.seed, fetch)
             method.prepare([(images, torch.arange(len(images)))])
-            logits = method(images)
+            method(images)
             method.state_dict()
     except _CostsTooMuch:
         return None
@@ -129,8 +129,6 @@ def _trial(stream: Stream, network: nn.Module, pictures: list[Image.Image], fetc
             f"a trial step failed. The run goes on, since the trial had a batch of {len(images)}, no GPU, and perhaps "
             f"other weights. In it, {fault}"
         )
-    if method.calibrated and are_probabilities(logits):
-        return Finding("its step returns probabilities where logits are expected, so entropy, NLL and ECE are wrong.")
     return None
 
 
@@ -143,7 +141,7 @@ def _limit_rows(network: nn.Module, limit: int) -> None:
         if (rows := rows + (len(inputs[0]) if inputs else 0)) > limit:
             raise _CostsTooMuch
 
-    network.register_forward_pre_hook(count)
+    (Network.of(network).first or network).register_forward_pre_hook(count)
 
 
 def _studying_one_batch(kind: type[deyo.Method]) -> type[deyo.Method]:

@@ -8,6 +8,7 @@ from torch import nn
 
 import deyo
 from deyo.catalogue import BUILT_IN
+from deyo.norms import COMMON_NORMS, adaptable_norms, scales_of
 from pipeline.errors import InputError
 from pipeline.plan.scenarios import Scenario
 from pipeline.plan.stream import Configured, Fetch, Method, Model
@@ -34,12 +35,47 @@ def adapt(
     seed: int,
     fetch: Fetch,
 ) -> deyo.Method:
+    """The method as it was planned. It is refused if this release would give other results under the stream's id."""
     if kind.revision != method.revision:
         raise InputError(
             f"{method.name} was planned at revision {method.revision}, and this release has {kind.revision}. "
             "Run the grid again."
         )
+    adapted = construct(kind, network, model, method, scenario, seed, fetch)
+    if uncommon_norms(adapted, network) != method.uncommon_norms:
+        raise InputError(
+            f"{method.name} was planned to adapt other normalisation layers of {model.label} than this release does. "
+            "Run the grid again."
+        )
+    return adapted
+
+
+def construct(
+    kind: type[deyo.Method],
+    network: nn.Module,
+    model: Model,
+    method: Method,
+    scenario: Scenario,
+    seed: int,
+    fetch: Fetch,
+) -> deyo.Method:
     settings = with_local_files(method, method.settings, fetch)
     fed = model.preprocessing
-    images: dict[str, Any] = {"mean": fed.mean, "std": fed.std, "image_hw": (fed.input_size, fed.input_size)}
+    images: dict[str, Any] = {"mean": fed.mean, "std": fed.std, "image_hw": fed.shape}
     return kind(network, seed=seed, batch_size=scenario.batch_size, **(images | settings))
+
+
+def uncommon_norms(method: deyo.Method, source: nn.Module) -> int:
+    """How many layers adapt that are frozen, or are not PyTorch's BatchNorm, GroupNorm or LayerNorm."""
+    has_layers = hasattr(method.settings, "layers")
+    found = {
+        layer
+        for layer in deyo.batch_norms(method.model)
+        if not isinstance(layer, COMMON_NORMS) and (has_layers or layer.training or getattr(layer, "deyo_prior", 0))
+    }
+    layers = dict(method.model.named_modules())
+    for name, original in adaptable_norms(source).items() if has_layers else ():
+        is_common = isinstance(original, COMMON_NORMS) and original._buffers.keys().isdisjoint(scales_of(original))
+        if not is_common and name in layers and any(p.requires_grad for p in layers[name].parameters(recurse=False)):
+            found.add(layers[name])
+    return len(found)

@@ -1,7 +1,7 @@
 """Sharing work between streams.
 
 Where an image's result does not depend on the order, as with `source` and MEMO, one computation passes over a part's
-images once, and every stream of that part indexes into it.
+images once, and every stream of that part indexes into it. That needs a network that looks at each image alone.
 """
 
 import io
@@ -26,7 +26,7 @@ class Computations(dict[str, Stream]):
 
     def planned(self, stream: Stream) -> Stream:
         """The stream, pointing at its computations if it can have any."""
-        if stream.method.uses_order:
+        if stream.method.uses_order or stream.method.own_batches:
             probing = cost_of(stream.model, stream.method, stream.probed_images)
             return stream.model_copy(update={"cost": stream.cost + probing}) if probing else stream
         images = StreamImages.of(stream, self.location, self.inputs.__getitem__)

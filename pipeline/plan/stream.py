@@ -116,6 +116,8 @@ class Method(Configured):
     uses_order: bool = True  # False where each image's result is independent of the rest of the stream.
     uses_seed: bool = True
     added: dict[str, Any] = {}  # The defaults of settings that are newer than the first release.
+    uncommon_norms: int = 0  # The layers that it adapts besides PyTorch's BatchNorm, GroupNorm and LayerNorm.
+    own_batches: bool = False  # It would share a pass among streams, but the network's output depends on its batch.
     # The fields below are not in the id. An older plan lacks them, so they are worked out from its settings.
     learns: bool = Field(default_factory=lambda m: "lr" in _built_in_settings(m))
     rows: int = Field(default_factory=lambda m: 1 if m.get("uses_order") else _built_in_settings(m).get("views", 1))
@@ -245,6 +247,8 @@ class Stream(Frozen):
             "method.code": method.plugin and method.plugin.code,
             "method.revision": method.revision,
             **{f"method.{key}": value for key, value in method.with_files(method.identifying).items()},
+            "uncommon_norms": method.uncommon_norms or None,
+            "own_batches": method.own_batches or None,
             "clean_data": method.clean and method.clean.digest,
             "probe_data": self.probe and self.probe.digest,
             "scenario.name": scenario.name,

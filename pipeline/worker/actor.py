@@ -59,7 +59,8 @@ class Worker:
         if (key := (model.weights, task.weights_digest, precision)) not in self.networks:
             with link.patient(), built(model, link.fetch) as network:
                 network.load_state_dict(from_bytes(link.fetch(task.weights_digest)))
-                speed_up(network.to(device), model.preprocessing.input_size, precision)
+                network.to(device)
+                speed_up(network, model.preprocessing.shape, precision)
             evicts = len(self.networks) == self.networks.maxsize
             self.networks[key] = network
             if evicts:

@@ -10,11 +10,12 @@ from torch import Tensor, nn
 
 import deyo
 from cluster import Link
+from deyo.network import run_as
 from pipeline.data.loader import Images, open_images
 from pipeline.data.preprocessing import Preprocessing
 from pipeline.environment import environment
 from pipeline.models.adapting import adapt, method_class
-from pipeline.models.speed import Normaliser, run_as
+from pipeline.models.speed import Normaliser
 from pipeline.models.state_dicts import from_bytes, to_bytes
 from pipeline.plan.images import Listing, StreamImages, clean_labels, draw_clean, draw_studied, open_dataset
 from pipeline.plan.scenarios import Indices

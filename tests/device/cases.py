@@ -14,8 +14,8 @@ from torchvision.transforms.v2.functional import _geometry
 import deyo
 from cluster import Link
 from deyo.catalogue import BUILT_IN
+from deyo.network import Network
 from pipeline.doctor import specimens
-from pipeline.models.speed import Forward
 from pipeline.store.folder import RunFolder
 from pipeline.worker.actor import Worker
 from pipeline.worker.recorder import Recorder
@@ -197,14 +197,14 @@ def test_the_workers_loop_agrees_with_the_cpu_and_resumes(kind, lab, monkeypatch
 
 
 def test_one_worker_uses_channels_last_with_tf32_and_not_in_float32(lab, monkeypatch):  # noqa: F811
-    worker, seen, forward = Worker(), [], Forward.__call__
+    worker, seen, forward = Worker(), [], Network.__call__
 
     def watched(self, images):
         seen.append((images.is_contiguous(memory_format=torch.channels_last), torch.backends.cudnn.allow_tf32))
         return forward(self, images)
 
     monkeypatch.setattr(Worker, "__init__", lambda self: vars(self).update(vars(worker)))  # They share its networks.
-    monkeypatch.setattr(Forward, "__call__", watched)
+    monkeypatch.setattr(Network, "__call__", watched)
     with plugged_in():
         for precision in ("float32", "tf32", "float32"):
             lab.run("--rerun", precision=precision, methods=["bn"], limit=4)

@@ -8,9 +8,9 @@ import torch
 from torch import nn
 
 import deyo
-from pipeline.models import speed
+from deyo.network import run_as
 from tests.deyo.support import assert_identical, build, images, network, run, stream, suited
-from tests.deyo.test_inspection import Net, Texts
+from tests.deyo.test_classifier import Net, Texts
 
 
 class ByHead(deyo.Source):
@@ -34,7 +34,7 @@ def test_a_head_has_the_classes_of_the_models_logits_and_leaves_no_trace(classes
 @pytest.mark.parametrize("kind", ["gn", "vit"])
 def test_in_bf16_a_head_differs_from_the_model_by_rounding_alone(kind):
     model = network(kind).eval()
-    speed.run_as(model, [3, 0, 1], "bf16")
+    run_as(model, [3, 0, 1], "bf16")
     torch.testing.assert_close(ByHead(model)(images(3)), model(images(3)).detach(), atol=0.1, rtol=0)
 
 
@@ -160,10 +160,10 @@ def test_a_step_on_momentum_alone_can_be_asked_for(reduce):
 def test_they_work_on_a_compiled_network_with_a_class_subset(cls, monkeypatch):
     torch.compiler.reset()
     # Tracing is what could lose a hook or a gradient, so no kernels need to be built.
-    monkeypatch.setattr(speed, "_compiled", lambda forward: torch.compile(forward, backend="aot_eager"))
+    monkeypatch.setattr("deyo.network._compiled", lambda forward: torch.compile(forward, backend="aot_eager"))
     results = []
     for compile in (False, True):
         model = (network("vit") if suited(cls) == "vit" else Net(5, nn.Identity())).double().eval()
-        speed.run_as(model, [3, 0, 1], "float32", compile)
+        run_as(model, [3, 0, 1], "float32", compile)
         results.append(run(build(cls, model), stream((4, 4, 3))))
     torch.testing.assert_close(*results)

@@ -13,8 +13,8 @@ import torchvision
 import deyo
 from deyo.catalogue import BUILT_IN
 from deyo.defaults import paper_settings, setting_names
-from deyo.layers import adaptable_norms
-from pipeline.models.speed import run_as
+from deyo.network import run_as
+from deyo.norms import adaptable_norms
 from tests.deyo import support
 from tests.deyo.support import (
     CLASSES,

@@ -94,32 +94,6 @@ def test_missing_shards_do_not_stop_the_plan(lab):
     assert "images: unreadable" in told(lab, dataset="bare")[0]
 
 
-def test_a_model_that_returns_probabilities_is_noted(lab):
-    (note,) = told(lab, ANY_SIZE.replace("-1))", "-1)).softmax(1)"), {"input_size": 32})[1]
-    assert "returns probabilities" in note
-    assert not told(lab, ANY_SIZE.replace("-1))", "-1)).log_softmax(1)"), {"input_size": 32})[1]
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "noted"),
-    [
-        ("BatchNorm2d(width)", "BatchNorm2d(width, track_running_stats=False)", True),
-        ("self.body(images)", "nn.functional.dropout(self.body(images))", True),
-        ("view(len(images), -1)", "view(1, -1)", False),
-    ],
-)
-def test_a_model_that_depends_on_more_than_the_image_is_noted(lab, old, new, noted):
-    notes = told(lab, ANY_SIZE.replace(old, new), {"input_size": 32})[1]
-    assert ["even in evaluation mode" in note for note in notes] == [True] * noted
-
-
-def test_norm_layers_that_cannot_adapt_are_named(lab):
-    frozen = ANY_SIZE.replace("8), ", "8), FrozenBatchNorm2d(width), ")
-    source = f"from torchvision.ops import FrozenBatchNorm2d{frozen}"
-    said, _ = told(lab, source, methods=[{"name": "tent", "layers": "all"}])
-    assert "tent: 2 of 6 tensors learn; LEFT OUT, since `layers` cannot adapt FrozenBatchNorm2d: body.1" in said
-
-
 def test_a_users_network_adapts_all_its_layers_by_default_and_the_run_says_so(lab):
     said, _ = told(lab, methods=["tent", "come", {"name": "deyo", "layers": "all"}])
     assert "  tent: `layers` is `all`, since the default, `lower`, is not defined for" in said

@@ -83,8 +83,8 @@ def test_a_method_that_needs_a_whole_batch_gets_a_warning_and_runs(lab, step, mo
     assert lab.counts() == {"done": 1}
 
 
-def test_a_step_that_returns_probabilities_is_flagged(lab):
-    assert "returns probabilities" in lab.run("--dry-run", **plug_in(lab, "return self.model(x).softmax(1)")).err
+def test_a_step_that_returns_probabilities_is_refused(lab):
+    assert "Ours.step returns probabilities" in lab.refusal(**plug_in(lab, "return self.model(x).softmax(1)"))
 
 
 def test_a_last_linear_layer_that_is_no_classifier_is_refused(lab):

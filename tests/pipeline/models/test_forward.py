@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 import deyo
+from deyo.network import run_as
 from pipeline.models import speed
 from tests.deyo.support import images, network
 
@@ -17,8 +18,8 @@ MASK = torch.zeros(17, 17).index_fill(1, torch.arange(5, 17), -torch.inf)
 def in_a_grid(model, precision="float32", compile=False):
     model = copy.deepcopy(model).eval()
     speed.speed_up(model, 32)
-    speed.run_as(model, [1], "bf16")  # A worker's earlier stream leaves nothing behind.
-    speed.run_as(model, KEPT, precision, compile)
+    run_as(model, [1], "bf16")  # A worker's earlier stream leaves nothing behind.
+    run_as(model, KEPT, precision, compile)
     return deyo.Source(model).model
 
 
@@ -64,7 +65,7 @@ def test_a_compiled_network_obeys_a_methods_hooks(monkeypatch):
     def backend(graph, inputs):  # Tracing is what loses a hook, so no kernels need to be built.
         return lambda *values: (compiled_passes.append(1), graph(*values))[1]
 
-    monkeypatch.setattr(speed, "_compiled", lambda forward: torch.compile(forward, backend=backend))
+    monkeypatch.setattr("deyo.network._compiled", lambda forward: torch.compile(forward, backend=backend))
     model, batch = in_a_grid(Small(), compile=True), images(2)
     plain = model(batch)
     with model.layer1.register_forward_hook(lambda layer, inputs, output: output * 0):

@@ -1,56 +1,12 @@
-"""Models on which a method would give a wrong number without an error."""
+"""Which layer is a model's classifier, and the models on which a guess would give a wrong number."""
 
 import pytest
-import timm
 import torch
-import torchvision
 from torch import nn
 from torch.nn.functional import normalize
 
 import deyo
-from deyo.inspection import are_probabilities, left_out_norms
-from tests.deyo.support import assert_identical, build, example, images, network, run, stream
-
-
-class LayerNorm(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.gamma = nn.Parameter(torch.ones(4, 1, 1))
-
-
-class Affine(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.scale = nn.Parameter(torch.ones(4))
-
-
-class Normalize(nn.Module):
-    pass
-
-
-def test_norm_layers_that_cannot_learn_are_named():
-    left_out = {
-        "own": LayerNorm(),
-        "frozen": torchvision.ops.FrozenBatchNorm2d(4),
-        "timm": timm.layers.FrozenBatchNormAct2d(4),
-        "rms": nn.RMSNorm(4),
-        "instance": nn.InstanceNorm2d(4, affine=True),
-        "plain": nn.BatchNorm2d(4, affine=False),
-        "ln_1": Affine(),
-    }
-    others = {"block": torchvision.ops.Conv2dNormActivation(3, 4), "gamma": Affine(), "norm": nn.Identity()}
-    model = nn.ModuleDict(left_out | others | {"input": Normalize(), "last": nn.LayerNorm(4)})
-    method = deyo.Tent(model, layers=["block"])
-    assert left_out_norms(method) == {name: type(layer).__name__ for name, layer in left_out.items()}
-    method.model["own"].requires_grad_(True)
-    assert "own" not in left_out_norms(method)
-    assert left_out_norms(deyo.Source(model)) == left_out_norms(deyo.Tent(network("vit"))) == {}
-
-
-def test_probabilities_are_told_from_logits():
-    logits = deyo.Source(network())(images(2))
-    assert are_probabilities(logits.softmax(1)) and are_probabilities(logits.bfloat16().softmax(1))
-    assert not any(map(are_probabilities, (logits, logits.log_softmax(1), logits.relu(), logits * torch.nan)))
+from tests.deyo.support import assert_identical, build, example, images, run, stream
 
 
 class Net(nn.Module):

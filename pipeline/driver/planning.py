@@ -5,7 +5,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,8 @@ from pipeline.messages import say
 from pipeline.plan.resolved import Data, Plan
 from pipeline.plan.selection import chosen, shard_of
 from pipeline.plan.stream import Stream
+from pipeline.plugins.opened import refusing_unnamed_files
+from pipeline.plugins.reference import is_plugin
 from pipeline.store.folder import RunFolder
 from pipeline.store.homes import latest_time, now_after
 
@@ -61,8 +63,9 @@ def make_plan(request: Request, scratch: Path | None = None) -> Planned:
 
         from pipeline.grid.planner import Planner  # It imports torch, which a malformed grid need not wait for.
 
-        planner = Planner(grid, say, held)
-        plan = planner.plan(written)
+        with _watching_plugins(any(is_plugin(entry.name) for entry in (*grid.models, *grid.methods)), lambda: plan):
+            planner = Planner(grid, say, held)
+            plan = planner.plan(written)
     shard = shard_of(plan, request.shard) if request.shard else None
     planned = now_after(latest_time(folder.whole.path))
     plan = placed_in(plan, folder, planned=planned, shard=shard, environment=environment())
@@ -108,8 +111,13 @@ def try_out(planned: Planned, request: Request) -> None:
 
     (folder := RunFolder(planned.folder.path)).adopt(planned.plan)
     left = [stream for stream in planned.selected if request.rerun or not folder.has_result(stream)]
-    with blaming(str(request.grid)):
+    plugins = any(stream.model.plugin or stream.method.plugin for stream in left)
+    with blaming(str(request.grid)), _watching_plugins(plugins, lambda: planned.plan):
         try_methods(left, planned.plan.data.location, planned.files.__getitem__)
+
+
+def _watching_plugins(any_plugins: bool, plan: Callable[[], Plan]) -> AbstractContextManager[None]:
+    return refusing_unnamed_files(lambda: plan().listed) if any_plugins else nullcontext()
 
 
 def placed_in(plan: Plan, folder: RunFolder, **fields: Any) -> Plan:

@@ -1,11 +1,10 @@
 """Running a plug-in from its bundle, in the driver and in workers alike."""
 
 import atexit
-import fcntl
 import functools
 import importlib
 import io
-import os
+import re
 import shutil
 import sys
 import tempfile
@@ -18,6 +17,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from filelock import FileLock
+
 from pipeline.errors import InputError, unknown
 from pipeline.plan.stream import Configured, Fetch, Plugin
 
@@ -29,13 +30,13 @@ _imported: defaultdict[str, dict[str, ModuleType]] = defaultdict(dict)
 def _scratch() -> Path:
     """This process's folder of copies. A killed actor cannot remove its own, so the next process does."""
     for lock in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/.lock"):
-        with suppress(OSError), lock.open("r+") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with suppress(OSError), FileLock(lock, blocking=False, fallback_to_soft=False):
             shutil.rmtree(lock.parent)
     folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     with suppress(OSError):  # Where files cannot be locked, nobody sweeps the folder.
-        fcntl.flock(os.open(folder / ".locking", os.O_CREAT | os.O_RDWR), fcntl.LOCK_EX)
+        (held := FileLock(folder / ".locking", thread_local=False, fallback_to_soft=False)).acquire()
+        atexit.register(held.release)
         (folder / ".locking").rename(folder / ".lock")
     return folder
 
@@ -70,6 +71,15 @@ def loaded(plugin: Plugin, fetch: Fetch) -> Iterator[Any]:
         sys.modules.update(displaced)
 
 
+def forget_imports() -> None:
+    _imported.clear()
+
+
+def bundle_at(path: str) -> str | None:
+    """The name of the bundle or the named file that this path is a copy of, or a part of."""
+    return found[1] if (found := re.search(f"{_PREFIX}[^/]+/([^/]+)", path)) else None
+
+
 def with_local_files(entry: Configured, settings: dict[str, Any], fetch: Fetch) -> dict[str, Any]:
     """The settings, with each file that they name swapped for a copy on this machine."""
     for name in entry.files.values():
@@ -85,4 +95,7 @@ def users_traceback(error: BaseException) -> str | None:
     first = next((index for index, frame in enumerate(frames) if _PREFIX in frame.filename), None)
     if first is None:
         return None
-    return "".join(traceback.format_list(frames[first:]) + traceback.format_exception_only(error)).rstrip()
+    lines = traceback.format_list(frames[first:]) + traceback.format_exception_only(error)
+    if isinstance(error, FileNotFoundError) and bundle_at(str(error.filename)):
+        lines.append("A plug-in runs from a copy of its Python files. Name any other file in a setting of its entry.")
+    return "".join(lines).rstrip()

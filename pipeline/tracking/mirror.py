@@ -21,6 +21,7 @@ from pipeline.plan.stream import Stream
 from pipeline.scoring.metrics import METRICS
 from pipeline.store.folder import RunFolder
 from pipeline.tracking.database import OWN
+from pipeline.tracking.records import keyed_runs
 from pipeline.tracking.target import DEFAULTS, OFFLINE, Target, TrackingError
 from pipeline.tracking.writer import Finish
 
@@ -121,7 +122,8 @@ class _Receipt:
     def __init__(self, folder: RunFolder, target: Target) -> None:
         self.home, self.database = folder.path, target.database
         files = ("result.json", "failure.json")
-        streams = [[s.id, s.axes, [_stamp(folder.directory(s) / name) for name in files]] for s in folder.plan.listed]
+        runs = keyed_runs(folder.plan).items()
+        streams = [[key, s.axes, [_stamp(folder.directory(s) / name) for name in files]] for key, s in runs]
         mlflow = [found.version for found in metadata.distributions(name="mlflow")]  # An upgrade outdates a database.
         self.streams = fingerprint([repr(target), target.experiment, folder.plan.run_id, streams, mlflow, [*METRICS]])
 

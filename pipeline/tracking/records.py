@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from pipeline.digests import fingerprint
+from pipeline.plan.resolved import Plan
 from pipeline.plan.stream import Stream
 from pipeline.scoring.metrics import METRICS
 from pipeline.scoring.seeds import over_seeds
@@ -36,15 +37,22 @@ class Record:
     failed: bool = False
 
 
-def stream_record(stream: Stream, outcome: Result | Failure) -> Record:
+def keyed_runs(plan: Plan) -> dict[str, Stream]:
+    """A run for each label of each stream. The key of its first is the stream's id."""
+    further = {f"{alias.id}-{fingerprint(alias.axes)}": alias for alias in plan.aliases}
+    return {stream.id: stream for stream in plan.streams} | further
+
+
+def stream_record(stream: Stream, outcome: Result | Failure, key: str | None = None) -> Record:
     """A failure's version is "PARAMETERS" and a result's "PARAMETERS-TIME", so a result can reuse the failed run."""
     params, identity = _parameters(stream, settings(stream) | stream.axes)
-    version, end = fingerprint(identity), outcome.finished
+    key, version, end = key or stream.id, fingerprint(identity), outcome.finished
     if isinstance(outcome, Failure):
         cause = {"error": outcome.error, "traceback": outcome.traceback[-MAX_TEXT:] or None}
         tags = _texts({"stream_id": stream.id, "state": "failed", **cause})
-        return Record(stream.id, version, stream.title, end, end, params, tags, failed=True)
+        return Record(key, version, stream.title, end, end, params, tags, failed=True)
 
+    outcome = outcome if key == stream.id else outcome.uncounted()
     points = _final(measures(outcome))
     for seen, accuracy, selected in outcome.scores.curve:
         points.append(("online_accuracy", accuracy, seen))
@@ -52,7 +60,7 @@ def stream_record(stream: Stream, outcome: Result | Failure) -> Record:
             points.append(("online_selected_percent", selected, seen))
     points += [("online_probe_accuracy", probe.accuracy, visit) for visit, probe in enumerate(outcome.scores.probes)]
     tags = _texts({"stream_id": stream.id, "state": "done", **flags(stream, outcome), **provenance(outcome)})
-    return Record(stream.id, f"{version}-{end!r}", stream.title, end - outcome.usage.seconds, end, params, tags, points)
+    return Record(key, f"{version}-{end!r}", stream.title, end - outcome.usage.seconds, end, params, tags, points)
 
 
 def summary_records(streams: Sequence[Stream], results: Mapping[str, Result]) -> Iterator[Record]:

@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
 
-from pipeline.files import try_lock
-from pipeline.plan.stream import Stream
+from filelock import FileLock, Timeout
+
 from pipeline.store.folder import RunFolder
 from pipeline.store.outcomes import Result
+from pipeline.tables.blocks import grouped
 from pipeline.tracking.database import OWN
-from pipeline.tracking.records import stream_record, summary_records, tables_record
+from pipeline.tracking.records import keyed_runs, stream_record, summary_records, tables_record
 from pipeline.tracking.target import Target, TrackingError
 from pipeline.tracking.views import STREAMS, SUMMARY
 
@@ -31,7 +32,8 @@ class Finish:
 class Writer:
     def __init__(self, folder: RunFolder, target: Target, answer: Callable[[str, Any], None]) -> None:
         self.folder, self.target, self.answer = folder, target, answer
-        self.streams = {stream.id: stream for stream in folder.plan.streams}
+        self.runs = keyed_runs(folder.plan)
+        self.keys = grouped(self.runs, lambda key: self.runs[key].id)
         self.results: dict[str, Result] = {}
         self.written: set[str] = set()
 
@@ -47,8 +49,8 @@ class Writer:
                         faults = 0  # Never after the last request, or a fault in the summary would repeat for ever.
                         if isinstance(request := requests.recv(), Finish):
                             finish = request
-                        elif request in self.streams:
-                            self.write(self.streams[request])
+                        elif request in self.keys:
+                            self.write(request)
                     self.summarise(finish.artifacts)
                 return self.answer("done", len(self.written))
             except Exception as error:
@@ -65,12 +67,10 @@ class Writer:
     def lock(self, stack: ExitStack) -> None:
         """Two writers for one folder would each create the runs that both found missing."""
         with suppress(OSError):  # The folder may be read-only, or its file system without locks.
-            file = stack.enter_context((self.folder.path / ".mlflow.lock").open("w"))
-            for _ in range(20):
-                if try_lock(file):
-                    return
-                time.sleep(0.1)
-            raise TrackingError("another process is mirroring this folder")
+            try:
+                stack.enter_context(FileLock(self.folder.path / ".mlflow.lock", timeout=2, fallback_to_soft=False))
+            except Timeout:
+                raise TrackingError("another process is mirroring this folder") from None
 
     def catch_up(self) -> None:
         from pipeline.tracking.client import Experiment, connect
@@ -79,26 +79,30 @@ class Writer:
         own = target.database is not None and target.database.resolve() == (self.folder.path / OWN).resolve()
         self.client = connect(target, own, lambda text: self.answer("note", text))
         self.experiment = Experiment(self.client, target, STREAMS, self.folder.plan.run_id or "-")
-        for stream in self.streams.values():
-            self.write(stream)
-        for gone in self.experiment.runs.keys() - self.streams.keys():
+        for stream_id in self.keys:
+            self.write(stream_id)
+        for gone in self.experiment.runs.keys() - self.runs.keys():
             self.note(gone, self.experiment.supersede(gone))
 
-    def write(self, stream: Stream) -> None:
-        self.results.pop(stream.id, None)
+    def write(self, stream_id: str) -> None:
+        """Write the stream's run under each of its labels."""
+        stream = self.runs[stream_id]
+        self.results.pop(stream_id, None)
         if result := self.folder.result(stream):
-            self.results[stream.id] = result
-        if outcome := result or self.folder.failure(stream):
-            self.note(stream.id, self.experiment.write(stream_record(stream, outcome)))
-        else:  # The stream has yet to run. An earlier failure stays until the next attempt has ended.
-            self.note(stream.id, self.experiment.supersede(stream.id, keep_failed=True))
+            self.results[stream_id] = result
+        outcome = result or self.folder.failure(stream)
+        for key in self.keys[stream_id]:
+            if outcome:
+                self.note(key, self.experiment.write(stream_record(self.runs[key], outcome, key)))
+            else:  # The stream has yet to run. An earlier failure stays until the next attempt has ended.
+                self.note(key, self.experiment.supersede(key, keep_failed=True))
 
     def summarise(self, artifacts: Mapping[str, bytes] | None) -> None:
         """Summaries get their own experiment, so that a search of the main one finds only streams."""
         from pipeline.tracking.client import Experiment
 
-        for stream in self.streams.values():  # The driver does not announce a result that it clears for a rerun.
-            self.write(stream)
+        for stream_id in self.keys:  # The driver does not announce the results of other shards.
+            self.write(stream_id)
         summary = Experiment(self.client, self.target, SUMMARY, self.experiment.run_id)
         records = list(summary_records(self.folder.plan.listed, self.results))
         if artifacts:
@@ -110,9 +114,9 @@ class Writer:
         if artifacts:
             summary.upload("tables", artifacts)
 
-    def note(self, stream_id: str, changed: bool) -> None:
+    def note(self, key: str, changed: bool) -> None:
         if changed:
-            self.written.add(stream_id)
+            self.written.add(key)
             self.answer("alive", None)
 
     def explain(self, error: BaseException) -> str:

@@ -71,10 +71,11 @@ def assert_mirrored(folder, uri=None, experiment="synthetic", others=0):
     expected = [(row["stream_id"], row["accuracy"]) for row in results_frame(folder).to_pylist()]
     assert sorted((run.data.tags["stream_id"], run.data.metrics["accuracy"]) for run in done) == sorted(expected)
     assert len(runs) == len(done) + others
-    client, streams = client_of(uri), {stream.id: stream for stream in folder.plan.streams}
+    client, streams = client_of(uri), {(stream.id, stream.title): stream for stream in folder.plan.listed}
+    assert len({(run.data.tags["stream_id"], run.info.run_name) for run in done}) == len(done)
     for run in done:
-        stream = streams[run.data.tags["stream_id"]]
-        assert (run.info.status, run.info.run_name) == ("FINISHED", stream.title)
+        stream = streams[run.data.tags["stream_id"], run.info.run_name]
+        assert run.info.status == "FINISHED"
         assert not run.data.tags.keys() & {"superseded", "error", "traceback"}
         assert len(client.get_metric_history(run.info.run_id, "accuracy")) == 1
         curve = sorted((m.step, m.value) for m in client.get_metric_history(run.info.run_id, "online_accuracy"))

@@ -1,8 +1,8 @@
-"""results.parquet: a row for each finished stream. MLflow gives the same values under the same names."""
+"""results.parquet: a row for each label of each finished stream. MLflow gives the same values under the same names."""
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -22,22 +22,26 @@ FLAGS = ("collapsed", "never_selected", "derived", "partial_data", "shared_devic
 
 
 def results_frame(folder: RunFolder, results: Mapping[str, Result] | None = None) -> pa.Table:
-    """The plan's finished streams, in its order. `results`, by stream id, saves reading them from the folder."""
-    found = [(s, folder.result(s) if results is None else results.get(s.id)) for s in folder.plan.streams]
-    return _frame([folder.plan], [_row(stream, result) for stream, result in found if result])
+    """The plan's finished streams, under each of their labels. `results`, by stream id, saves reading them."""
+    if results is None:
+        results = {stream.id: result for stream in folder.plan.streams if (result := folder.result(stream))}
+    found = [(stream, results[stream.id]) for stream in folder.plan.listed if stream.id in results]
+    return _frame([folder.plan], list(_rows(found)))
 
 
 def merged_frame(folders: Sequence[RunFolder], notify: Callable[[str], None]) -> pa.Table:
-    """As in tables, a stream that several folders ran with the same weights counts once, by its latest result."""
-    found = [(s, result, folder) for folder in folders for s in folder.plan.streams if (result := folder.result(s))]
+    """As in tables, a stream that several folders ran with the same weights counts once a label, by its last result."""
+    found = [(s, result, folder) for folder in folders for s in folder.plan.listed if (result := folder.result(s))]
     rows = []
     meanings: dict[tuple[Any, ...], set[str]] = defaultdict(set)
     for (_, weights), copies in grouped(found, lambda copy: (copy[0].id, copy[1].usage.weights_digest)).items():
-        stream, (_, result, folder) = copies[0][0], max(copies, key=lambda copy: copy[1].finished)
-        rows.append(_row(stream, result) | {"folder": str(folder.path)})
-        row = stream.method.label, *stream.row
-        meanings[row].add(fingerprint([row_setup(stream), weights]))
-        meanings[*row, stream.corruption].add(fingerprint([stream.limit, [part.digest for part in stream.parts]]))
+        _, result, folder = max(copies, key=lambda copy: copy[1].finished)
+        labelled = [same[0][0] for same in grouped(copies, lambda copy: copy[0].row).values()]
+        rows += [row | {"folder": str(folder.path)} for row in _rows((stream, result) for stream in labelled)]
+        for stream in labelled:
+            row = stream.method.label, *stream.row
+            meanings[row].add(fingerprint([row_setup(stream), weights]))
+            meanings[*row, stream.corruption].add(fingerprint([stream.limit, [part.digest for part in stream.parts]]))
     if mixed := dict.fromkeys(place[0] for place, own in meanings.items() if len(own) > 1):
         notify(
             f"The rows of {several(mixed)} differ in their settings, weights or images, so do not average them by "
@@ -51,9 +55,13 @@ def row_setup(stream: Stream) -> dict[str, Any]:
     return {key: value for key, value in stream.setup.items() if key != "limit"}
 
 
-def _row(stream: Stream, result: Result) -> dict[str, Any]:
-    facts = {**measures(result), **flags(stream, result), **provenance(result)}
-    return {"stream_id": stream.id, **settings(stream), **stream.axes, **facts}
+def _rows(found: Iterable[tuple[Stream, Result]]) -> Iterator[dict[str, Any]]:
+    seen = set()
+    for stream, stored in found:
+        result = stored.uncounted() if stream.id in seen else stored
+        seen.add(stream.id)
+        facts = {**measures(result), **flags(stream, result), **provenance(result)}
+        yield {"stream_id": stream.id, **settings(stream), **stream.axes, **facts}
 
 
 def _frame(plans: list[Plan], rows: list[dict[str, Any]]) -> pa.Table:

@@ -3,6 +3,7 @@ BIN := .venv/bin
 WORKERS ?= auto
 PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist loadgroup
 WEIGHTS := resnet18.a1_in1k resnet18.tv_in1k resnet50.tv_in1k vit_base_patch16_224.augreg_in21k_ft_in1k
+TRANSFORMERS := google/vit-base-patch16-224 microsoft/resnet-50
 
 # Without cached bytecode, every process that a test starts would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -29,6 +30,8 @@ test-slow: install
 
 test-weights: install
 	$(BIN)/python -c "import sys, timm; [timm.create_model(name, pretrained=True) for name in sys.argv[1:]]" $(WEIGHTS)
+	$(BIN)/python -c "import sys, huggingface_hub as hub; \
+		[hub.snapshot_download(name, allow_patterns=['*.json', '*.safetensors']) for name in sys.argv[1:]]" $(TRANSFORMERS)
 
 lint: install
 	$(BIN)/ruff check .

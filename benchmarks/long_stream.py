@@ -22,9 +22,11 @@ from pipeline.data.loader import Images
 from pipeline.packing.stand_ins import write_stand_in
 
 NETWORK = """
+import torch
 from torch import nn
 
 def build():
+    torch.manual_seed(0)
     return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 10), nn.BatchNorm1d(10))
 """
 
@@ -37,7 +39,7 @@ def measure(home: Path, method: str, visits: int) -> str:
     grid = {
         "dataset": "cifar10-c",
         "scenarios": [{"name": "recurring", "visits": visits, "batch_size": 5000}],
-        "models": ["network.py:build"],
+        "models": [{"name": "network.py:build", "input_size": 32, "mean": [0] * 3, "std": [1] * 3}],
         "methods": [method],
         "seeds": [1],
         "threads_per_worker": 1,

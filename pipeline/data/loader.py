@@ -13,7 +13,9 @@ from typing import BinaryIO
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from PIL import Image
 
+from pipeline.data.augmentation import augmented
 from pipeline.data.cache import cached_parts
 from pipeline.data.dataset import Dataset
 from pipeline.data.decoding import decode
@@ -108,19 +110,31 @@ class Images:
         return shard.read(self._offsets.item(position), self._lengths.item(position), self._checksums.item(position))
 
     def batches(
-        self, order: NDArray[np.int64], batch_size: int, preprocessing: Preprocessing, workers: int, pin: bool = False
+        self,
+        order: NDArray[np.int64],
+        batch_size: int,
+        preprocessing: Preprocessing,
+        workers: int,
+        pin: bool = False,
+        augment_seed: Sequence[int] | None = None,
     ) -> Generator[torch.Tensor, None, None]:
         """uint8 [B, 3, H, W] in channels-last memory, decoded by `workers` threads, or by the caller's if that is 0."""
         step = max(CHUNK_IMAGES // batch_size, 1) * batch_size
         closed = Event()
 
+        def prepared(position: int) -> Image.Image:
+            image = decode(self.read(position))
+            if augment_seed is None:
+                return preprocessing.apply(image)
+            return augmented(image, preprocessing, np.random.RandomState([*augment_seed, position]))
+
         def load(start: int) -> torch.Tensor:
-            positions, side = order[start : start + step].tolist(), preprocessing.input_size
-            chunk = torch.empty((len(positions), side, side, 3), dtype=torch.uint8, device="cpu", pin_memory=pin)
+            positions, shape = order[start : start + step].tolist(), (*preprocessing.shape, 3)
+            chunk = torch.empty((len(positions), *shape), dtype=torch.uint8, device="cpu", pin_memory=pin)
             for pixels, position in zip(chunk.numpy(), positions, strict=True):
                 if closed.is_set():
                     break
-                pixels[...] = np.asarray(preprocessing.apply(decode(self.read(position))))
+                pixels[...] = np.asarray(prepared(position))
             return chunk.permute(0, 3, 1, 2)
 
         with closing(_ahead(load, range(0, len(order), step), workers)) as chunks:

@@ -30,7 +30,7 @@ def preview(request: Request) -> str:
     ]
     models = {stream.model.label: stream.model for stream in streams}
     for label, model in models.items():
-        lines += [f"  {label}: {_weights(model, folder)}", f"    {_listed(vars(model.preprocessing))}"]
+        lines += [f"  {label}: {_weights(model, folder)}", f"    {_listed(model.preprocessing.identifying)}"]
     for heading, rows in _blocks(streams).items():
         lines += ["", ", ".join(heading)]
         lines += [f"  {label} ({count} streams){settings}" for (label, settings), count in rows.items()]
@@ -51,7 +51,7 @@ def _weights(model: Model, folder: RunFolder) -> str:
     if folder.weights(model).exists():
         return "in the run folder"
     if model.from_hub:
-        origin = f"{model.architecture}, {'cached' if is_cached(model) else 'not cached: it will be downloaded'}"
+        origin = f"{model.pinned_name}, {'cached' if is_cached(model) else 'not cached: it will be downloaded'}"
     else:
         origin = model.checkpoint or (f"from {model.name}" if model.plugin else "random")
     return f"to be trained for {model.recipe.epochs} epochs. Starting weights: {origin}" if model.recipe else origin

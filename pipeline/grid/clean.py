@@ -18,6 +18,11 @@ from pipeline.plan.images import checksums_of, shuffled_clean
 from pipeline.plan.stream import Clean, Stream
 
 
+def studied_parts(source: Dataset) -> tuple[Part, ...]:
+    training = source.training_part()
+    return (training,) if training else tuple(source.part(name, 5) for name in source.default_parts())
+
+
 @dataclass
 class CleanChoice:
     dataset: Dataset
@@ -27,13 +32,12 @@ class CleanChoice:
     def studied_by(self, method: deyo.Method) -> Clean:
         source, needs = self.clean_dataset or self.dataset, f"it needs {method.clean_samples:,} clean images"
         ways_out = f"Name a packed dataset with enough of them as `clean_dataset`{getattr(method, '_deyo_hint', '')}."
-        training = source.training_part()
-        if training is None and self.clean_dataset is None:
+        if source.training_part() is None and self.clean_dataset is None:
             raise InputError(f"{needs}, and the grid has 0. {ways_out}")
-        parts = [training] if training else [source.part(name, 5) for name in source.default_parts()]
+        parts = studied_parts(source)
         if (found := int((matched_labels(self.dataset, source, parts) >= 0).sum())) < method.clean_samples:
             raise InputError(f"{needs}, and {source.name} has {found:,} of the test set's classes. {ways_out}")
-        return self.images(source, tuple(parts), method.clean_samples)
+        return self.images(source, parts, method.clean_samples)
 
     def images(self, source: Dataset, parts: tuple[Part, ...], samples: int) -> Clean:
         return Clean(samples=samples, parts=parts, preprocessing=self.feeding(source, parts))

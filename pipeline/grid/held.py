@@ -9,7 +9,7 @@ from typing import Self, TypeVar
 from pipeline.errors import InputError, several
 from pipeline.grid.labels import labelled_entries
 from pipeline.plan.resolved import Plan
-from pipeline.plan.stream import Configured, Fetch, Plugin
+from pipeline.plan.stream import Blueprint, Configured, Fetch, Plugin
 from pipeline.plugins.reference import is_plugin, without_folder
 
 T = TypeVar("T")
@@ -23,6 +23,8 @@ class Held:
     files: dict[str, str] = field(default_factory=dict)  # The names of the copies.
     plugins: dict[str, Plugin] = field(default_factory=dict)
     checkpoints: dict[str, str] = field(default_factory=dict)  # Their digests. The folder has the weights.
+    models: dict[str, Blueprint] = field(default_factory=dict)  # Those with a configuration, which pins them.
+    variants: dict[tuple[str, str | None], str | None] = field(default_factory=dict)  # By checkpoint digest and key.
     base: Path = Path()  # The folder of the grid that is being planned.
     notify: Callable[[str], None] = lambda _: None
     _told: set[str] = field(default_factory=set)
@@ -41,8 +43,11 @@ class Held:
                 held.files |= own.files
                 if own.plugin and (entry := entries.get((axis, own.label, own.name))):
                     held.plugins[entry["name"]] = own.plugin
-            if stream.model.checkpoint and stream.model.checkpoint_digest:
-                held.checkpoints[stream.model.checkpoint] = stream.model.checkpoint_digest
+            if (model := stream.model).checkpoint and model.checkpoint_digest:
+                held.checkpoints[model.checkpoint] = model.checkpoint_digest
+                held.variants[model.checkpoint_digest, model.checkpoint_key] = model.checkpoint_variant
+            if model.configuration:
+                held.models[model.name] = model
             if isinstance(stream.subset, str):
                 held.files[plan.grid["subset"]] = stream.subset
             for key, copy in zip(stream.scenario.file_settings, stream.scenario.files, strict=True):

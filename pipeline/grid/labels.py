@@ -65,7 +65,7 @@ def sweeps_of(axis: str, entry: dict[str, Any]) -> dict[str, list[Any]]:
 
 def plain_label(entry: dict[str, Any]) -> str:
     name: str = entry["name"]
-    return name.rpartition(":")[2] if is_plugin(name) else name.lower()
+    return name.rpartition(":")[2] if is_plugin(name) else _brief(name).lower()
 
 
 def _row(entry: dict[str, Any]) -> str | None:

@@ -43,13 +43,20 @@ def try_out(network: nn.Module, shape: tuple[int, int], dataset: Dataset) -> tup
     return logits[:1], sum(torch.Size(shape).numel() for shape in sizes) // len(logits)
 
 
+def logits_on_noise(network: nn.Module, shape: tuple[int, int]) -> Any:
+    with deyo.seeded("noise"):
+        return _first_output(network, shape, lambda: None, torch.randn)
+
+
 @torch.no_grad()
-def _first_output(network: nn.Module, shape: tuple[int, int], forget: Callable[[], None]) -> Any:
+def _first_output(
+    network: nn.Module, shape: tuple[int, int], forget: Callable[[], None], fill: Any = torch.zeros
+) -> Any:
     try:
-        return logits_of(network(torch.zeros(1, 3, *shape)), network)
+        return logits_of(network(fill(1, 3, *shape)), network)
     except ValueError:  # BatchNorm without running statistics may need two images.
         forget()
-        return logits_of(network(torch.zeros(2, 3, *shape)), network)
+        return logits_of(network(fill(2, 3, *shape)), network)
 
 
 def depends_on_more_than_the_image(network: nn.Module, shape: tuple[int, int]) -> bool:

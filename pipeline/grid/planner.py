@@ -9,7 +9,7 @@ from pipeline.data.dataset import Dataset
 from pipeline.data.manifest import Part
 from pipeline.digests import fingerprint
 from pipeline.errors import InputError, several, unknown
-from pipeline.grid.clean import CleanChoice, CleanDraws
+from pipeline.grid.clean import CleanChoice, CleanDraws, studied_parts
 from pipeline.grid.held import Held
 from pipeline.grid.inputs import Inputs, blaming
 from pipeline.grid.labels import latex_labels
@@ -94,9 +94,12 @@ class Planner:
         filters = [self._filter(entry) for entry in grid.methods]
         kept_logits = None if dataset.kept_logits is None else fingerprint(dataset.kept_logits)
         draws = CleanDraws(dataset, self.clean_dataset or dataset, self.probe, self.inputs)
+        others = [(self.probe.source, self.probe.parts)] if self.probe else []
+        with blaming("clean_dataset"):
+            others += [(self.clean_dataset, studied_parts(self.clean_dataset))] if self.clean_dataset else []
         for model_entry in grid.models:
             with blaming(f"models.{model_entry.label}", Exception):  # timm refuses bad `kwargs` in many ways.
-                model, network, lines, feeding = resolve_model(model_entry, dataset, test_parts, self.inputs)
+                model, network, lines, feeding = resolve_model(model_entry, dataset, test_parts, others, self.inputs)
             clean = CleanChoice(dataset, self.clean_dataset, feeding)
             resolver = MethodResolver(model, network, dataset, clean, self.inputs)
             chosen = self.probe

@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from pipeline.errors import InputError, expanded, unknown
+from pipeline.errors import InputError, expanded, is_there, unknown
 from pipeline.packing.text_files import decode_text
 from pipeline.plan.texts import with_texts
 from pipeline.plugins.reference import anchored, is_plugin, resolved
@@ -165,7 +165,15 @@ def _anchor(data: dict[str, Any], base: Path) -> dict[str, Any]:
         for entry in data.get(axis) or ():
             if key in entry:
                 entry[key] = path(entry[key])
+    for entry in data.get("models") or ():  # A library's model may be a folder.
+        if entry.get("library") and isinstance(name := entry.get("name"), str) and _names_folder(name, base):
+            entry["name"] = path(name)
     return data
+
+
+def _names_folder(name: str, base: Path) -> bool:
+    """As the libraries decide it: a hub's name yields to a folder that holds a model."""
+    return name.startswith((".", "~")) or is_there(base / name / "config.json")
 
 
 def names_file(value: str, base: Path) -> bool:

@@ -9,7 +9,27 @@ from PIL import Image
 from pipeline.data.dataset import Dataset
 from pipeline.data.decoding import decode
 from pipeline.data.manifest import Part
+from pipeline.data.preprocessing import Size
 from pipeline.plan.images import index_of
+
+MEASURED_IMAGES = 64
+
+
+def image_sizes(dataset: Dataset, parts: Sequence[Part]) -> list[Size]:
+    """The sizes that `pack` recorded. Where it did not, those of a sample."""
+    recorded = dataset.manifest.image_sizes
+    sizes = {(width, height) for part in parts for width, height in recorded.get(part.folder, ())}
+    if unknown := [part for part in parts if part.folder not in recorded]:
+        sizes.update(image.size for image in sample_images(dataset, unknown, MEASURED_IMAGES))
+    return sorted(sizes)
+
+
+def described(sizes: Sequence[Size]) -> str:
+    """The smallest and the largest, each as a grid writes it: the height first."""
+    sizes = sorted(sizes, key=lambda size: size[0] * size[1])
+    ends = dict.fromkeys([*sizes[:1], *sizes[-1:]])
+    words = " to ".join(f"{height}" if width == height else f"{height}x{width}" for width, height in ends)
+    return f"{words} px" if sizes else "an unknown size"
 
 
 def sample_images(dataset: Dataset, parts: Sequence[Part], count: int) -> list[Image.Image]:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
+from pipeline.data.preprocessing import RESIZES
 from pipeline.errors import InputError, unknown
 from pipeline.grid.labels import labelled_entries
 from pipeline.grid.reading import ENTRY_AXES
@@ -14,6 +15,7 @@ from pipeline.plan.scenarios import SCENARIOS, Mild, Scenario
 Count = Annotated[int, Field(gt=0)]
 Positive = Annotated[float, Field(gt=0)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Side = Annotated[int, Field(gt=0, le=4096)]
 Text = Annotated[str, Field(min_length=1, max_length=1000)]
 
 
@@ -57,13 +59,24 @@ class TrainEntry(Strict):
     batch_size: Annotated[int, Field(ge=2)] = 64
     seed: Seed = 0
     pretrained: bool = True
+    augment: bool = False
+
+
+def _height_and_width(size: Any) -> Any:
+    if isinstance(size, list) and len(size) != 2:
+        raise ValueError(f"should be a square's side, or [height, width], but is {size}.")
+    return size if isinstance(size, list) else [size, size]
 
 
 class ModelEntry(Entry):
+    library: Text | None = None
+    weights: Text | None = None
     kwargs: dict[str, Any] = {}
     checkpoint: Text | None = None
+    checkpoint_key: str | None = None
     train: TrainEntry | None = None
-    input_size: Annotated[int, Field(gt=0, le=4096)] | None = None
+    input_size: Annotated[list[Side], BeforeValidator(_height_and_width)] | None = None
+    resize: Literal["crop", "squash", "pad"] | None = None
     crop_pct: Annotated[float, Field(ge=0.1, le=1)] | None = None
     interpolation: Literal["nearest", "bilinear", "bicubic"] | None = None
     mean: Annotated[list[float], Field(min_length=3, max_length=3)] | None = None
@@ -71,7 +84,9 @@ class ModelEntry(Entry):
 
     @property
     def preprocessing(self) -> dict[str, Any]:
-        return self.model_dump(include={"input_size", "crop_pct", "interpolation", "mean", "std"}, exclude_none=True)
+        """What the entry says of it, as fields of `Preprocessing`."""
+        given = self.model_dump(include={"input_size", "crop_pct", "interpolation", "mean", "std"}, exclude_none=True)
+        return given | ({"resize": RESIZES[self.resize]} if self.resize else {})
 
 
 class MethodEntry(Entry):

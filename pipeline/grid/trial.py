@@ -16,7 +16,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from multiprocessing import Pipe
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,8 +31,7 @@ from pipeline.grid.inputs import plugin_fault
 from pipeline.grid.samples import sample_images
 from pipeline.messages import say
 from pipeline.models.adapting import adapt, method_class
-from pipeline.models.checkpoint_files import load_checkpoint
-from pipeline.models.network import built
+from pipeline.models.network import built, load_checkpoint
 from pipeline.models.speed import Normaliser
 from pipeline.models.threads import using_threads
 from pipeline.plan.stream import Fetch, Stream
@@ -68,7 +66,7 @@ def try_methods(streams: Iterable[Stream], location: str, fetch: Fetch) -> None:
             continue
         with built(model, fetch) as network:
             if model.checkpoint and is_there(model.checkpoint):  # Or only the run folder has its weights.
-                load_checkpoint(network, Path(model.checkpoint), new_head=model.recipe is not None)
+                load_checkpoint(model, network, fetch)
             run_as(network, dataset.kept_logits, "float32")
             for stream in by_method.values():
                 if finding := _in_a_child(_trial, stream, network, pictures, fetch):

@@ -1,6 +1,7 @@
 """A grid as text again."""
 
 import io
+from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -23,4 +24,6 @@ def as_yaml(grid: dict[str, Any]) -> str:
 def grid_to_grow(plan: Plan, fetch: Fetch) -> str:
     """A run's grid. It names the files that the folder holds without their author's folders, so the copies are used."""
     held = Held.by(plan, fetch)
-    return as_yaml(renamed(plan.grid, short_names([*held.files, *held.plugins, *held.checkpoints])))
+    folders = [name for name in held.models if Path(name).is_absolute()]
+    names = short_names([*held.files, *held.plugins, *held.checkpoints, *folders])
+    return as_yaml(renamed(plan.grid, names | {folder: f"./{names[folder]}" for folder in folders}))

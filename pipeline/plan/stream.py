@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import asdict
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SerializeAsAny
@@ -15,6 +14,7 @@ from pipeline.plan.scenarios import SCENARIOS, Scenario
 from pipeline.plan.texts import renamed
 
 AXES = ("dataset", "model", "method", "scenario", "corruption", "severity", "seed")
+TIMM, FUNCTION = "timm", "function"  # The libraries that a model's name implies.
 
 Fetch = Callable[[str], bytes]  # From the name of one of the run folder's files to its content.
 
@@ -60,17 +60,31 @@ class Recipe(Frozen):
     batch_size: int
     seed: int
     pretrained: bool  # Start from the hub's weights or the checkpoint, not from random ones.
+    augment: bool = False
     part: Part
+
+    @property
+    def identifying(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"part"} if self.augment else {"part", "augment"})
 
 
 class Blueprint(Configured):
     """What it takes to build a model's network and find its weights."""
 
-    architecture: str | None  # timm's name with its tag; None for a plug-in.
+    library: str = Field(default_factory=lambda model: FUNCTION if model.get("plugin") else TIMM)
+    architecture: str | None  # The library's name for it, with the tag in timm's case. None for a plug-in.
+    revision: str | None = None  # Which of that name's weights, where the name does not say.
+    configuration: str | None = None  # The run folder's copy of what the library needs to build it offline.
     kwargs: dict[str, Any] = {}
     checkpoint: str | None = None  # Where the user's file lay.
     checkpoint_digest: str | None = None
+    checkpoint_key: str | None = None
+    checkpoint_variant: str | None = None  # The key, unless it chooses what the file is taken for without one.
     recipe: Recipe | None = None
+
+    @property
+    def inputs(self) -> list[str]:
+        return [*super().inputs, *filter(None, [self.configuration])]
 
     @property
     def from_hub(self) -> bool:
@@ -78,9 +92,14 @@ class Blueprint(Configured):
         return not (self.plugin or self.checkpoint) and (self.recipe is None or self.recipe.pretrained)
 
     @property
+    def pinned_name(self) -> str:
+        return f"{self.architecture} ({self.revision})" if self.revision else str(self.architecture)
+
+    @property
     def shown_architecture(self) -> str | None:
         """`architecture` for people to read. Its tag names the hub's weights, so a model with others has none."""
-        return self.architecture if self.from_hub or not self.architecture else self.architecture.partition(".")[0]
+        untagged = self.library == TIMM and not self.from_hub
+        return str(self.architecture).partition(".")[0] if untagged else self.architecture
 
 
 class Model(Blueprint):
@@ -104,7 +123,7 @@ class Clean(Frozen):
 
     @property
     def digest(self) -> str:
-        return fingerprint([self.samples, [part.digest for part in self.parts], asdict(self.preprocessing)])
+        return fingerprint([self.samples, [part.digest for part in self.parts], self.preprocessing.identifying])
 
 
 class Method(Configured):
@@ -238,11 +257,13 @@ class Stream(Frozen):
         """
         model, method, scenario = self.model, self.method, self.scenario
         setup = {
+            "model.library": None if model.library in (TIMM, FUNCTION) else model.library,
             "model.architecture": model.architecture,
+            "model.revision": model.revision,
             "model.code": model.plugin and model.plugin.code,
             "model.weights": model.weights,
             **{f"model.kwargs.{key}": value for key, value in model.with_files(model.kwargs).items()},
-            **{f"model.{key}": value for key, value in model.with_files(vars(model.preprocessing)).items()},
+            **{f"model.{key}": value for key, value in model.with_files(model.preprocessing.identifying).items()},
             "method.name": method.plugin.attribute if method.plugin else method.name,
             "method.code": method.plugin and method.plugin.code,
             "method.revision": method.revision,

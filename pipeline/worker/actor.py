@@ -13,7 +13,7 @@ from pipeline.environment import version
 from pipeline.errors import InputError
 from pipeline.models.network import built
 from pipeline.models.speed import speed_up
-from pipeline.models.state_dicts import from_bytes
+from pipeline.models.state_dicts import from_bytes, load_weights
 from pipeline.store.checkpoints import Checkpoint
 from pipeline.worker import machine
 from pipeline.worker.allocator import collecting_garbage
@@ -58,7 +58,7 @@ class Worker:
         model, precision = task.stream.model, task.stream.precision
         if (key := (model.weights, task.weights_digest, precision)) not in self.networks:
             with link.patient(), built(model, link.fetch) as network:
-                network.load_state_dict(from_bytes(link.fetch(task.weights_digest)))
+                load_weights(network, from_bytes(link.fetch(task.weights_digest)))
                 network.to(device)
                 speed_up(network, model.preprocessing.shape, precision)
             evicts = len(self.networks) == self.networks.maxsize

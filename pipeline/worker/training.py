@@ -7,11 +7,12 @@ import torch
 from torch import nn
 
 from cluster import Link
+from deyo.network import run_as
 from pipeline.data.loader import open_images
 from pipeline.errors import InputError
 from pipeline.models.network import built
-from pipeline.models.speed import Normaliser, run_as, speed_up
-from pipeline.models.state_dicts import from_bytes, to_bytes
+from pipeline.models.speed import Normaliser, speed_up
+from pipeline.models.state_dicts import from_bytes, load_weights, to_bytes
 from pipeline.plan.images import index_of, open_dataset
 from pipeline.worker import machine
 from pipeline.worker.tasks import Epoch, TrainingTask
@@ -29,11 +30,12 @@ def train(task: TrainingTask, link: Link) -> bytes | None:
         stack.enter_context(torch.random.fork_rng(devices=[]))
         with link.patient():
             images = stack.enter_context(open_images(dataset, [recipe.part]))
-            network = stack.enter_context(built(model, link.fetch)).to(device)
-        network.load_state_dict({name: value for name, value in state.items() if "/" not in name})
-        speed_up(network, model.preprocessing.input_size)
+            network = stack.enter_context(built(model, link.fetch))
+        network.to(device)
+        load_weights(network, {name: value for name, value in state.items() if "/" not in name})
+        speed_up(network, model.preprocessing.shape)
         run_as(network, dataset.kept_logits, "float32")
-        normalise = Normaliser(model.preprocessing, device)
+        normalise = Normaliser(fed := model.preprocessing, device)
         optimizer = torch.optim.SGD(network.parameters(), recipe.lr, recipe.momentum, weight_decay=recipe.weight_decay)
         for name, parameter in network.named_parameters():
             if (momentum := state.get(f"momentum/{name}")) is not None:
@@ -47,7 +49,8 @@ def train(task: TrainingTask, link: Link) -> bytes | None:
                 order = order[:-1]  # BatchNorm cannot train on one image.
             torch.manual_seed(random.randint(2**31))
             totals = torch.zeros(2, device=device)
-            batches = images.batches(order, recipe.batch_size, model.preprocessing, threads, device.type == "cuda")
+            augment_seed = (recipe.seed, epoch) if recipe.augment else None
+            batches = images.batches(order, recipe.batch_size, fed, threads, device.type == "cuda", augment_seed)
             with closing(batches):
                 for step, targets in enumerate(labels[order].to(device).split(recipe.batch_size)):
                     logits = network(normalise(next(batches)))

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from timm.data import create_transform
 from torchvision import transforms
 
 from pipeline.data.preprocessing import INTERPOLATIONS, Preprocessing, PreprocessingRule
@@ -30,6 +31,19 @@ def test_pixels_equal_torchvisions(size, input_size, crop_pct, interpolation, re
     assert np.array_equal(replace(model(input_size, crop_pct, interpolation), resize=resize).apply(image), expected)
 
 
+@settings(derandomize=True, database=None, deadline=None)
+@given(
+    st.tuples(st.integers(16, 90), st.integers(16, 90)),
+    st.tuples(st.integers(16, 48), st.integers(16, 48)),
+    st.sampled_from([0.875, 0.95, 1.0]),
+    st.sampled_from([("center", "shorter"), ("squash", "both"), ("border", "longer")]),
+)
+def test_pixels_equal_timms(size, shape, crop_pct, modes):
+    image, fed = picture(0, size=size), replace(model(shape, crop_pct, "bicubic"), resize=modes[1])
+    theirs = create_transform(shape, interpolation="bicubic", crop_pct=crop_pct, crop_mode=modes[0], normalize=False)
+    assert np.array_equal(fed.apply(image), theirs(image).permute(1, 2, 0))
+
+
 def test_cropping_alone_never_pads():
     crop = replace(model(32), resize="none")
     assert np.array_equal(crop.apply(picture(0, size=36)), np.asarray(picture(0, size=36))[2:-2, 2:-2])
@@ -38,7 +52,7 @@ def test_cropping_alone_never_pads():
 
 def test_the_user_wins_over_the_benchmark_and_that_over_the_model():
     rule = PreprocessingRule({"input_size": 28, "mean": [0.5] * 3, "crop_pct": 1})
-    chosen = rule.resolve(model(224, 0.9, "bicubic"), {"input_size": 64, "mean": None})
+    chosen = rule.resolve(model(224, 0.9, "bicubic"), {"input_size": 64})
     assert chosen == replace(model(64, 1.0, "bicubic"), mean=(0.5, 0.5, 0.5))
 
 

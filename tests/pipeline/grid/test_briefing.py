@@ -8,7 +8,7 @@ import pytest
 
 from pipeline.packing.kinds import pack
 from tests.pipeline.data import builders
-from tests.pipeline.lab import KWARGS, deyo
+from tests.pipeline.lab import FED, KWARGS, deyo
 from tests.pipeline.plugins.test_plugins import NETWORK
 
 ANY_SIZE = NETWORK.replace("nn.BatchNorm2d(width))", "nn.BatchNorm2d(width), nn.AdaptiveAvgPool2d(4))")
@@ -18,7 +18,7 @@ SCRATCH = {"name": "resnet18", "kwargs": KWARGS, "input_size": 32, "train": {"ep
 def told(lab, source=ANY_SIZE, model=None, **changes):
     """The briefing for a user's own network, and the model's notes."""
     lab.write("net.py", source)
-    plan = lab.plan(**{"models": [{"name": "net.py:build", **(model or {})}], "methods": ["source"]} | changes)
+    plan = lab.plan(**{"models": [{"name": "net.py:build", **FED, **(model or {})}], "methods": ["source"]} | changes)
     return "\n".join(plan.briefing), plan.streams[0].model.notes
 
 
@@ -26,10 +26,10 @@ def test_run_dry_run_and_resume_open_with_the_same_lines(lab):
     grid = {"methods": ["bn", {"name": "tent", "lr": {"sweep": [0.1, 0.2]}}], "limit": 8}
     lines = [
         "Model toy",
-        "  images: 32 px, fed as they are (given in the grid)",
-        "  normalisation: mean 0.485, 0.456, 0.406; std 0.229, 0.224, 0.225 (given in the grid)",
-        "  classes: 0 is 'cat', 2 is 'fox', following sorted folder names (ASSUMED to be the model's order)",
-        "  weights: 74 of 74 tensors from toy.safetensors",
+        "  images: 32 px, fed as they are",
+        "  normalisation: mean 0.485, 0.456, 0.406; std 0.229, 0.224, 0.225",
+        "  classes: 0 is 'cat', 2 is 'fox', following sorted folder names",
+        "  weights: toy.safetensors",
         "  bn: nothing learns",
         "  tent: 20 of 38 tensors learn; norm layers that do not: layer4.0.bn1, layer4.0.bn2",
     ]
@@ -37,61 +37,46 @@ def test_run_dry_run_and_resume_open_with_the_same_lines(lab):
         assert said.splitlines()[: len(lines)] == lines
 
 
-def test_what_the_grid_gives_is_not_called_assumed(lab):
-    said, notes = told(lab)
-    assert "resized to 256 px and cropped to the centre 224 px (ASSUMED: ImageNet's. Set `input_size`" in said
-    assert "0.225 (ASSUMED: ImageNet's. Set `mean` and `std`" in said
-    assert notes == ("images of 32 px enlarged to 224 px",)
-    said, notes = told(lab, model={"input_size": 64, "crop_pct": 1, "mean": [0, 0, 0]})
-    assert "images: 32 px, resized to 64 px (given in the grid)" in said
-    assert "mean 0, 0, 0 (given in the grid); std 0.229, 0.224, 0.225 (ASSUMED" in said
-    assert notes == ()
+@pytest.mark.parametrize(
+    ("size", "given", "words"),
+    [
+        (32, {"input_size": 64}, "32 px, resized to 64 px"),
+        ((64, 48), {"crop_pct": 0.8}, "48x64 px, resized to cover 40 px and cropped to the centre 32 px"),
+        ((64, 48), {"input_size": [16, 32], "resize": "squash"}, "48x64 px, squashed to 16x32 px"),
+        ((64, 48), {"resize": "pad"}, "48x64 px, resized to fit within 32 px, and padded or cropped to 32 px"),
+    ],
+)
+def test_the_lines_say_what_is_done_to_the_images(lab, size, given, words):
+    dataset = builders.image_folder(lab.path / "photos", size=size, per_class=1).location
+    said, notes = told(lab, model=given, dataset=dataset, domains=None)
+    assert (f"  images: {words}" in said.splitlines(), notes) == (True, ())
 
 
 @pytest.mark.parametrize(
-    ("size", "given", "notes"),
-    [
-        (224, {}, ()),
-        ((640, 480), {}, ("only the centre 224 px of images of 640x480 px",)),
-        (64, {}, ("images of 64 px enlarged to 224 px",)),
-        (64, {"input_size": 64}, ()),
-        (300, {"input_size": 128}, ("images of 300 px resized to 128 px, where the benchmark's have 224 px",)),
-    ],
+    ("size", "side", "notes"),
+    [(224, 224, ()), (64, 64, ()), (300, 224, ("images of 300 px, where the benchmark's have 224 px",))],
 )
-def test_images_that_are_not_the_benchmarks_are_noted_with_both_sizes(lab, size, given, notes):
+def test_a_table_says_when_the_images_are_not_the_benchmarks(lab, size, side, notes):
     dataset = builders.imagenet_c(lab.path / "c", corruptions=["fog"], per_class=1, size=size).location
-    said, found = told(lab, ANY_SIZE.replace("16, 3)", "16, 1000)"), given, dataset=dataset, domains=None)
-    assert found == notes
-    assert all(f"WARNING: {note}" in said for note in notes)
+    source = ANY_SIZE.replace("16, 3)", "16, 1000)")
+    assert told(lab, source, {"input_size": side}, dataset=dataset, domains=None)[1] == notes
 
 
-@pytest.mark.parametrize(
-    ("tag", "size", "notes"),
-    [
-        ("fb_in22k_ft_in1k_384", (48, 40), ("images cropped to their centre, where timm has crop_mode=squash",)),
-        ("fb_in22k_ft_in1k_384", 40, ()),
-        ("fb_in22k_ft_in1k", (48, 40), ()),
-    ],
-)
-def test_a_crop_that_is_not_timms_is_noted(lab, tag, size, notes):
-    model = SCRATCH | {"name": f"convnext_tiny.{tag}", "kwargs": {"depths": [1] * 4, "dims": [8] * 4}}
-    dataset = builders.image_folder(lab.path / "photos", ["train", "day"], size=size).location
-    assert lab.plan(dataset=dataset, domains=None, models=[model]).streams[0].model.notes == notes
-
-
-def test_a_dataset_of_the_first_release_is_measured_too(lab):
+def test_a_dataset_that_did_not_record_its_sizes_is_measured_too(lab):
     shutil.copytree(lab.dataset, old := lab.path / "old")
     manifest = json.loads((old / "dataset.json").read_text())
     del manifest["class_order"]
     (old / "dataset.json").write_text(json.dumps(manifest))
-    assert "which did not record its source (ASSUMED" in told(lab, dataset="old")[0]
+    assert "which did not record its source" in told(lab, dataset="old")[0]
     (frozen,) = (Path(__file__).parents[1] / "store/format_1").glob("*/dataset.json")
     assert "images: 16 px" in told(lab, dataset=str(frozen.parent), domains=None)[0]
 
 
 def test_missing_shards_do_not_stop_the_plan(lab):
     shutil.copytree(lab.dataset, lab.path / "bare", ignore=shutil.ignore_patterns("*.tar"))
-    assert "images: unreadable" in told(lab, dataset="bare")[0]
+    manifest = json.loads((lab.path / "bare/dataset.json").read_text())
+    lab.write("bare/dataset.json", json.dumps(manifest | {"image_sizes": {}}))
+    assert "images: an unknown size" in told(lab, dataset="bare")[0]
 
 
 def test_a_users_network_adapts_all_its_layers_by_default_and_the_run_says_so(lab):
@@ -107,7 +92,7 @@ def test_only_the_hubs_weights_are_shown_with_their_tag(lab):
     plan = lab.plan(models=[lab.model, SCRATCH, tuned], methods=["source"])
     assert [stream.model.shown_architecture for stream in plan.streams] == ["resnet18", "resnet18", "resnet18.a1_in1k"]
     assert {stream.setup["model.architecture"] for stream in plan.streams} == {"resnet18.a1_in1k"}
-    assert "timm's resnet18.a1_in1k; left fresh: the classifier; then trained on" in "".join(plan.briefing)
+    assert "resnet18.a1_in1k, from timm; left fresh: the classifier; then trained on" in "".join(plan.briefing)
 
 
 def trained_on(lab, tested):

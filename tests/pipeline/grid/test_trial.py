@@ -8,10 +8,11 @@ import pytest
 import torch
 
 from tests.deyo.support import cheap
+from tests.pipeline.lab import FED
 from tests.pipeline.plugins.test_plugins import NETWORK
 from tests.shared import ROOT
 
-NET = {"name": "net.py:build", "input_size": 32}
+NET = {"name": "net.py:build", **FED}
 
 
 def plug_in(lab, step, more="", base="Tent"):

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from pipeline.digests import fingerprint
-from pipeline.models.checkpoint_files import load_checkpoint
+from pipeline.models.checkpoints import load
 from pipeline.models.cifar import CIFAR_NETWORKS, ResNeXt
 
 ROBUSTBENCH = [  # A digest of the tensors' names and shapes, the number of parameters, and the first logits.
@@ -58,5 +58,5 @@ def test_a_resnext_loads_with_or_without_its_normalisation(tmp_path, downloaded)
             "optimizer": {"state": {}, "param_groups": []},
         }
     torch.save(state, tmp_path / "model.pt", _use_new_zipfile_serialization=not downloaded)
-    load_checkpoint(network, tmp_path / "model.pt")
+    load(network, tmp_path / "model.pt")
     torch.testing.assert_close(network.state_dict(), saved.state_dict())

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import save_file
 
 from pipeline.errors import InputError
-from pipeline.models.checkpoint_files import load_checkpoint
+from pipeline.models.checkpoints import load
 from pipeline.models.state_dicts import from_bytes, to_bytes
 from tests.pipeline.lab import toy_network
 
@@ -49,12 +49,18 @@ class Touch:
         lambda state, path: torch.save({"algorithm": prefixed(state, "model."), "best": np.float64(0.5)}, path),
         lambda state, path: torch.save({"args": {"seed": 0}, "model_dict": as_domainbed(state)}, path),
         lambda state, path: torch.save({"model": state, "args": Namespace(lr=0.1, out=Path("runs"))}, path),
+        lambda state, path: torch.save({"teacher": state, "optimizer": {"state": {0: {"step": torch.ones(())}}}}, path),
+        lambda state, path: torch.save({"state": {"model": state}, "best": torch.ones(())}, path),
+        lambda state, path: torch.save({"model": state, "model_ema": prefixed(state)}, path),
+        lambda state, path: save_file({n.replace("layer2.", "layer2._orig_mod."): v for n, v in state.items()}, path),
+        lambda state, path: save_file({n.replace("layer2.", "layer2.module."): v for n, v in state.items()}, path),
+        lambda state, path: save_file({n: v for n, v in state.items() if "num_batches" not in n}, path),
     ],
 )
 def test_plain_checkpoints_load_under_any_name(tmp_path, save):
     saved, network = toy_network(1).state_dict(), toy_network(2)
     save(saved, path := tmp_path / "weights.bin")
-    load_checkpoint(network, path)
+    load(network, path)
     assert to_bytes(network.state_dict()) == to_bytes(saved)
 
 
@@ -64,37 +70,31 @@ def test_plain_checkpoints_load_under_any_name(tmp_path, save):
         (lambda net: net, "pickled"),
         (lambda net: {"model": net, "epoch": 3}, "pickled"),
         (lambda net: {"model": net.state_dict(), "settings": Settings(lr=0.1)}, "pickled"),
-        (lambda net: {"teacher": net.state_dict()}, "tensors under 'teacher'"),
-        (lambda net: prefixed(net.state_dict(), "net.") | {"normalise.mean": torch.ones(3)}, "prefix 'net.'.*mean"),
-        (
-            lambda net: prefixed(net.state_dict(), "net.") | prefixed(torch.nn.Linear(2, 2).state_dict(), "average."),
-            "prefix 'net.', and 2 others",
-        ),
     ],
 )
-def test_a_doubtful_checkpoint_is_refused_with_a_line_that_converts_it(tmp_path, monkeypatch, content, message):
+def test_a_pickled_checkpoint_is_refused_with_a_line_that_converts_it(tmp_path, monkeypatch, content, message):
     monkeypatch.chdir(tmp_path)
     torch.save(content(saved := torch.nn.Linear(2, 2)), path := tmp_path / "Ann's $model.pt")
     with pytest.raises(InputError, match=message) as refusal:
-        load_checkpoint(network := torch.nn.Linear(2, 2), path)
+        load(network := torch.nn.Linear(2, 2), path)
     *python, code = shlex.split(str(refusal.value).splitlines()[-1])
     assert python == ["python", "-c"]
     exec(code, {})
-    load_checkpoint(network, tmp_path / "weights.pt")
+    load(network, tmp_path / "weights.pt")
     assert torch.equal(network.weight, saved.weight)
 
 
 def test_no_code_in_a_checkpoint_is_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     torch.save({"model": torch.nn.Linear(2, 2).state_dict(), "extra": Touch()}, path := tmp_path / "w.pt")
-    assert load_checkpoint(torch.nn.Linear(2, 2), path) == "2 of 2 tensors from w.pt, key 'model'"
+    assert load(torch.nn.Linear(2, 2), path).words == "w.pt, under 'model'"
     assert not Path("touched").exists()
 
 
 def test_a_misfit_under_a_prefix_names_the_prefix_and_the_real_cause(tmp_path):
     save_file(prefixed(toy_network(num_classes=5).state_dict(), "model."), path := tmp_path / "five")
-    with pytest.raises(InputError, match=r"under the prefix 'model.': 2 of another shape \(first: fc.weight"):
-        load_checkpoint(toy_network(), path)
+    with pytest.raises(InputError, match=r"under 'model': 2 of another shape \(first: fc.weight"):
+        load(toy_network(), path)
 
 
 @pytest.mark.parametrize("save", [save_file, torch.save])
@@ -102,20 +102,20 @@ def test_a_checkpoint_that_is_cut_short_is_named(tmp_path, save):
     save(toy_network().state_dict(), path := tmp_path / "cut")
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(InputError, match="cut is cut short"):
-        load_checkpoint(toy_network(), path)
+        load(toy_network(), path)
 
 
 def test_every_weight_must_be_there_and_fit(tmp_path):
     state = toy_network(num_classes=5).state_dict()
     save_file(state, path := tmp_path / "five")
     with pytest.raises(InputError, match=r"fc.weight \[5, 8\], not \[3, 8\]"):
-        load_checkpoint(toy_network(), path)
-    taken = load_checkpoint(network := toy_network(1), path, new_head=True)
-    assert taken == f"{len(state) - 2} of {len(state)} tensors from five; left fresh: fc.weight, fc.bias"
+        load(toy_network(), path)
+    taken = load(network := toy_network(1), path, new_head=True)
+    assert taken.words == "five; left fresh: fc.weight, fc.bias"
     assert torch.equal(network.conv1.weight, state.pop("conv1.weight"))
     save_file(state, path)
     with pytest.raises(InputError, match=r"1 missing \(first: conv1.weight\)"):
-        load_checkpoint(toy_network(num_classes=5), path)
+        load(toy_network(num_classes=5), path)
 
 
 def test_tied_weights_can_be_stored():

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from pipeline.store.folder import RunFolder
-from tests.pipeline.lab import KWARGS, Lab, deyo
+from tests.pipeline.lab import FED, KWARGS, Lab, deyo
 
 HERE = Path(__file__).parent
 PINNED = json.loads((HERE / "pinned.json").read_text())
@@ -42,7 +42,7 @@ def pinned(tmp_path, monkeypatch):
     pack("image-folder", *domains, "--out", tmp_path / "shards")
     kwargs = KWARGS | {"stem_type": "deep", "stem_width": 4}
     model = {"name": "resnet18", "label": "toy", "kwargs": kwargs, "checkpoint": str(FROZEN / "toy.safetensors")}
-    return Lab(tmp_path, tmp_path / "shards", model | {"input_size": 32, "crop_pct": 1.0})
+    return Lab(tmp_path, tmp_path / "shards", model | FED)
 
 
 def ids(plan):

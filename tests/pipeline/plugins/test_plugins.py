@@ -4,15 +4,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 
 import deyo as library
-from pipeline.packing.kinds import pack
 from pipeline.plugins.bundle import gather
 from pipeline.store.folder import RunFolder
-from tests.pipeline.lab import LEARNING, deyo, predictions
+from tests.pipeline.lab import FED, LEARNING, deyo, predictions
 
 OURS = '''
 import deyo
@@ -34,6 +32,7 @@ class Ours(deyo.Method):
 '''
 LOSSES = "import deyo\n\ndef loss(logits):\n    return deyo.entropy(logits) * 1\n"
 NETWORK = """
+import torch
 from torch import nn
 
 class Net(nn.Module):
@@ -46,6 +45,7 @@ class Net(nn.Module):
         return self.head(self.body(images).view(len(images), -1))
 
 def build(width=4):
+    torch.manual_seed(0)
     return Net(width)
 """
 
@@ -134,7 +134,7 @@ def test_a_copy_of_deyos_file_is_a_plug_in(lab):
 
 def test_a_users_network_plugs_in_even_if_it_flattens_with_view(lab):
     lab.write("net.py", NETWORK)
-    model = {"name": "net.py:build", "kwargs": {"width": 5}, "input_size": 32}
+    model = {"name": "net.py:build", "kwargs": {"width": 5}, **FED}
     assert "layers" in lab.refusal(models=[model], methods=[{"name": "tent", "layers": "lower"}])
     assert "`layers` is `all`" in lab.run(models=[model], methods=["tent"]).err
     grid = {"models": [model], "methods": [{"name": "tent", "layers": "all"}]}
@@ -149,7 +149,7 @@ def test_weights_that_a_network_loads_by_itself_are_in_the_id(lab, monkeypatch):
     ids = set()
     for bias in "01":
         monkeypatch.setenv("BIAS", bias)
-        ids.update(lab.ids(models=[{"name": "net.py:build", "input_size": 32}], methods=["bn"]))
+        ids.update(lab.ids(models=[{"name": "net.py:build", **FED}], methods=["bn"]))
     assert len(ids) == 2
 
 
@@ -196,24 +196,14 @@ def test_a_method_sees_the_very_classes_of_a_users_network(lab):
     lab.write("net.py", NETWORK)
     check = "\n def setup(self): assert isinstance(self.model, Net)"
     lab.write("ours.py", f"import deyo\nfrom net import Net\nclass Ours(deyo.Source):{check}")
-    lab.run(models=[{"name": "net.py:build", "input_size": 32}], methods=["ours.py:Ours"])
+    lab.run(models=[{"name": "net.py:build", **FED}], methods=["ours.py:Ours"])
     assert lab.counts() == {"done": 1}
-
-
-def test_a_users_network_gets_the_benchmarks_own_image_size(lab):
-    (arrays := lab.path / "CIFAR-10-C").mkdir()
-    np.save(arrays / "labels.npy", np.tile(np.arange(10), 5))
-    np.save(arrays / "fog.npy", np.zeros((50, 32, 32, 3), np.uint8))
-    dataset = pack("cifar-c", [arrays], lab.path / "cifar").location
-    lab.write("net.py", NETWORK.replace(", 3)", ", 10)"))
-    (stream,) = lab.plan(dataset=dataset, domains="fog", models=["net.py:build"], methods=["bn"]).streams
-    assert stream.model.preprocessing.input_size == 32
 
 
 def test_a_network_with_a_patched_forward_is_refused(lab):
     patched = "net = Net(width)\n    net.forward = lambda x: Net.forward(net, 2 * x)\n    return net"
     lab.write("net.py", NETWORK.replace("return Net(width)", patched))
-    assert "Wrap the network" in lab.refusal(models=[{"name": "net.py:build", "input_size": 32}])
+    assert "Wrap the network" in lab.refusal(models=[{"name": "net.py:build", **FED}])
 
 
 def test_code_that_is_reached_through_sys_path_is_refused(lab):
@@ -241,7 +231,9 @@ def test_the_driver_builds_networks_on_one_thread_and_the_worker_on_its_own(lab)
     lab.write("net.py", "import torch\n" + NETWORK.replace("return Net(width)", f"{log}\n    return Net(width)"))
     torch.set_num_threads((before := torch.get_num_threads()) + 1)
     try:
-        lab.run(models=[{"name": "net.py:build", "input_size": 32}], methods=["bn"], threads_per_worker=2)
+        lab.run(models=[{"name": "net.py:build", **FED}], methods=["bn"], threads_per_worker=2)
     finally:
         torch.set_num_threads(before)
-    assert (lab.path / "threads").read_text().split() == ["1", "1", "1", "2"]  # The plan, the trial, the weights.
+    assert (lab.path / "threads").read_text().split() == ["1"] * 4 + [
+        "2"
+    ]  # Twice for the plan, the trial, the weights.

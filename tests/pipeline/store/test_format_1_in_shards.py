@@ -36,7 +36,9 @@ def test_its_tables_keep_their_figures_and_notes(folder):
     assert counts(folder / "run") == (12, 2)
     tables = deyo("table", folder / "run", "--metric", "accuracy", "--metric", "forgetting")
     assert tables.out == (FROZEN / "tables.txt").read_text()
-    assert deyo("table", folder / "by-position", "--metric", "forgetting").out == (FROZEN / "by-position.txt").read_text()
+    assert (
+        deyo("table", folder / "by-position", "--metric", "forgetting").out == (FROZEN / "by-position.txt").read_text()
+    )
 
 
 def test_each_shard_resumes(folder):
@@ -57,4 +59,5 @@ def test_its_grid_keeps_its_ids_once_the_guessed_values_are_written_out(folder):
     guessed = {"input_size": 224, "crop_pct": 0.95, "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
     again = deyo(*run, *(f"--set=models.0.{key}={value}" for key, value in guessed.items()))
     assert again.code == 0, again.err
-    assert "1 of 7 streams to run" in again.err
+    assert ("continues at image 8" in again.err, "[1/1]" in again.err) == (True, True)
+    assert counts(folder / "run") == (13, 1)

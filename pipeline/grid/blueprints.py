@@ -1,0 +1,62 @@
+"""From a model's entry in a grid to what it takes to build that model, with every name pinned."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from pipeline.data.dataset import Dataset
+from pipeline.errors import InputError, is_there
+from pipeline.grid.inputs import Inputs
+from pipeline.grid.schema import ModelEntry, TrainEntry
+from pipeline.models.library import library_named
+from pipeline.models.network import file_digest
+from pipeline.plan.stream import FUNCTION, TIMM, Blueprint, Recipe
+
+
+def blueprint_of(entry: ModelEntry, dataset: Dataset, inputs: Inputs) -> Blueprint:
+    named = inputs.configured(entry.name, entry.label, entry.kwargs)
+    library = (entry.library or (FUNCTION if named.plugin else TIMM)).lower()
+    if named.plugin and library != FUNCTION:
+        raise InputError(f"{named.name} is a function of yours, and needs no `library`.")
+    if entry.checkpoint and entry.train and not entry.train.pretrained:
+        raise InputError("`train.pretrained: false` would ignore the checkpoint. Drop one of the two.")
+    if entry.checkpoint_key is not None and not entry.checkpoint:
+        raise InputError("`checkpoint_key` chooses within a `checkpoint`, and there is none.")
+    new_head = {"num_classes": dataset.model_outputs} if entry.train and not named.plugin else {}
+    return Blueprint(
+        **dict(named) | ({} if library in (TIMM, FUNCTION) else {"name": entry.name}),  # A folder's case matters.
+        **_pinned(library, entry, inputs),
+        library=library,
+        recipe=recipe_of(entry.train, dataset) if entry.train else None,
+        kwargs=new_head | entry.kwargs,
+        checkpoint=entry.checkpoint,
+        checkpoint_digest=_checkpoint_digest(entry.checkpoint, inputs) if entry.checkpoint else None,
+        checkpoint_key=entry.checkpoint_key,
+    )
+
+
+def recipe_of(entry: TrainEntry, dataset: Dataset) -> Recipe:
+    if (part := dataset.training_part()) is None:
+        raise InputError(f"`train` needs a training split, and {dataset.name} has none. Give a `checkpoint` instead.")
+    return Recipe(**dict(entry), part=part)
+
+
+def _pinned(library: str, entry: ModelEntry, inputs: Inputs) -> dict[str, Any]:
+    """A run folder stays with the commit that it began with. It also stands in for a model's folder that is gone."""
+    held, name = inputs.held, entry.name
+    if Path(name).is_absolute():
+        earlier = None if is_there(name) else held.instead_of(name, held.models)
+    else:
+        earlier = held.models.get(name)
+    fits = earlier and earlier.library == library and bool(earlier.checkpoint) == bool(entry.checkpoint)
+    if fits and earlier and earlier.configuration and entry.weights in (None, earlier.revision):
+        inputs[earlier.configuration] = held.fetch(earlier.configuration)
+        return earlier.model_dump(include={"architecture", "revision", "configuration"})
+    architecture, revision, values = library_named(library).pin(name, entry.weights, bool(entry.checkpoint))
+    configuration = None if values is None else inputs.add(json.dumps(values, sort_keys=True).encode(), ".json")
+    return {"architecture": architecture, "revision": revision, "configuration": configuration}
+
+
+def _checkpoint_digest(path: str, inputs: Inputs) -> str:
+    known = None if is_there(path) else inputs.held.instead_of(path, inputs.held.checkpoints)
+    return known or file_digest(Path(path))

@@ -91,7 +91,7 @@ def _drive(
     options = _pool_options(where.pool, folder.plan.execution, work) if work else None
     with cluster.open_pool(WORKER, options) if options else nullcontext() as pool:
         if ledger.rerun:  # Only now, so that a refused address leaves nothing to be computed again.
-            ledger.rerun.save(folder.path)
+            folder.save_rerun(ledger.rerun)
         # In process, a CUDA error ends the run. Streams that failed before go last, or one could block the rest.
         failed_before = {s.id: failure for s in streams if where.pool.in_process and (failure := folder.failure(s))}
         for stream in streams:

@@ -1,6 +1,7 @@
 """Putting each model's weights into the run folder before launch."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from pipeline.files import Damaged
@@ -14,18 +15,23 @@ from pipeline.store.weights import StoredWeights
 def provide_weights(folder: RunFolder, models: Iterable[Model], lender: Path | None = None) -> None:
     """Store each model's weights, or those that its training starts from. A damaged file is made again.
 
-    If `lender` is a run folder with the model's weights, they are copied. So tuned.yaml runs on those it was tuned on.
+    What another shard has is copied, and so are the weights in the run folder `lender`. So tuned.yaml runs on those
+    it was tuned on. The shards read the whole run's weights where they lie.
     """
     for model in {model.weights: model for model in models}.values():
-        own = StoredWeights(folder.path, model)
-        places = [StoredWeights(home, model) for home in folder.homes]
-        if any(_sound(stored, stored.load) for stored in places if stored.exists()):
+        own, *others = [StoredWeights(home, model) for home in folder.homes]
+        if _first_sound([own, StoredWeights(folder.whole.path, model)], StoredWeights.load):
             continue
-        if lender and (lent := RunFolder(lender).weights(model)).exists() and (weights := _sound(own, lent.load)):
+        weights = _first_sound(others, StoredWeights.load)
+        if lender and not weights:
+            with suppress(FileNotFoundError, Damaged):
+                weights = RunFolder(lender).weights(model).load()
+        if weights:
             own.save(weights)
-        elif state := next(filter(None, (_sound(stored, stored.load_training) for stored in places)), None):
-            if not own.in_training():
-                own.save_training(state)
+        elif _first_sound([own], StoredWeights.load_training):
+            continue
+        elif state := _first_sound(others, StoredWeights.load_training):
+            own.save_training(state)
         else:
             from pipeline.models.network import starting_weights  # Only now is torch needed.
 
@@ -34,10 +40,14 @@ def provide_weights(folder: RunFolder, models: Iterable[Model], lender: Path | N
             (own.save_training if model.recipe else own.save)(weights)
 
 
-def _sound(stored: StoredWeights, load: Callable[[], bytes | None]) -> bytes | None:
-    try:
-        return load()
-    except Damaged as damage:
-        say(f"{damage}, so it is made again.")
-        stored.clear()
-        return None
+def _first_sound(places: list[StoredWeights], load: Callable[[StoredWeights], bytes | None]) -> bytes | None:
+    for stored in places:
+        try:
+            if data := load(stored):
+                return data
+        except FileNotFoundError:
+            pass
+        except Damaged as damage:
+            say(f"{damage}, so it is made again.")
+            stored.clear()
+    return None

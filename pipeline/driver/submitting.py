@@ -82,7 +82,7 @@ def submit(request: Request, where: launch.Where, order: Order) -> None:
         submissions.record(folder, [*kept, *sender.jobs])
         launch.store_plan(folder)
         if ledger.rerun:
-            ledger.rerun.save(folder.path)
+            folder.save_rerun(ledger.rerun)
         for number, ids in shares.items():
             with Lease((shard := RunFolder(folder.shard(number))).path, say):
                 shard.save_plan(placed_in(folder.plan, shard, shard=ids, run_id="", tracking_uri="none"))

@@ -27,7 +27,7 @@ from pipeline.store import upgrade
 from pipeline.store.homes import PLAN, homes_of, last_planned, shards_in, whole_of
 from pipeline.store.lease import holder_of
 from pipeline.store.outcomes import Failure, Result
-from pipeline.store.reruns import latest_times, reruns_in
+from pipeline.store.reruns import Rerun, latest_times, reruns_in
 from pipeline.store.results import ADAPTED, PREDICTIONS, RESULT, read_result
 from pipeline.store.weights import StoredWeights
 
@@ -107,6 +107,10 @@ class RunFolder:
     def rerun_times(self) -> dict[str, float]:
         """By id: a result or a checkpoint from before this time is to be computed again."""
         return latest_times(reruns_in(self.homes))
+
+    def save_rerun(self, rerun: Rerun) -> None:
+        rerun.save(self.path)
+        self.__dict__.pop("rerun_times", None)
 
     @cached_property
     def _computations(self) -> set[str]:
@@ -224,7 +228,8 @@ class RunFolder:
 
     def clear_failure(self, stream: Stream) -> None:
         for directory in self.directories(stream):
-            (directory / FAILURE).unlink(missing_ok=True)
+            with suppress(OSError):  # There is none, or its home is read-only.
+                (directory / FAILURE).unlink()
 
     def weights(self, model: Model) -> StoredWeights:
         """Those of the first home that has them. Otherwise, the place for them in this one."""

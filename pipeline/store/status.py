@@ -28,7 +28,7 @@ def status(folder: RunFolder) -> dict[str, Any]:
         if active := next((name for name in (stream.id, *stream.computations) if name in running), None):
             if not result or active == stream.id or stream.id in folder.outdated:
                 details["in_progress"].append({**named, "position": running[active], "samples": sizes[active]})
-        elif failure := folder.failure(stream):
+        elif (failure := folder.failure(stream)) and not (result and result.finished > failure.finished):
             details["failures"].append({**named, "error": failure.error, "traceback": failure.traceback})
         if result or active or failure or stream.id in own:
             counts["done" if result else "running" if active else "failed" if failure else "pending"] += 1

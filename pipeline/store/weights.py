@@ -32,12 +32,9 @@ class StoredWeights:
         write_record(self._record, {"sha256": sha256(data)})
         self._training.unlink(missing_ok=True)
 
-    def in_training(self) -> bool:
-        return self._training.exists()
-
     def load_training(self) -> bytes | None:
         """The state after the last finished epoch. Raises `Damaged`."""
-        return read_sealed(self._training) if self.in_training() else None
+        return read_sealed(self._training) if self._training.exists() else None
 
     def save_training(self, state: bytes) -> None:
         write_sealed(self._training, state)

@@ -64,6 +64,7 @@ class Tuner:
         ]
         needed = {stream.id: stream for _, streams, _ in entrants for stream in streams}
         results = {name: result for name, stream in needed.items() if (result := folder.result(stream))}
+        results = {name: result for name, result in results.items() if name not in folder.outdated}
         if len(results) < len(needed) or not all(streams for _, streams, _ in entrants):
             lacking = len(needed) - len(results)
             cause = f"{counted(lacking, 'stream')} without a result" if lacking else "--only leaves out a whole sweep"

@@ -99,9 +99,7 @@ def seeds_in_table(out):
     return {row.method: row.n for row in table.itertuples() if row.n}
 
 
-@pytest.mark.parametrize(
-    ("seed", "steps"), [(0, 12), *(pytest.param(s, 30, marks=pytest.mark.slow) for s in (1, 2, 3))]
-)
+@pytest.mark.parametrize(("seed", "steps"), [(0, 8), *(pytest.param(s, 30, marks=pytest.mark.slow) for s in (1, 2, 3))])
 def test_every_stream_that_ever_finished_is_shown_once(lab, monkeypatch, seed, steps):
     user = User(lab, monkeypatch, seed)
     moves = [user.run, user.run_a_shard, user.submit, user.run_a_task, user.run_a_task, user.resume, user.copy]

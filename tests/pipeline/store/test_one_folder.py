@@ -71,6 +71,7 @@ def test_a_checkpoint_is_resumed_and_counted_wherever_it_lies(lab, begun, resume
 def test_a_model_that_one_shard_has_trained_is_not_trained_again(lab):
     grid = GRID | {"models": [lab.model | {"train": {"epochs": 1}}]}
     assert "epoch 1" in lab.run("--shard", "0/2", out=lab.out / "shard-0", **grid).err
+    assert "epoch 1" not in lab.run("--shard", "1/2", "--only", "seed=1", out=lab.out / "shard-1", **grid).err
     assert "epoch 1" not in deyo("resume", lab.out, "--in-process").err
     assert lab.counts() == {"done": 4}
 
@@ -120,6 +121,14 @@ def test_a_rerun_that_fails_keeps_the_result_and_shows_the_failure(lab, monkeypa
     assert (lab.counts(), len(lab.status()["failures"])) == ({"done": 1}, 1)
 
 
+def test_nothing_is_tuned_on_results_that_a_rerun_has_yet_to_replace(lab, monkeypatch):
+    grid = lab.grid(methods=[{"name": "tent", "lr": {"sweep": [0.01, 0.1]}}], limit=8)
+    tune = ["tune", grid, "--on", "day", "--out", lab.out, "--in-process"]
+    assert deyo(*tune).code == 0
+    monkeypatch.setattr("deyo.Tent.step", lambda self, images: 1 / 0)
+    assert "Nothing is chosen yet" in deyo(*tune, "--rerun").err
+
+
 def test_a_rerun_ends_on_a_host_whose_clock_is_behind(lab, monkeypatch):
     lab.run(limit=8)
     monkeypatch.setattr("pipeline.store.homes.time", type("Slow", (), {"time": lambda: 1000.0}))
@@ -129,6 +138,7 @@ def test_a_rerun_ends_on_a_host_whose_clock_is_behind(lab, monkeypatch):
     assert lab.counts() == {"done": 2}
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_moment_of_replacing_a_result_leaves_one_that_is_whole(lab):
     lab.run(methods=["bn"], limit=8, save_weights=True)
     (name,), moments = lab.results().stream_id, 0

@@ -18,7 +18,15 @@ _UNCHECKED = (
 
 
 def plan(record: dict[str, Any]) -> dict[str, Any]:
-    return {"briefing": [_UNCHECKED]} | record
+    for stream in (*record["streams"], *record.get("aliases", ()), *record.get("computations", ())):
+        stream["method"] = method(stream["method"])
+    return record | {"briefing": record.get("briefing") or [_UNCHECKED]}
+
+
+def method(record: dict[str, Any]) -> dict[str, Any]:
+    """What a method now declares is worked out from the settings of the built-in ones."""
+    settings = {} if record.get("plugin") else record["settings"]
+    return {"learns": "lr" in settings, "rows": 1 if record["uses_order"] else settings.get("views", 1)} | record
 
 
 def planned(folder: Path) -> float:

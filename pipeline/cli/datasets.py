@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from pipeline.errors import InputError
 from pipeline.messages import counted
-from pipeline.packing.kinds import KINDS, SHARD_MEGABYTES
+from pipeline.packing.kinds import CLASS_ORDERS, KINDS, SHARD_MEGABYTES
 
 if TYPE_CHECKING:
     from pipeline.data.dataset import Dataset
@@ -18,12 +18,18 @@ def pack(
     out: Annotated[Path, Option(metavar="DIR", help="Where the shards go.")],
     sources: Annotated[list[str] | None, Argument(metavar="SOURCE...", help="Archives, folders or tables.")] = None,
     classes: Annotated[Path | None, Option(metavar="FILE", help="The model's classes, one a line.")] = None,
+    class_order: Annotated[
+        str | None, Option(metavar="|".join(CLASS_ORDERS), help="How to sort the names, if the two sorts disagree.")
+    ] = None,
+    first_label: Annotated[
+        int | None, Option(min=0, max=1, metavar="0|1", help="Where numbered labels start, if they do not show it.")
+    ] = None,
     name: Annotated[str | None, Option(help="What tables call the dataset.")] = None,
     severity: Annotated[list[int] | None, Option(metavar="N", help="Pack this severity only. Repeatable.")] = None,
     root: Annotated[Path | None, Option(metavar="DIR", help="Where a list's paths start. Default: its folder.")] = None,
     column: Annotated[
         list[str] | None,
-        Option(metavar="ROLE=NAME", help="The column of the image, label, domain, split or group. Repeatable."),
+        Option(metavar="ROLE=NAME", help="The column of the image, label, name, domain, split or group. Repeatable."),
     ] = None,
     shard_megabytes: Annotated[float, Option(help="The size of a shard.")] = SHARD_MEGABYTES,
 ) -> None:
@@ -35,6 +41,8 @@ def pack(
         sources or [],
         out,
         classes=classes,
+        class_order=class_order,
+        first_label=first_label,
         name=name,
         severities=severity,
         root=root,
@@ -59,3 +67,6 @@ def verify(dataset: Annotated[str, Argument(metavar="DATASET", help="A packed da
 def announce(dataset: "Dataset") -> None:
     images = sum(part.size for part in dataset.parts)
     print(f"{dataset.name}: {images:,} images in {counted(len(dataset.parts), 'part')}, at {dataset.location}")
+    for part in dataset.parts:
+        held_out = " (streamed only if a grid names it)" if part.name in dataset.manifest.held_out else ""
+        print(f"  {part}: {counted(part.size, 'image')}{' (the training split)' if part.training else held_out}")

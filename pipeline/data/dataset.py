@@ -8,10 +8,10 @@ from typing import IO, Any
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
-from pipeline.data.doubts import find_doubts, true_name
 from pipeline.data.index import PartIndex
 from pipeline.data.manifest import CORRUPTING, INDEX, MANIFEST, STAGING, Manifest, Part, shard_name
 from pipeline.data.preprocessing import Preprocessing
+from pipeline.data.upgrade import find_doubts
 from pipeline.errors import InputError, expanded, unknown
 
 REPAIR = "Restore it, or run the same `deyo pack` or `deyo corrupt` command again."
@@ -35,7 +35,7 @@ class Dataset:
         except Exception as error:  # Each remote file system raises its own errors, and its package may be missing.
             raise InputError(f"cannot read the dataset at {location}: {error}") from error
         self.manifest = manifest = Manifest.parse(stored, f"{self.location}/{MANIFEST}")
-        self.kind, self.name, self.parts = manifest.kind, true_name(manifest), manifest.parts
+        self.kind, self.name, self.parts = manifest.kind, manifest.true_name, manifest.parts
         self.classes, self.class_order, self.groups = manifest.classes, manifest.class_order, manifest.groups
         self.model_outputs, self.kept_logits = manifest.model_outputs, manifest.kept_logits
 
@@ -50,7 +50,7 @@ class Dataset:
 
     @property
     def doubts(self) -> list[str]:
-        """Warnings that results on this dataset may be wrong, for whoever packs it or runs on it."""
+        """Warnings that results may be wrong, on a dataset that `deyo pack` would now refuse or store otherwise."""
         found = []
         with suppress(InputError):  # A damaged index stops only the streams that need it.
             for doubt in find_doubts(self.manifest, self.index):

@@ -8,7 +8,9 @@ from PIL import Image, UnidentifiedImageError
 
 from pipeline.errors import InputError
 
-SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".ppm", ".pgm", ".bmp", ".gif", ".webp", ".tif", ".tiff"})
+SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".ppm", ".pgm", ".bmp", ".gif", ".webp", ".tif", ".tiff"}
+)
 FORMATS = ("JPEG", "PPM", "PNG", "BMP", "GIF", "WEBP", "TIFF")  # Not all of Pillow's: for EPS it runs Ghostscript.
 MAX_PIXELS = 80_000_000
 MAX_ASPECT_RATIO = 1_000  # Resizing the shorter side multiplies the longer one too.

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel, Field
 
+from pipeline.data.corruptions import C_BAR, CORRUPTIONS, EXTRA, THREE_D
 from pipeline.data.preprocessing import PreprocessingRule
 from pipeline.errors import InputError
 
@@ -20,7 +21,6 @@ MANIFEST = "dataset.json"
 INDEX = "index.parquet"
 STAGING = ".packing"  # Holds parts until they are whole. It outlives `deyo pack` only if that is killed.
 CORRUPTING = ".corrupting"  # Holds what `deyo corrupt` has finished, until the dataset is whole.
-TRAINING = "train"
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,6 @@ class Part:
         return part_folder(self.name, self.severity)
 
 
-def names_training(name: str) -> bool:
-    """Whether a part of this name is the training split."""
-    return name.lower() in (TRAINING, "training")
-
-
 def part_folder(name: str, severity: int | None) -> str:
     """A name that is safe in any file system and URL, and different for different parts."""
     safe = re.sub(r"[^a-z0-9_-]", "_", name.lower())[:64]
@@ -71,6 +66,7 @@ class Manifest(BaseModel):
     name: str
     parts: list[Part] = []
     held_out: list[str] = []  # Parts that are streamed only when asked for by name.
+    streams_training: bool = False  # Its source is named for training, and is streamed since there is nothing else.
     preprocessing: PreprocessingRule = PreprocessingRule()
     resized_beforehand: bool = False  # The images come resized and cropped. Clean ones still need that.
     groups: list[str] = []
@@ -83,6 +79,26 @@ class Manifest(BaseModel):
     # if there is any. So it has one size only if all the images have it. A part that was packed without is absent.
     image_sizes: dict[str, list[tuple[int, int]]] = {}
     corrupted_with: dict[str, str | int] = {}  # What decides the pixels that `deyo corrupt` made.
+
+    @property
+    def true_name(self) -> str:
+        """The name for tables. A dataset with none of ImageNet-C's corruptions is not called imagenet-c."""
+        if not (foreign := set(self._foreign_corruptions())) or self.added_corruptions:
+            return self.name
+        suffix = "3dcc" if foreign <= set(THREE_D) else "c-bar" if foreign <= set(C_BAR) else "other-corruptions"
+        return self.name.removesuffix("c") + suffix
+
+    @property
+    def added_corruptions(self) -> list[str]:
+        """Those that lie beside the benchmark's own."""
+        foreign = self._foreign_corruptions()
+        return foreign if len(foreign) < len({part.name for part in self.parts}) else []
+
+    def _foreign_corruptions(self) -> list[str]:
+        if self.kind not in ("imagenet-c", "cifar-c") or not re.fullmatch(r"(imagenet|cifar)\d*-c", self.name):
+            return []
+        names = dict.fromkeys(part.name for part in self.parts)
+        return [name for name in names if re.sub(r"[ -]", "_", name.lower()) not in (*CORRUPTIONS, *EXTRA)]
 
     @classmethod
     def parse(cls, data: bytes, where: str) -> "Manifest":

@@ -10,11 +10,12 @@ from pipeline.data.corruptions import C_BAR, CORRUPTIONS, EXTRA, THREE_D
 from pipeline.data.decoding import SUFFIXES
 from pipeline.data.manifest import MANIFEST
 from pipeline.errors import InputError
-from pipeline.packing.domains import located
-from pipeline.packing.sources import WrongLayout, files, is_junk
+from pipeline.packing.archives import is_junk
+from pipeline.packing.sources import WrongLayout, files
+from pipeline.packing.splits import located
 
 FILES_SEEN = 200  # An archive may take hours to read to its end.
-_LISTS = (".csv", ".tsv", ".txt", ".list", ".lst")
+_LISTS = (".csv", ".tsv", ".txt", ".list", ".lst", ".json")
 _CORRUPTIONS = {*CORRUPTIONS, *EXTRA, *THREE_D, *C_BAR}
 
 
@@ -68,7 +69,7 @@ def _looks(source: Path, seen: list[PurePosixPath]) -> tuple[str, str, list[obje
         return "list", "a list of images and labels", [source]
     if not images or source.suffix.lower() in SUFFIXES:
         return None
-    if source.is_dir() and lists and lists[0].suffix.lower() != ".txt":
+    if source.is_dir() and lists and lists[0].suffix.lower() not in (".txt", ".json"):
         return "list", "images with a list of their labels", [source / lists[0]]
     folders, in_folders = {path.parent for path in images}, all(len(path.parts) > 1 for path in images)
     if len(folders) == 1 and (not in_folders or images[0].name.startswith("ILSVRC2012_val_00000001")):

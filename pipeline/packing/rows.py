@@ -1,45 +1,48 @@
-"""What list files and Parquet have in common: a row for each image, with its label, domain, split and group."""
+"""What every source of a user's own images yields: a row for each image, with its class, domain, split and group."""
 
 import re
-import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from pipeline.data.manifest import TRAINING, Part
-from pipeline.errors import InputError, several
+from pipeline.data.names import TRAINING, VALIDATION, spelled_twice
+from pipeline.errors import InputError
 from pipeline.messages import counted, say
-from pipeline.packing.domains import ONLY_PART
-from pipeline.packing.sheets import whole_number
+from pipeline.packing.readers.sheets import whole_number
 
 MAX_ROWS = 2_000_000
 MAX_PARTS = 500  # Each keeps a shard open.
 MAX_GROUPS = 1_000  # Each is a column of the results.
-VALIDATION = "validation"
-SPLITS = {
-    **dict.fromkeys(("train", "training"), TRAINING),
-    **dict.fromkeys(("val", "valid", "validation"), VALIDATION),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
-_PLACEHOLDER = re.compile(r"(?i)#?n/a|<na>|nan|null|inf|[?-]|#[a-z/0]+[!?]")
-_LITTER = re.compile(r"[\0-\x1f]|</\w+>|&nbsp;")
+ONLY_PART = "clean"
+_NO_NAME = re.compile(r"(?i)^(#?n/a|<na>|nan|null|inf|[?-]|#[a-z/0]+[!?])$|[\0-\x1f]|</\w+>|&nbsp;")
+
+Seen = dict[str, str]  # Each value of a column, with the place of the first row that has it.
 
 
 @dataclass(slots=True)
 class Row:
-    """The cells are text, and empty where the table has no value."""
+    """The cells are text, and empty where the source has no value."""
 
-    origin: str  # Such as "labels.csv, line".
-    number: int
+    origin: str  # Such as "labels.csv, line", or the image's file.
+    number: int | None
     path: str
-    label: str
+    label: str  # The class's name or number.
+    name: str = ""  # The class in words, where the source has them beside the label.
     domain: str = ""
     split: str = ""
     group: str = ""
 
     @property
     def where(self) -> str:
-        return f"{self.origin} {self.number}"
+        return self.origin if self.number is None else f"{self.origin} {self.number}"
+
+    @property
+    def file_name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def folder(self) -> str:
+        return self.path.rpartition("/")[0].rpartition("/")[2]
 
     @property
     def part(self) -> str:
@@ -54,114 +57,84 @@ def check_count(rows: int, origin: object) -> None:
         raise InputError(f"{origin} brings the rows to {rows:,}, and the limit is {MAX_ROWS:,}. Pack fewer at a time.")
 
 
-def place(rows: Sequence[Row], domain: str, split: str) -> None:
-    """Settle the domain and split of one file's rows. Those from the file's name stand in for a column it lacks."""
-    has_domains, has_splits = _is_filled(rows, "domain"), _is_filled(rows, "split")
-    for row in rows:
-        if has_splits and row.split.lower() not in SPLITS:
-            raise InputError(
-                f"{row.where}: the split is {row.split!r}, and not train, validation or test. Correct it. To stream "
-                "each value of that column, give --column domain=NAME. To ignore the column, give --column split=."
-            )
-        row.split = SPLITS[row.split.lower()] if has_splits else split
-        row.domain = row.domain if has_domains else domain
-
-
 def check_parts(rows: Sequence[Row]) -> None:
-    """For the rows of all files together."""
-    if len(parts := {row.part for row in rows}) > MAX_PARTS:
-        raise InputError(
-            f"the rows fall into {len(parts):,} parts, and the limit is {MAX_PARTS}. "
-            "If the column of domains means something else, ignore it with --column domain=."
-        )
-    refuse_alike(domains := first_seen(rows, "domain"), "domain")
-    refuse_placeholders(domains, "domain")
+    _check_limit(len({row.part for row in rows}), MAX_PARTS, "parts", "domain")
+    check_spelling(domains := first_seen(rows, "domain"), "domain")
+    check_values(domains, "domain")
 
 
-def validation_beside_tests(parts: Sequence[Part]) -> list[str]:
-    """The parts that `all` leaves out. Only their names count, since each may be packed by a command of its own."""
-    streamed = [part.name for part in parts if not part.training]
-    validation = sorted(name for name in streamed if name.rpartition("-")[2] == VALIDATION)
-    if len(validation) in (0, len(streamed)):
-        return []
-    say(f"Beside a test split, these are streamed only if a grid names them: {several(validation)}")
-    return validation
-
-
-def number_groups(rows: Sequence[Row]) -> tuple[list[str], list[int | None]]:
-    """The groups' names, and each row's group. The training split may go without."""
-    tested = [row for row in rows if row.split != TRAINING]
-    grouped = rows if all(row.group for row in rows) else tested if _is_filled(tested, "group") else []
-    seen = first_seen(grouped, "group")
-    if len(seen) > MAX_GROUPS:
-        raise InputError(
-            f"the rows fall into {len(seen):,} groups, and the limit is {MAX_GROUPS:,}. "
-            "If the column of groups means something else, ignore it with --column group=."
-        )
-    numbers = {cell: number for cell in seen if (number := whole_number(cell)) is not None}
-    if len(numbers) == len(seen):
+def number_groups(rows: Sequence[Row]) -> tuple[list[str], dict[str, int]]:
+    """The groups' names, and the number of each cell. The training split keeps its groups only if none is empty."""
+    if not all(row.group for row in rows):
+        for row in rows:
+            row.group = "" if row.split == TRAINING else row.group
+    is_filled(tested := [row for row in rows if row.split != TRAINING], "group")
+    _check_limit(len(seen := first_seen(rows, "group")), MAX_GROUPS, "groups", "group")
+    if numbers := as_numbers(seen):
         names = {cell: str(numbers[cell]) for cell in sorted(seen, key=numbers.__getitem__)}
     else:
-        refuse_placeholders(seen, "group")
-        if numbers:
-            raise mixed(seen, "group")
-        refuse_alike(seen, "group")
+        check_values(seen, "group")
+        check_spelling(seen, "group")
         names = {cell: cell for cell in sorted(seen)}
-    if sizes := Counter((row.part, names[row.group]) for row in grouped if row.split != TRAINING):
+    if sizes := Counter((row.part, names[row.group]) for row in tested if row.group):
         (part, smallest), size = sizes.most_common()[-1]  # A stray value could decide the worst group's accuracy.
         say(f"The smallest group is {smallest!r} in {part}, with {counted(size, 'image')}")
-    positions = {name: position for position, name in enumerate(dict.fromkeys(names.values()))}
-    return list(positions), [
-        positions[names[row.group]] if grouped is rows or (grouped and row.split != TRAINING) else None for row in rows
-    ]
+    groups = list(dict.fromkeys(names.values()))
+    return groups, {cell: groups.index(name) for cell, name in names.items()}
 
 
-def first_seen(rows: Sequence[Row], role: str) -> dict[str, str]:
-    """Each value of a column, with the first row that has it."""
-    seen: dict[str, str] = {}
+def first_seen(rows: Iterable[Row], role: str) -> Seen:
+    seen: Seen = {}
     for row in rows:
         if (cell := getattr(row, role)) and cell not in seen:
             seen[cell] = row.where
     return seen
 
 
-def folded(name: str) -> str:
-    """What is left of a name without its case, spaces and punctuation. The sign or point of a number stays."""
-    letters = unicodedata.normalize("NFKC", name).casefold()
-    return re.sub(r"[\W_](?!\d)|(?<=[^\W\d])[\W_]", "", letters) or name
+def as_numbers(cells: Collection[str]) -> dict[str, int]:
+    """The number in each cell, if all are whole numbers from 0, or all are -1 and 1. Otherwise nothing."""
+    numbers = {
+        cell: -number if cell[0] in "-−" else number
+        for cell in cells
+        if (number := whole_number(cell.lstrip("-−"))) is not None
+    }
+    fit = len(numbers) == len(cells) and (set(numbers.values()) == {-1, 1} or min(numbers.values(), default=0) >= 0)
+    return numbers if fit else {}
 
 
-def refuse_alike(seen: dict[str, str], role: str, way_out: str = "") -> None:
-    spellings: dict[str, str] = {}
-    for cell, where in seen.items():
-        if (other := spellings.setdefault(folded(cell), cell)) != cell:
-            raise InputError(
-                f"{where}: the {role} {cell!r} is spelled {other!r} in {seen[other]}, and each spelling would count "
-                f"on its own. Use one of them{way_out}."
-            )
+def check_spelling(seen: Seen, role: str, way_out: str = "") -> None:
+    if twins := spelled_twice(seen):
+        raise InputError(
+            f"{seen[twins[1]]}: the {role} {twins[1]!r} is spelled {twins[0]!r} in {seen[twins[0]]}, and each spelling "
+            f"would count on its own. Use one of them{way_out}."
+        )
 
 
-def refuse_placeholders(seen: dict[str, str], role: str, way_out: str = "") -> None:
-    """What programs write for a missing value must not become a class or a group."""
-    for cell, where in seen.items():
-        if _PLACEHOLDER.fullmatch(cell) or _LITTER.search(cell):
-            raise InputError(f"{where}: {cell!r} does not look like a {role}. Correct or remove that row{way_out}.")
-
-
-def mixed(seen: dict[str, str], role: str, way_out: str = "") -> InputError:
-    """For a column that is not all whole numbers. It blames the rarer sort of cell."""
+def check_values(seen: Seen, role: str, way_out: str = "") -> None:
+    """For cells that should be names. A missing value or a stray number must not become a class or a group."""
+    for cell in filter(_NO_NAME.search, seen):
+        raise InputError(f"{seen[cell]}: {cell!r} does not look like a {role}. Correct or remove that row{way_out}.")
+    numbers = [cell for cell in seen if whole_number(cell) is not None]
     others = [cell for cell in seen if whole_number(cell) is None]
-    odd = min(others, [cell for cell in seen if whole_number(cell) is not None] or others, key=len)[0]
-    return InputError(
-        f"{seen[odd]}: the {role} is {odd!r}, but {role}s must be all names, or all whole numbers from 0. "
-        f"Correct it{way_out}."
-    )
+    if role != "domain" and others and (numbers or all(re.fullmatch(r"[-−+(]?[\d.,]+[-)]?", cell) for cell in others)):
+        odd = min(others, numbers or others, key=len)[0]  # Of the rarer sort.
+        raise InputError(
+            f"{seen[odd]}: the {role} is {odd!r}, but {role}s must be all names, or all whole numbers from 0. "
+            f"Correct it{way_out}."
+        )
 
 
-def _is_filled(rows: Sequence[Row], role: str) -> bool:
+def is_filled(rows: Sequence[Row], role: str) -> bool:
     """Whether a column has values. If it has any, every row needs one."""
-    if not any(getattr(row, role) for row in rows):
-        return False
-    if empty := next((row for row in rows if not getattr(row, role)), None):
-        raise InputError(f"{empty.where}: the {role} is empty, though other rows have one. Fill it in.")
-    return True
+    empty = [row for row in rows if not getattr(row, role)]
+    if 0 < len(empty) < len(rows):
+        raise InputError(f"{empty[0].where}: the {role} is empty, though other rows have one. Fill it in.")
+    return not empty
+
+
+def _check_limit(count: int, limit: int, things: str, role: str) -> None:
+    if count > limit:
+        raise InputError(
+            f"the rows fall into {count:,} {things}, and the limit is {limit:,}. "
+            f"If the column of {role}s means something else, ignore it with --column {role}=."
+        )

@@ -1,34 +1,22 @@
-"""List and read the files of a source: a folder, a tar or zip archive, or a single file.
+"""List and read the files of a source: a folder, a tar or zip archive, or a single file."""
 
-Archives are never unpacked, so a name inside one cannot become a path on the disk.
-"""
-
-import bz2
-import gzip
-import lzma
 import os
 import re
-import tarfile
 import unicodedata
-import zipfile
-import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO
 
 from pipeline.data.decoding import SUFFIXES
 from pipeline.errors import InputError, expanded
 from pipeline.messages import say
+from pipeline.packing.archives import DAMAGE, Opener, is_junk, members
 
 MAX_FILE_BYTES = 256_000_000
-MAX_HEADER_BYTES = 1_000_000
-_COMPRESSIONS: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
-_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
-_DAMAGE = (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, RuntimeError)
 
 
 class WrongLayout(InputError):
@@ -45,7 +33,7 @@ class File:
 
     as_stored: PurePosixPath  # The path inside the source, in the spelling that it has there.
     origin: str  # For messages.
-    _open: Callable[[], Any]
+    _open: Opener
 
     @cached_property
     def path(self) -> PurePosixPath:
@@ -93,10 +81,6 @@ def stem(source: Path) -> str:
     return name if source.is_dir() else re.sub(r"(\.(tar|tgz|gz|bz2|xz|zip))+$", "", name, flags=re.IGNORECASE)
 
 
-def is_junk(name: str) -> bool:
-    return name.startswith(".") or name.lower() in ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
-
-
 def files(source: Path, *, single: bool = False) -> Iterator[File]:
     """Every file except hidden and system files. With `single`, the source may itself be the only file."""
     return (entry for entry in _entries(source, single) if isinstance(entry, File))
@@ -116,22 +100,16 @@ def _entries(source: Path, single: bool) -> Iterator[Entry]:
     with _reading(str(source)):
         if source.is_dir():
             yield from _folder(source, PurePosixPath(), ())
-            return
-        with source.open("rb") as raw, decompressed(raw) as stream:
-            start = stream.read(tarfile.BLOCKSIZE)
-            stream.seek(0)
-            if start.startswith(b"PK\x03\x04"):
-                yield from _zip(source)
-            elif _is_tar(start):
-                yield from _tar(source, stream)
-            elif single:
-                yield single_file(source)
-            else:
-                raise WrongLayout(
-                    f"{source} is neither a folder nor a tar or zip archive.",
-                    "If it is another kind of archive, such as 7z or rar, unpack it first. "
-                    "If it should be a tar or zip, download it again.",
-                )
+        elif (archived := members(source)) is not None:
+            yield from (_member(source, name, opener) for name, opener in archived)
+        elif single:
+            yield single_file(source)
+        else:
+            raise WrongLayout(
+                f"{source} is neither a folder nor a tar or zip archive.",
+                "If it is another kind of archive, such as 7z or rar, unpack it first. "
+                "If it should be a tar or zip, download it again.",
+            )
 
 
 def images(source: Path) -> Iterator[File]:
@@ -151,18 +129,11 @@ def images(source: Path) -> Iterator[File]:
         )
 
 
-def decompressed(stream: IO[bytes]) -> IO[bytes]:
-    """Tell the compression from the first bytes. Some downloads called .tar are gzipped."""
-    start = stream.read(8)
-    stream.seek(0)
-    return next((opener(stream) for magic, opener in _COMPRESSIONS.items() if start.startswith(magic)), stream)
-
-
 @contextmanager
 def _reading(origin: str) -> Iterator[None]:
     try:
         yield
-    except _DAMAGE as error:
+    except DAMAGE as error:
         if isinstance(error, OSError) and error.strerror:
             raise InputError(f"cannot read {error.filename or origin}: {error.strerror}.") from error
         raise InputError(f"{origin} is cut short or damaged ({error}). Download or copy it again.") from error
@@ -188,7 +159,7 @@ def _folder(folder: Path, inside: PurePosixPath, parents: tuple[Path, ...]) -> I
             raise InputError(f"{path} is a link to {path.readlink()}, which is missing. Mend or remove the link.")
 
 
-def _member(archive: Path, name: str, opener: Callable[[], Any] | None) -> Entry:
+def _member(archive: Path, name: str, opener: Opener | None) -> Entry:
     """A folder has no `opener`. For a hidden file, return its folder: the archive may not list that separately."""
     path = PurePosixPath(name.lstrip("/"))
     if ".." in path.parts:
@@ -196,55 +167,3 @@ def _member(archive: Path, name: str, opener: Callable[[], Any] | None) -> Entry
     if opener is None or any(map(is_junk, path.parts)):
         return PurePosixPath(*takewhile(lambda part: not is_junk(part), path.parts))
     return File(path, f"{normalised(str(path))} in {archive}", opener)
-
-
-def _zip(archive: Path) -> Iterator[Entry]:
-    with zipfile.ZipFile(archive) as zipped:
-        for member in zipped.infolist():
-            name = member.filename.replace("\\", "/")
-            if not member.flag_bits & 0x800:  # macOS writes UTF-8 without setting the flag that says so.
-                with suppress(UnicodeError):
-                    name = name.encode("cp437").decode()
-            yield _member(archive, name, None if name.endswith("/") else partial(_unzipped, zipped, member))
-
-
-def _unzipped(zipped: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:
-    way_out = "Unpack it with another program, such as 7-Zip, and pack the folder instead."
-    if member.flag_bits & 0x1:
-        raise InputError(f"{zipped.filename} is protected by a password. {way_out}")
-    if member.compress_type not in _ZIP_METHODS:
-        method = {9: "Deflate64", 93: "Zstandard", 95: "XZ", 98: "PPMd"}.get(member.compress_type, "a method")
-        raise InputError(f"{zipped.filename} is compressed with {method}, which Python cannot read. {way_out}")
-    return zipped.open(member)
-
-
-def _is_tar(block: bytes) -> bool:
-    try:
-        tarfile.TarInfo.frombuf(block, "utf-8", "surrogateescape")
-    except tarfile.HeaderError:
-        return False
-    return True
-
-
-class _Header(tarfile.TarInfo):
-    def _proc_member(self, archive: tarfile.TarFile) -> Any:  # The hook that tarfile names for subclasses.
-        if self.size < 0 or (not self.isreg() and self.size > MAX_HEADER_BYTES):  # It would be read into memory.
-            raise tarfile.ReadError(f"a header claims {self.size:,} bytes")
-        return super()._proc_member(archive)  # type: ignore[misc]
-
-
-def _tar(archive: Path, stream: IO[bytes]) -> Iterator[Entry]:
-    with tarfile.open(fileobj=stream, mode="r:", tarinfo=_Header, encoding="utf-8") as tar:
-        while member := tar.next():
-            tar.members.clear()  # type: ignore[attr-defined]  # It would keep millions of headers.
-            entry = _member(archive, member.name, None if member.isdir() else partial(tar.extractfile, member))
-            if isinstance(entry, File) and (member.issym() or member.islnk()):
-                raise InputError(f"{entry.origin} is a link. Unpack the archive and pack the folder instead.")
-            if member.isreg() or member.isdir():
-                yield entry
-        # tarfile takes a missing or broken header for the end. The real end is blocks of zeros.
-        if stream.tell() < tar.offset + tarfile.BLOCKSIZE:
-            raise EOFError("it has no end marker")
-        while block := stream.read(1 << 20):  # This also makes gzip check its CRC.
-            if block.strip(b"\0"):
-                raise tarfile.ReadError(f"no valid header at byte {tar.offset:,}")

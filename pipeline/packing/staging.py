@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -11,12 +11,14 @@ from pathlib import Path
 from pipeline.data import decoding
 from pipeline.data.corruptions import CORRUPTIONS, EXTRA
 from pipeline.data.dataset import Dataset
-from pipeline.data.manifest import INDEX, MANIFEST, STAGING, Manifest, Part, names_training, part_folder
+from pipeline.data.manifest import INDEX, MANIFEST, STAGING, Manifest, Part, part_folder
+from pipeline.data.names import TRAINING, split_of
 from pipeline.errors import InputError, expanded
 from pipeline.files import NO_LOCKS, try_lock, write_atomically
-from pipeline.messages import counting, say
+from pipeline.messages import counting
+from pipeline.packing.archives import is_junk
 from pipeline.packing.shards import PartWriter, Sample
-from pipeline.packing.sources import is_junk
+from pipeline.packing.splits import held_out
 
 MAX_BAD_IMAGES = 1_000  # Packing stops looking for more after this many.
 
@@ -31,7 +33,6 @@ class Contents:
     samples: Iterable[Sample]
     total: int | None = None  # The number of samples, where it is known beforehand.
     full_size: Callable[[str], int | None] = lambda part: None  # A part's size in the real benchmark.
-    held_out: Callable[[list[Part]], list[str]] = lambda parts: []  # Beyond the manifest's, given old and new parts.
     may_be_empty: bool = False  # Without samples, only the manifest is written, and what a kill has left is cleared.
 
 
@@ -46,27 +47,37 @@ def write_dataset(contents: Contents, out: Path, shard_megabytes: float) -> Data
     try:
         with _staging(out) as staging:
             before = extended_manifest(out, contents.manifest)
-            existing = {part.folder: part for part in before.parts}
             parts, sizes = _write_parts(contents, staging, shard_megabytes * 1e6)
-            for part in parts:
-                if (old := existing.get(part.folder, part)).digest != part.digest:
-                    raise InputError(
-                        f"{out} already holds {part} with other images ({old.size:,} there, {part.size:,} in the "
-                        "source), and nothing was changed. Pack into another folder, or remove that one first."
-                    )
-            merged = sorted((existing | {part.folder: part for part in parts}).values(), key=_table_order)
-            if len(splits := sorted({part.name for part in merged if part.training})) > 1:
-                raise InputError(f"{' and '.join(splits)} would both be the training split. Rename one: NAME=PATH.")
-            stored_sizes = before.image_sizes if before.parts else {}
-            class_names = contents.manifest.class_names or before.class_names
-            held_out = list(dict.fromkeys([*before.held_out, *contents.manifest.held_out, *contents.held_out(merged)]))
-            changes = {"parts": merged, "held_out": held_out, "class_names": class_names}
-            manifest = contents.manifest.model_copy(update=changes | {"image_sizes": stored_sizes | sizes})
+            manifest = _merged(before, contents.manifest.model_copy(update={"parts": parts, "image_sizes": sizes}), out)
             write_atomically(staging / MANIFEST, manifest.model_dump_json(indent=1).encode() + b"\n")
             _move_in(parts, staging, out)
     except OSError as error:
         raise InputError(f"cannot pack into {out}: {error}. Mend that and run the same command again.") from error
     return Dataset.open(str(out))
+
+
+def _merged(old: Manifest, new: Manifest, out: Path) -> Manifest:
+    existing = {part.folder: part for part in old.parts}
+    for part in new.parts:
+        if (there := existing.get(part.folder, part)).digest != part.digest:
+            raise InputError(
+                f"{out} already holds {part} with other images ({there.size:,} there, {part.size:,} in the "
+                "source), and nothing was changed. Pack into another folder, or remove that one first."
+            )
+    new.parts = sorted((existing | {part.folder: part for part in new.parts}).values(), key=_table_order)
+    if len(splits := sorted({part.name for part in new.parts if part.training})) > 1:
+        raise InputError(f"{' and '.join(splits)} would both be the training split. Give them in one command.")
+    new.streams_training |= old.streams_training
+    if new.streams_training and sum(not (part.training or part.severity) for part in new.parts) > 1:
+        raise InputError(
+            f"{out} would stream a training split beside test images: a source that is packed alone is streamed, "
+            "whatever it is called. Give it as train=PATH, or as NAME=PATH if it is a test domain. If it is in that "
+            "folder already, pack into a new one."
+        )
+    new.held_out = list(dict.fromkeys([*old.held_out, *new.held_out, *held_out(new)]))
+    new.class_names = new.class_names or old.class_names
+    new.image_sizes = (old.image_sizes if old.parts else {}) | new.image_sizes
+    return new
 
 
 @contextmanager
@@ -145,7 +156,7 @@ def _write_parts(contents: Contents, staging: Path, shard_bytes: float) -> tuple
             raise InputError("found no images to pack. Check the sources, and the severities if you chose any.")
         parts = []
         for (name, severity), writer in writers.items():
-            index, training = writer.finish(), names_training(name)
+            index, training = writer.finish(), severity is None and split_of(name) == TRAINING
             parts.append(Part(name, severity, training, len(index), contents.full_size(name), index.digest()))
     return parts, {folder: _few(found) for folder, found in sizes.items()}
 
@@ -159,7 +170,6 @@ def _few(sizes: set[Size]) -> list[Size]:
 def _checked(contents: Contents, advance: Callable[[int], None]) -> Iterator[tuple[Sample, str, Size]]:
     """Each sample with its file extension and size. After a bad one the rest are only checked, to name all at once."""
     problems: list[str] = []
-    sizes: Counter[tuple[int, int]] = Counter()
     classes = len(contents.manifest.classes)
     for sample in contents.samples:
         advance(1)
@@ -172,29 +182,10 @@ def _checked(contents: Contents, advance: Callable[[int], None]) -> Iterator[tup
             if len(problems) == MAX_BAD_IMAGES:
                 break
         if not problems:
-            sizes[size] += 1
             yield sample, extension, size
     if problems:
         count = f"{'at least ' if len(problems) == MAX_BAD_IMAGES else ''}{len(problems):,}"
         raise InputError("\n  ".join([f"cannot use {count} of the images. Replace or remove these:", *problems]))
-    _note_sizes(contents.manifest, sizes)
-
-
-def _note_sizes(manifest: Manifest, sizes: Counter[tuple[int, int]]) -> None:
-    side = manifest.preprocessing.image_size
-    if side and (others := Counter({size: count for size, count in sizes.items() if size != (side, side)})):
-        width, height = others.most_common(1)[0][0]
-        effect = (
-            "sees only their centre. To resize them instead, use `deyo pack image-folder`"
-            if min(width, height) >= side
-            else "gets them enlarged. For a model of their own size, set its `input_size` in the grid"
-        )
-        say(
-            f"{others.total():,} of the {sizes.total():,} images are not {side}x{side} px as the benchmark's are, but "
-            f"for example {width}x{height}. A model that takes {side} px {effect}."
-        )
-    elif not side and not manifest.preprocessing.settings and set(sizes) == {(224, 224)}:
-        say("All images are 224x224 px. If they are cropped already, set `crop_pct: 1`, or a model crops them again.")
 
 
 def _move_in(parts: list[Part], staging: Path, out: Path) -> None:

@@ -14,7 +14,8 @@ from PIL import Image
 
 from pipeline.data.corruptions import CORRUPTIONS, EXTRA, SEVERITIES
 from pipeline.data.index import PartIndex, Shard, checksum
-from pipeline.data.manifest import INDEX, MANIFEST, TRAINING, Manifest, Part, shard_name
+from pipeline.data.manifest import INDEX, MANIFEST, Manifest, Part, shard_name
+from pipeline.data.names import TRAINING
 from pipeline.packing.imagenet import wnids
 from pipeline.packing.kinds import cifar_c, colored_mnist, imagenet_c, waterbirds
 

@@ -1,7 +1,8 @@
 """The kinds of dataset that `deyo pack` reads.
 
 Each module here is a kind, and has a function `read(sources) -> Contents`. To take a flag of `deyo pack`, give that
-function the argument `classes`, `name`, `severities`, `root` or `columns`.
+function the argument `classes`, `name`, `severities`, `root` or `columns`. A kind that leaves the order of its
+classes to a `Table` takes `choices`, which has all the flags for that.
 """
 
 import importlib
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
 
 KINDS = tuple(module.name.replace("_", "-") for module in pkgutil.iter_modules(__path__))
 SHARD_MEGABYTES = 256
-_FLAGS = {"severities": "severity", "columns": "column"}
+CLASS_ORDERS = ("torchvision", "natural")
+_FLAGS = {"severities": "severity", "columns": "column", "class_order": "class-order", "first_label": "first-label"}
 
 
 def pack(
@@ -29,6 +31,8 @@ def pack(
     out: Path,
     *,
     classes: Path | None = None,
+    class_order: str | None = None,
+    first_label: int | None = None,
     name: str | None = None,
     severities: Sequence[int] | None = None,
     root: Path | None = None,
@@ -36,10 +40,11 @@ def pack(
     shard_megabytes: float = SHARD_MEGABYTES,
 ) -> "Dataset":
     """Pack the sources into `out`: a new folder, or a dataset of the same kind that is to be extended or repaired."""
-    from pipeline.packing.columns import parse_choices  # NumPy and Arrow would slow `deyo --help` down.
+    from pipeline.packing.labels import Choices  # NumPy and Arrow would slow `deyo --help` down.
+    from pipeline.packing.readers.classes import read_classes
+    from pipeline.packing.readers.columns import parse_choices
     from pipeline.packing.recognising import naming_the_right_kind
     from pipeline.packing.staging import local_folder, write_dataset
-    from pipeline.packing.text_files import read_classes
 
     if kind not in KINDS:
         raise InputError(unknown("kind of dataset", kind, KINDS))
@@ -47,22 +52,31 @@ def pack(
         raise InputError(f"the size of a shard must be above 0 megabytes, not {shard_megabytes}.")
     if not set(severities or ()) <= set(SEVERITIES):
         raise InputError(f"severities go from 1 to 5, not {[*(severities or ())]}.")  # Here `list` is a kind.
+    if class_order not in (None, *CLASS_ORDERS):
+        raise InputError(unknown("--class-order", class_order, CLASS_ORDERS))
+    if class_order and classes:
+        raise InputError("--classes gives the order of the classes already. Leave --class-order out.")
     out = local_folder(out)
 
     read = importlib.import_module(f"{__name__}.{kind.replace('-', '_')}").read
     understood = inspect.signature(read).parameters
-    options: dict[str, object] = {"classes": classes and read_classes(Path(classes)), "severities": severities}
-    options |= {"root": root, "columns": columns and parse_choices(columns)}
-    if refused := [option for option, value in options.items() if value and option not in understood]:
+    choices = Choices(name or "", read_classes(Path(classes)) if classes else None, class_order, first_label)
+    options: dict[str, object] = {"severities": severities or None, "root": root}
+    options |= {"columns": parse_choices(columns or ()) or None}
+    options |= {"choices": choices} if "choices" in understood else vars(choices)
+    given = {option: value for option, value in options.items() if value not in (None, "")}
+    if refused := [option for option in given if option not in (*understood, "name")]:
         raise InputError(f"--{_FLAGS.get(refused[0], refused[0])} does not apply to {kind}. Leave it out.")
-    given = {option: value for option, value in (options | {"name": name}).items() if value and option in understood}
     with naming_the_right_kind(kind, sources):
-        contents = read([str(source) for source in sources], **given)
+        contents = read([str(source) for source in sources], **{key: given[key] for key in understood if key in given})
         if classes:
             contents.manifest.class_order = f"--classes {Path(classes).name}"
         if name and "name" not in understood:
             contents.manifest.name = name
         dataset = write_dataset(contents, out, shard_megabytes)
+    sizes = {size for sizes in dataset.manifest.image_sizes.values() for size in sizes}
+    if sizes == {(224, 224)} and not dataset.manifest.preprocessing.settings:
+        say("All images are 224x224 px. If they are cropped already, set `crop_pct: 1`, or they get cropped again.")
     for doubt in dataset.doubts:
         say(doubt)
     return dataset

@@ -1,5 +1,6 @@
 """ColoredMNIST (Arjovsky et al., 2019) as the DeYO paper uses it: is the digit 5 or more, when its colour misleads?"""
 
+import gzip
 import hashlib
 import re
 import struct
@@ -11,12 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.data.decoding import encode
-from pipeline.data.manifest import TRAINING, Manifest
+from pipeline.data.manifest import Manifest
+from pipeline.data.names import TRAINING
 from pipeline.data.preprocessing import PreprocessingRule
 from pipeline.errors import InputError
 from pipeline.messages import say
 from pipeline.packing.shards import Sample
-from pipeline.packing.sources import WrongLayout, decompressed, files, locate
+from pipeline.packing.sources import WrongLayout, files, locate
 from pipeline.packing.staging import Contents
 
 IMAGES, SIDE, TRAINING_IMAGES = 60_000, 28, 40_000
@@ -73,7 +75,8 @@ def _find(sources: list[Path]) -> dict[str, bytes]:
             if match and (role := match[1]) not in found:
                 size = len(HEADERS[role]) + IMAGES * (SIDE * SIDE if role == "images" else 1)
                 with file.open() as stream:
-                    found[role] = decompressed(stream).read(size + 1)
+                    is_gzipped, _ = stream.read(2) == b"\x1f\x8b", stream.seek(0)
+                    found[role] = (gzip.GzipFile(fileobj=stream) if is_gzipped else stream).read(size + 1)
                 if not found[role].startswith(HEADERS[role]) or len(found[role]) != size:
                     raise InputError(
                         f"{file.origin} is cut short, or is not the idx file of {IMAGES:,} {role}. Download it again."

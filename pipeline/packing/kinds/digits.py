@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.data.decoding import encode
-from pipeline.data.manifest import TRAINING, Manifest
+from pipeline.data.manifest import Manifest
+from pipeline.data.names import TRAINING
 from pipeline.data.preprocessing import PreprocessingRule
 from pipeline.errors import InputError
 from pipeline.packing.shards import Sample

@@ -1,74 +1,61 @@
-"""A file that lists images with their labels: a CSV or TSV with a header, or `path label` lines."""
+"""A file that lists images with their labels: a CSV or TSV with a header, `path label` lines, or JSON."""
 
 import os
+import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from pipeline.data.decoding import SUFFIXES
-from pipeline.data.manifest import TRAINING
+from pipeline.data.names import TRAINING, split_of
 from pipeline.errors import InputError, several
-from pipeline.packing.columns import Chosen
-from pipeline.packing.domains import common_name, domains
-from pipeline.packing.imagenet import FULL_SIZES
-from pipeline.packing.labelling import label_rows, paired
-from pipeline.packing.list_files import parse_list
-from pipeline.packing.rows import SPLITS, Row, check_count, check_parts, number_groups, place, validation_beside_tests
-from pipeline.packing.shards import Sample
-from pipeline.packing.sheets import whole_number
+from pipeline.packing.labels import Choices, Labelling, paired
+from pipeline.packing.readers.columns import Chosen
+from pipeline.packing.readers.lists import read_rows
+from pipeline.packing.readers.sheets import whole_number
+from pipeline.packing.rows import Row, check_count
 from pipeline.packing.sources import WrongLayout, locate, normalised, single_file
+from pipeline.packing.splits import common_name, domains, place
 from pipeline.packing.staging import Contents
+from pipeline.packing.table import Image, Table
 from pipeline.packing.text_files import decode_text
 
-_ENDINGS = ("", ".jpg", ".png", ".JPEG", ".JPG", ".PNG", *sorted(SUFFIXES))  # A table may leave the extension out.
+MAX_MISSING = 100  # Looking for a file that is not there is slow, so the search stops after this many.
+_ENDINGS = dict.fromkeys(("", ".jpg", ".png", ".JPEG", ".JPG", ".PNG", *sorted(SUFFIXES)))  # It may be left out.
+
+Found = list[tuple[Row, str, Path]]  # Each row with its image's path, and the folder where that starts.
 
 
-def read(
-    sources: Sequence[str],
-    classes: list[str] | None = None,
-    name: str | None = None,
-    root: Path | None = None,
-    columns: Chosen | None = None,
-) -> Contents:
-    rows: list[Row] = []
-    names: list[str] = []
-    paths: list[str] = []
-    numberings: dict[Path, dict[str, str]] = {}  # Each file's class names, by their labels.
-    roots: dict[str, set[Path]] = defaultdict(set)  # Those of each part.
-    for domain, file in domains(sources, only="", own_name=lambda file: normalised(file.stem)).items():
-        listed, folder = parse_list(_text(file, len(rows)), file, columns or {}), _root(root) if root else file.parent
-        if not listed.rows:
+def read(sources: Sequence[str], choices: Choices, root: Path | None = None, columns: Chosen | None = None) -> Contents:
+    found: Found = []
+    numbers: dict[str, tuple[int | None, Path]] = {}
+    if root and not (root := locate([str(root)])[0]).is_dir():
+        raise InputError(f"--root must be a folder, and {root} is not. If it is an archive, unpack it first.")
+    for domain, file in (files := domains(sources, lambda file: normalised(file.stem))).items():
+        finder = _Finder(root or file.parent)
+        own = finder.find_all(read_rows(_text(file, len(found)), file, columns or {}, finder.find), file)
+        if not (rows := [row for row, _, _ in own]):
             raise WrongLayout(f"{file} lists no images.", "It needs a row for each, with its path and its label.")
-        split = SPLITS.get(domain.lower(), "")
-        place(listed.rows, "" if split else domain, split)
-        paths += _find(listed.rows, folder, file)
-        own_names = listed.names or [row.path.rpartition("/")[0].rpartition("/")[2] for row in listed.rows]
-        numberings[file] = paired(listed.rows, own_names)
-        names += own_names
-        rows += listed.rows
-        for row in listed.rows:
-            roots[row.part].add(folder)
-    _refuse_repeats(rows, paths)
-    _refuse_renumbering(numberings)
+        place(rows, domain)
+        _refuse_renumbering(rows, file, numbers)
+        found += own
+    _refuse_repeats(found)
+    name, stems = common_name(sorted({folder for _, _, folder in found})), [file.stem for file in files.values()]
+    return Table("list", name, [row for row, _, _ in found], lambda how: _images(found, how), stems).contents(choices)
 
-    own_name = common_name(sorted(set().union(*roots.values())))
-    labelling = label_rows(rows, paired(rows, names), classes, [name or "", own_name])
-    full_size = FULL_SIZES.get(str(labelling.benchmark)) if len(roots) == 1 else None
-    manifest = labelling.manifest("list", name or (str(labelling.benchmark) if full_size else own_name))
-    check_parts(rows)
-    manifest.groups, groups = number_groups(rows)
+
+def _images(found: Found, labelling: Labelling) -> Iterator[Image]:
+    roots = defaultdict(set)
+    for row, _, folder in found:
+        roots[row.part].add(folder)
     tops = {part: os.path.commonpath(folders).rstrip("/") + "/" for part, folders in roots.items()}
-
-    def samples() -> Iterator[Sample]:
-        for row, path, group in zip(rows, paths, groups, strict=True):
-            label, key = labelling.labels[row.label], os.path.normpath(path)
-            key = normalised(key.removeprefix(tops[row.part])) if key.startswith(tops[row.part]) else row.path
-            if labelling.benchmark == "imagenet-val":  # The keys that it has in class folders and in ImageNet-C.
-                key = f"{labelling.classes[label]}/{key.rpartition('/')[2]}"
-            yield Sample(row.part, key, label, single_file(Path(path)).read(), f"{path} ({row.where})", group=group)
-
-    return Contents(manifest, samples(), len(rows), lambda part: full_size, validation_beside_tests)
+    for row, path, _ in found:
+        key = os.path.normpath(path)
+        key = normalised(key.removeprefix(tops[row.part])) if key.startswith(tops[row.part]) else row.path
+        if labelling.benchmark == "imagenet-val":  # The keys that it has in class folders and in ImageNet-C.
+            key = f"{labelling.class_of(row)}/{key.rpartition('/')[2]}"
+        yield row, key, single_file(Path(path)).read(), f"{path} ({row.where})"
 
 
 def _text(file: Path, rows_before: int) -> str:
@@ -83,54 +70,74 @@ def _text(file: Path, rows_before: int) -> str:
     return decode_text(data, str(file))
 
 
-def _root(root: Path) -> Path:
-    if not (folder := locate([str(root)])[0]).is_dir():
-        raise InputError(f"--root must be a folder, and {root} is not. If it is an archive, unpack it first.")
-    return folder
+class _Finder:
+    """Finds a list's images below a folder, also if the paths start on their author's disk."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.foreign: str | None = None  # What the paths start with in place of the folder.
+
+    def find(self, listed: str) -> str:
+        if not listed or (path := self._file(listed) or self._file(f"images/{listed}")):
+            return listed and path
+        if self.foreign is not None:
+            return self._file(listed.removeprefix(self.foreign))
+        for slash in re.finditer("/", listed) if re.match(r"/|~/|\.\./|\w:/", listed) else ():
+            start, rest = listed[: slash.end()], listed[slash.end() :]
+            if path := self._file(rest):
+                if (last := Path(start).name) not in ("", "..", self.folder.name) and self._file(f"../{last}/{rest}"):
+                    return ""  # The folder is another domain's, whose files have the same names.
+                self.foreign = start
+                return path
+        return ""
+
+    def find_all(self, rows: Iterable[Row], file: Path) -> Found:
+        found, absent = [], list[str]()
+        for row in rows:
+            if path := self.find(row.path):
+                found.append((row, path, self.folder))
+            elif len(absent := [*absent, f"{row.path!r} ({row.where.rpartition(', ')[2]})"]) == MAX_MISSING:
+                break
+        if absent:
+            first = "first " if len(absent) == MAX_MISSING else ""
+            way_out = "Correct or remove those rows." if found else "Give the folder where the paths start as --root."
+            if not found and re.match(r"'(/|~/|\w:/)", absent[0]):
+                way_out = "No ending of these absolute paths lies there. Give the folder of all the domains as --root."
+            raise InputError(
+                f"{len(absent):,} of the {first}{len(absent) + len(found):,} images that {file} lists are missing from "
+                f"{self.folder}: {several(absent, 20 if found else 3)}. {way_out}"
+            )
+        return found
+
+    def _file(self, listed: str) -> str:
+        """macOS stores accents apart from their letters."""
+        forms = dict.fromkeys(str(self.folder / unicodedata.normalize(form, listed)) for form in ("NFC", "NFD"))
+        return next(filter(os.path.isfile, (form + ending for ending in _ENDINGS for form in forms)), "")
 
 
-def _find(rows: list[Row], folder: Path, file: Path) -> list[str]:
-    """Each row's image on the disk. All missing ones are named at once."""
-    paths = [next(filter(os.path.isfile, _spellings(folder, row.path)), "") for row in rows]
-    if absent := [f"{row.path!r} (line {row.number})" for row, path in zip(rows, paths, strict=True) if not path]:
-        way_out = "Correct or remove those rows."
-        if len(absent) == len(rows):
-            way_out = "Give the folder where the paths start as --root."
-        raise InputError(
-            f"{len(absent):,} of the {len(rows):,} images that {file} lists are missing from {folder}: "
-            f"{several(absent, 3 if len(absent) == len(rows) else 20)}. {way_out}"
-        )
-    return paths
-
-
-def _spellings(folder: Path, listed: str) -> Iterator[str]:
-    for ending in _ENDINGS:
-        for form in ("NFC", "NFD"):  # macOS stores accents apart from their letters.
-            yield str(folder / (unicodedata.normalize(form, listed) + ending))
-
-
-def _refuse_repeats(rows: list[Row], paths: list[str]) -> None:
+def _refuse_repeats(found: Found) -> None:
     """Two test domains may share an image. Within a part it would count twice, and in training it would leak."""
     seen: dict[str, list[Row]] = defaultdict(list)
     repeats = []
-    for row, path in zip(rows, paths, strict=True):
+    for row, path, _ in found:
         earlier = seen[os.path.normpath(path)]
-        if twin := next((one for one in earlier if one.part == row.part or TRAINING in (one.part, row.part)), None):
-            repeats.append(f"{row.path} ({twin.where}, and {row.where})")
+        for one in earlier:
+            if one.part == row.part or TRAINING in (split_of(one.part), split_of(row.part)):
+                repeats.append(f"{row.path} ({one.where}, and {row.where})")
+                break
         else:
             earlier.append(row)
     if repeats:
         raise InputError(f"{len(repeats):,} rows repeat an image: {several(repeats, 10)}. List each image once.")
 
 
-def _refuse_renumbering(numberings: dict[Path, dict[str, str]]) -> None:
+def _refuse_renumbering(rows: list[Row], file: Path, numbers: dict[str, tuple[int | None, Path]]) -> None:
     """A script that counts each domain's folders on its own shifts the labels of a domain that lacks a class."""
-    first: dict[str, tuple[int | None, Path]] = {}
-    for file, names in numberings.items():
-        for cell, name in names.items() if len(names) > 1 else ():  # The one folder of a file need not be a class.
-            number, other = first.setdefault(name, (whole_number(cell), file))
-            if number != whole_number(cell):
-                raise InputError(
-                    f"the class {name!r} has the label {cell} in {file}, but another in {other}. "
-                    "Number the classes alike in all files, or write their names as the labels."
-                )
+    names = paired(rows, "name") or paired(rows, "folder")
+    for cell, name in names.items() if len(names) > 1 else ():  # The one folder of a file need not be a class.
+        number, other = numbers.setdefault(name, (whole_number(cell), file))
+        if number != whole_number(cell):
+            raise InputError(
+                f"the class {name!r} has the label {cell} in {file}, but another in {other}. "
+                "Number the classes alike in all files, or write their names as the labels."
+            )

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,53 +11,42 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.data.manifest import TRAINING
-from pipeline.errors import InputError
+from pipeline.data.names import TRAINING, exact_split, split_of
+from pipeline.errors import InputError, several
 from pipeline.messages import say
-from pipeline.packing.columns import Chosen, candidates, find_column
-from pipeline.packing.domains import common_name, located
-from pipeline.packing.imagenet import FULL_SIZES
-from pipeline.packing.labelling import label_declared, label_rows
-from pipeline.packing.rows import SPLITS, Row, check_count, check_parts, number_groups, place, validation_beside_tests
-from pipeline.packing.shards import Sample
-from pipeline.packing.sheets import image_path
-from pipeline.packing.sources import WrongLayout, is_junk, normalised
+from pipeline.packing.archives import is_junk
+from pipeline.packing.labels import Choices, Labelling
+from pipeline.packing.readers.columns import USUAL_NAMES, Chosen, candidates, find_column
+from pipeline.packing.readers.sheets import image_path
+from pipeline.packing.rows import Row, check_count
+from pipeline.packing.sources import WrongLayout, normalised
+from pipeline.packing.splits import common_name, located, place
 from pipeline.packing.staging import Contents
+from pipeline.packing.table import Image, Table
 
 BATCH_IMAGES = 16
-_NUMBERED = re.compile(r"(?P<name>.*)-\d+-of-(?P<count>\d+)(-[0-9a-f]+)?")  # Such as test-00001-of-00003.
+# Such as test-00001-of-00003, or 0001 in a folder that is named after the set.
+_NUMBERED = re.compile(r"(?:(?P<name>.*)-(?=\d+-of-))?(?P<number>\d+)(?:-of-(?P<count>\d+)(?:-[0-9a-f]+)?)?")
 
 
-def read(
-    sources: Sequence[str], classes: list[str] | None = None, name: str | None = None, columns: Chosen | None = None
-) -> Contents:
+def read(sources: Sequence[str], choices: Choices, columns: Chosen | None = None) -> Contents:
     places = _places(sources)
-    tables = [_Table(file, columns or {}) for file in places]
+    tables = [_File(file, columns or {}) for file in places]
     check_count(sum(table.size for table in tables), " and ".join(sources))
     if other := next((table for table in tables if table.classes != tables[0].classes), None):
         raise InputError(f"{tables[0].file} and {other.file} list different classes. Pack each dataset on its own.")
-    rows = [row for table in tables for row in table.rows(*places[table.file])]
-    if not rows:
+    if not (rows := [row for table in tables for row in table.rows(*places[table.file])]):
         raise InputError(f"{' and '.join(sources)} has no rows.")
 
-    own_name = common_name([file.parents[1 if file.parent.name == "data" else 0] for file in places])
-    hints, declared = [name or "", own_name], tables[0].classes
-    labelling = label_declared(rows, declared, classes, hints) if declared else label_rows(rows, {}, classes, hints)
-    full_size = FULL_SIZES.get(str(labelling.benchmark)) if len({row.part for row in rows}) == 1 else None
-    manifest = labelling.manifest("parquet", name or (str(labelling.benchmark) if full_size else own_name))
-    check_parts(rows)
-    manifest.groups, groups = number_groups(rows)
-    labels = [labelling.labels[row.label] for row in rows]
-    keys = _keys(rows, [labelling.classes[label] for label in labels])
-    images = (image for table in tables for image in table.images())
-    samples = (
-        Sample(row.part, key, label, image, row.where, group=group)
-        for row, key, label, image, group in zip(rows, keys, labels, images, groups, strict=True)
-    )
-    return Contents(manifest, samples, len(rows), lambda part: full_size, validation_beside_tests)
+    def images(labelling: Labelling) -> Iterator[Image]:
+        stored = (image for table in tables for image in table.images())
+        return zip(rows, _keys(rows, labelling), stored, (row.where for row in rows), strict=True)
+
+    name = common_name([file.parents[1 if file.parent.name == "data" else 0] for file in places])
+    return Table("parquet", name, rows, images, [_set_of(tables[0].file).name], tables[0].classes).contents(choices)
 
 
-class _Table:
+class _File:
     """One file. Its images are read last, a few at a time."""
 
     def __init__(self, file: Path, chosen: Chosen) -> None:
@@ -75,7 +64,7 @@ class _Table:
                 "If one holds their paths, save the table as CSV and use `deyo pack list`."
             )
         self._columns: dict[str, str] = {}
-        for role in ("image", "label", "domain", "split", "group"):
+        for role in USUAL_NAMES:
             header = guesses["image"] if role == "image" else schema.names
             guessed = [name for name in guesses.get(role, []) if name not in chosen.values()]
             usual = [header[position] for position in candidates(role, header, chosen)]
@@ -85,7 +74,7 @@ class _Table:
                 self._columns[role] = header[position]
         image_type = schema.field(self._columns["image"]).type
         self._has_paths = pa.types.is_struct(image_type) and "path" in [field.name for field in image_type]
-        self.classes = self._names.get(self._columns["label"])
+        self.classes = self._names.get(self._columns["label"], [])
 
     def rows(self, domain: str, split: str) -> list[Row]:
         image, origin = self._columns["image"], f"{self.file}, row"
@@ -150,32 +139,41 @@ def _class_names(schema: pa.Schema, file: Path) -> dict[str, list[str]]:
 def _places(sources: Sequence[str]) -> dict[Path, tuple[str, str]]:
     """The domain and the split that each file's name gives it. A folder stands for all its Parquet files."""
     named = {file: name for name, source in located(sources) for file in _files(source)}
-    # Files called 0000.parquet take their name from their folder.
-    stems = {file: file.parent if file.stem.isdecimal() else file.with_name(_set_name(file)) for file in named}
-    for stem, count in Counter(stems.values()).items():
-        numbered = next((_NUMBERED.fullmatch(file.stem) for file in named if stems[file] == stem), None)
-        if numbered and count < int(numbered["count"]):
-            say(f"warning: only {count} of the {int(numbered['count'])} files of {stem} are given")
-    sets, places = set(stems.values()), {}
-    for file, stem in stems.items():
-        domain, split = normalised(stem.name), SPLITS.get(stem.name.lower(), "")
+    sets: dict[Path, list[Path]] = defaultdict(list)
+    for file in named:
+        sets[_set_of(file)].append(file)
+    places: dict[Path, tuple[str, str]] = {}
+    for stem, files in sets.items():
+        _check_whole(stem, files)
+        domain, split = normalised(stem.name), exact_split(stem.name.replace("partial-train", TRAINING))
         if split:  # Each configuration of a dataset has a folder, with a file for each split.
             domain = normalised(stem.parent.name) if len({other.parent for other in sets}) > 1 else ""
-        elif len(sets) == 1:
+        elif len(sets) == 1 and not domain.startswith("partial-"):  # The Hub's word for a split that it has cut short.
             domain = ""
-        elif not named[file] and (twin := next((one for one in sets - {stem} if one.name == stem.name), None)):
+        elif not named[files[0]] and (twin := next((one for one in set(sets) - {stem} if one.name == stem.name), None)):
             raise InputError(f"{twin} and {stem} would both be the domain {domain!r}. Name them: NAME=PATH.")
-        if name := named[file]:
-            domain, split = ("", SPLITS[name.lower()]) if name.lower() in SPLITS else (name, split)
-        places[file] = domain, split
-    if all(split == TRAINING and (named[file] or "").lower() not in SPLITS for file, (_, split) in places.items()):
+        places |= {file: (named[file] or domain, split) for file in files}
+    if all(split == TRAINING and split_of(named[file]) != TRAINING for file, (_, split) in places.items()):
         say("Hugging Face calls an only split train, so these images are streamed. To train on them, give train=PATH.")
         return {file: (domain, "") for file, (domain, _) in places.items()}
     return places
 
 
-def _set_name(file: Path) -> str:
-    return (match["name"] if (match := _NUMBERED.fullmatch(file.stem)) else "") or file.stem
+def _set_of(file: Path) -> Path:
+    match = _NUMBERED.fullmatch(file.stem)
+    return file.parent if match and not match["name"] else file.with_name(match["name"] if match else file.stem)
+
+
+def _check_whole(stem: Path, files: list[Path]) -> None:
+    """Files of an earlier download would double the images, and a missing one would pass unseen in a table."""
+    if not (matches := [match for file in files if (match := _NUMBERED.fullmatch(file.stem))]):
+        return
+    counts, numbers = {int(match["count"] or len(files)) for match in matches}, [int(m["number"]) for m in matches]
+    if counts != {len(files)} or sorted(numbers) not in (list(range(n, n + len(files))) for n in (0, 1)):
+        raise InputError(
+            f"the files of {stem} are not one whole set: {several((file.name for file in files), 6)}. Add those that "
+            "are missing, or remove those of another download. To pack some files alone, give them other names."
+        )
 
 
 def _files(source: Path) -> list[Path]:
@@ -187,9 +185,9 @@ def _files(source: Path) -> list[Path]:
     return sorted(found)
 
 
-def _keys(rows: list[Row], classes: list[str]) -> list[str]:
+def _keys(rows: list[Row], labelling: Labelling) -> list[str]:
     """<class>/<file name>, as in class folders. A part whose names are missing or repeat counts its rows instead."""
-    keys = [f"{name}/{row.path.rpartition('/')[2]}" for row, name in zip(rows, classes, strict=True)]
+    keys = [f"{labelling.class_of(row)}/{row.file_name}" for row in rows]
     positions: dict[str, list[int]] = defaultdict(list)
     for position, row in enumerate(rows):
         positions[row.part].append(position)

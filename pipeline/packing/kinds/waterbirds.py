@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from pipeline.data.manifest import TRAINING, Manifest
+from pipeline.data.manifest import Manifest
+from pipeline.data.names import TRAINING
 from pipeline.data.preprocessing import PreprocessingRule
 from pipeline.errors import InputError, several
 from pipeline.messages import say
+from pipeline.packing.readers.sheets import NAMES_AN_IMAGE, find_sheet, image_path, whole_number
 from pipeline.packing.shards import Sample
-from pipeline.packing.sheets import find_sheet, image_path, whole_number
 from pipeline.packing.sources import WrongLayout, files, locate
 from pipeline.packing.staging import Contents
 from pipeline.packing.text_files import decode_text
@@ -106,7 +107,8 @@ def _records(text: str, origin: str) -> Iterator[tuple[int, dict[str, str]]]:
         raise WrongLayout(f"{origin} has no header line with the columns {', '.join(COLUMNS)}.", "Download it again.")
     if wrong := [column for column in COLUMNS if sheet.header.count(column) != 1]:
         raise InputError(f"{origin} must have one column {wrong[0]!r}. It has: {', '.join(sheet.header)}.")
-    return ((line, dict(zip(sheet.header, cells, strict=False))) for line, cells in sheet.rows)
+    rows = sheet.rows(lambda cells: any(map(NAMES_AN_IMAGE.search, cells)))
+    return ((line, dict(zip(sheet.header, cells, strict=False))) for line, cells in rows)
 
 
 def _whole_number(cell: str, column: str, where: str) -> int:

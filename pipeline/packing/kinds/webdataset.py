@@ -9,50 +9,44 @@ from pathlib import Path, PurePosixPath
 
 from braceexpand import braceexpand
 
-from pipeline.data.manifest import Manifest
+from pipeline.data.names import split_of
 from pipeline.errors import InputError, expanded, several
-from pipeline.messages import say
-from pipeline.packing.domains import common_name, domains, split_name
-from pipeline.packing.labelling import MAX_CLASSES
-from pipeline.packing.shards import Sample
-from pipeline.packing.sources import File, WrongLayout, files, is_junk, locate
+from pipeline.packing.archives import is_junk
+from pipeline.packing.labels import MAX_CLASSES, Choices
+from pipeline.packing.rows import Row
+from pipeline.packing.sources import File, WrongLayout, files, locate, stem
+from pipeline.packing.splits import common_name, domains, name_and_path
 from pipeline.packing.staging import Contents
+from pipeline.packing.table import Image, Table
 
 SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
-Labels = dict[PurePosixPath, int]  # By the path of the image in its shard.
+
+def read(sources: Sequence[str], choices: Choices) -> Contents:
+    shards = []
+    for domain, paths in _domains(sources).items():
+        splits = [split_of(stem(path)) for path in paths]  # Only where they differ, as train-0.tar and val-0.tar do.
+        for path, split in zip(paths, splits, strict=True):
+            shards.append((path, _rows(path, domain, split if len(set(splits)) > 1 else "")))
+
+    def images() -> Iterator[Image]:
+        for shard, rows in shards:
+            yield from ((row, row.path, f.read(), f.origin) for f in files(shard) if (row := rows.get(f.path)))
+
+    name, rows = common_name([path for path, _ in shards]), [row for _, own in shards for row in own.values()]
+    called = f"{Path(sources[0]).name} {shards[0][0].name}"
+    return Table("webdataset", name, rows, lambda _: images(), [called]).contents(choices)
 
 
-def read(sources: Sequence[str], classes: list[str] | None = None) -> Contents:
-    parts = _parts(sources)
-    labels = {shard: _labels(shard) for shards in parts.values() for shard in shards}
-    highest, shard = max((max(found.values()), shard) for shard, found in labels.items())
-    if classes and highest >= len(classes):
-        raise InputError(f"{shard} has the label {highest}, but --classes lists only {len(classes)} classes.")
-    if min(min(found.values()) for found in labels.values()) == 1:
-        say("No image has the label 0. A model's first output is label 0, so labels that count from 1 are off by one.")
-    classes = classes or [str(label) for label in range(highest + 1)]
-    name = common_name(list(labels))
-    samples = (
-        Sample(part, str(file.path), labels[shard][file.path], file.read(), file.origin)
-        for part, shards in parts.items()
-        for shard in shards
-        for file in files(shard)
-        if file.is_image
-    )
-    manifest = Manifest(kind="webdataset", name=name, classes=classes, class_order="the numbers in the shards")
-    return Contents(manifest, samples, sum(map(len, labels.values())))
-
-
-def _parts(sources: Sequence[str]) -> dict[str, list[Path]]:
-    """Each folder or NAME=PATH is a part. Shards that are given one by one form a single part together."""
-    parts: dict[str, list[Path]] = {}
-    if all(expanded(split_name(source)[1]).is_dir() for source in sources):
+def _domains(sources: Sequence[str]) -> dict[str, list[Path]]:
+    """Each folder or NAME=PATH is a domain. Shards that are given one by one form a single one together."""
+    shards: dict[str, list[Path]] = {}
+    if all(expanded(name_and_path(source)[1]).is_dir() for source in sources):
         return {name: _shards(folder) for name, folder in domains(sources).items()}
-    for name, pattern in map(split_name, sources):
+    for name, pattern in map(name_and_path, sources):
         for path in _expand(pattern):
-            parts.setdefault(name or "clean", []).extend(_shards(path) if path.is_dir() else [path])
-    return parts
+            shards.setdefault(name, []).extend(_shards(path) if path.is_dir() else [path])
+    return shards
 
 
 def _expand(pattern: str) -> list[Path]:
@@ -71,10 +65,10 @@ def _shards(folder: Path) -> list[Path]:
     raise WrongLayout(f"{folder} holds no shards (*.tar).", "Name the folder that does, or the shards themselves.")
 
 
-def _labels(shard: Path) -> Labels:
-    """A first pass: the number of classes must be known before a shard is written."""
+def _rows(shard: Path, domain: str, split: str) -> dict[PurePosixPath, Row]:
+    """By the image's path. A first pass, since the classes must be known before a shard is written."""
     pictures: dict[PurePosixPath, PurePosixPath] = {}
-    stated: Labels = {}
+    stated: dict[PurePosixPath, int] = {}
     for file in files(shard):
         key = file.path.with_suffix("")
         if file.is_image and pictures.setdefault(key, file.path) != file.path:
@@ -92,7 +86,10 @@ def _labels(shard: Path) -> Labels:
             f"the sample {odd} in {shard} has no {lacks}.{more}",
             'Beside each image put <key>.cls, or <key>.json with a "label".',
         )
-    return {path: stated[key] for key, path in pictures.items()}
+    return {
+        path: Row(f"{path} in {shard}", None, str(path), str(stated[key]), domain=domain, split=split)
+        for key, path in pictures.items()
+    }
 
 
 def _label(file: File) -> Iterator[int]:

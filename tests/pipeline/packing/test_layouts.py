@@ -59,9 +59,10 @@ def test_other_nested_folders_are_not_taken_for_domains(tmp_path, folders):
 @pytest.fixture(scope="module")
 def sources(tmp_path_factory):
     home = tmp_path_factory.mktemp("sources")
-    for name in ("flat/a.jpg", "flat/b.jpg", "shards/a.jpg"):
+    for name in ("flat/a.jpg", "flat/b.jpg", "shards/a.jpg", "shards/b.jpg"):
         write(home / name, IMAGE)
     write(home / "shards/a.cls", b"1")
+    write(home / "shards/b.cls", b"0")
     (home / "cifar").mkdir()
     np.save(home / "cifar/labels.npy", [0] * 5)
     np.save(home / "cifar/fog.npy", np.zeros((5, 32, 32, 3), np.uint8))

@@ -1,7 +1,8 @@
 import pytest
 
 from pipeline.errors import InputError
-from pipeline.packing.text_files import decode_text, read_classes
+from pipeline.packing.readers.classes import read_classes
+from pipeline.packing.text_files import decode_text
 from tests.pipeline.data.builders import write
 
 PLAIN = "sea lion\ncafé\ntench, Tinca\n"
@@ -43,18 +44,16 @@ def test_a_class_to_idx_of_numbered_folders(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("data", "classes", "warned"),
+    ("data", "classes"),
     [
-        (b'{"0": "1", "1": "2", "2": "3"}', ["1", "2", "3"], False),
-        (b'{"0": "other", "1": "0"}', ["other", "0"], False),
-        (b'{"0": "0", "1": "1"}', ["0", "1"], False),
-        (b'{"0": 1, "1": 2, "2": 0}', ["2", "0", "1"], False),
-        (b'{"0": "1", "1": "2", "2": "0"}', ["2", "0", "1"], True),
+        (b'{"0": "1", "1": "2", "2": "3"}', ["1", "2", "3"]),
+        (b'{"0": "other", "1": "0"}', ["other", "0"]),
+        (b'{"0": "0", "1": "1"}', ["0", "1"]),
+        (b'{"0": 1, "1": 2, "2": 0}', ["2", "0", "1"]),
     ],
 )
-def test_a_mapping_of_numbered_classes_is_read_in_one_direction(tmp_path, capsys, data, classes, warned):
+def test_a_mapping_of_numbered_classes_is_read_in_its_one_direction(tmp_path, data, classes):
     assert read_classes(write(tmp_path / "classes", data)) == classes
-    assert ("warning" in capsys.readouterr().err) == warned
 
 
 @pytest.mark.parametrize(
@@ -66,6 +65,8 @@ def test_a_mapping_of_numbered_classes_is_read_in_one_direction(tmp_path, capsys
         (b"labels\ncat\ndog", "looks like a heading"),
         (b'{"cat": -1, "dog": 0}', "map each to its output"),
         (b'{"cat": 0, "dog": 2}', "map each to its output"),
+        (b'{"0": "1", "1": "2", "2": "0"}', "can be read both ways"),
+        (b"Our pets:\ncat\ndog", "looks like a heading"),
         (b'["cat",', "starts like JSON"),
         (b"PK\x03\x04\0\0", "not a text file"),
         (None, "No such file"),

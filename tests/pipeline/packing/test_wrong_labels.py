@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from timm.data.readers.reader_image_folder import find_images_and_targets
 from torchvision.datasets import ImageFolder
 
 from pipeline.data.dataset import Dataset
@@ -70,7 +71,6 @@ def test_accents_that_an_earlier_release_may_have_reordered_are_doubted(tmp_path
         [unicodedata.normalize("NFD", "café"), "tea"],
         ["ant", "bee/hive", "cow"],
         ["ant", "ant/more", "bee/x/y", "bee/z"],
-        ["A", "a", "b"],
         ["bus", "train", "train/night"],
     ],
 )
@@ -113,25 +113,88 @@ def test_a_class_that_a_zip_knows_only_by_its_litter_is_named(tmp_path):
 @pytest.mark.parametrize("other", ["Sea_Lion", "sea lion", "sea-lion", "sealion", "sea_lion "])
 def test_domains_must_spell_their_classes_alike(tmp_path, other):
     sources = [tree(tmp_path / "train", "ant", "sea_lion"), tree(tmp_path / "caps", "ant", other)]
-    with pytest.raises(InputError, match="spell classes differently") as refusal:
+    with pytest.raises(InputError, match="is spelled") as refusal:
         pack("image-folder", sources, tmp_path / "out")
     assert repr(other) in str(refusal.value)
     assert "'sea_lion'" in str(refusal.value)
 
     classes = write(tmp_path / "classes.json", json.dumps(["ant", "sea_lion", other]).encode())
-    (doubt,) = pack("image-folder", sources, tmp_path / "out", classes=classes).doubts
+    dataset = pack("image-folder", sources, tmp_path / "out", classes=classes)
+    assert (labelled(dataset, dataset.part("caps")), dataset.doubts) == ({"ant": 0, other: 2}, [])
+    (doubt,) = stored_by_an_earlier_release(dataset, lambda manifest: manifest["classes"].sort()).doubts
     assert repr(other) in doubt
 
 
-def test_a_first_class_without_images_may_be_a_title(tmp_path, capsys):
-    classes = write(tmp_path / "classes.txt", b"My insects\nant\nbee")
-    pack("image-folder", [tree(tmp_path / "in", "ant", "bee")], tmp_path / "out", classes=classes)
-    assert "'My insects'\nThat is the file's first line" in capsys.readouterr().err
+def test_a_first_class_without_images_may_be_a_title(tmp_path):
+    source, classes = tree(tmp_path / "in", "ant", "bee"), ["My insects", "ant", "bee"]
+    with pytest.raises(InputError, match="'My insects', which looks like a heading"):
+        pack("image-folder", [source], tmp_path / "out", classes=write(tmp_path / "c", "\n".join(classes).encode()))
+    dataset = pack(
+        "image-folder", [source], tmp_path / "out", classes=write(tmp_path / "c", json.dumps(classes).encode())
+    )
+    assert labelled(dataset) == {"ant": 1, "bee": 2}
 
 
-def test_names_that_may_be_one_class_are_noted(tmp_path, capsys):
-    pack("image-folder", [tree(tmp_path / "a", "ant", "bee"), tree(tmp_path / "b", "ants", "bee")], tmp_path / "out")
-    assert "No domain has all 3 classes. Check that these are different classes: ant, ants\n" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    ("folders", "difference"),
+    [
+        (list(map(str, range(12))), "label 2 is '10' in torchvision's order and '2' in timm's"),
+        (["table", "The_Tower", "tiger"], "label 0 is 'The_Tower' in torchvision's order and 'table' in timm's"),
+        (["class1", "class2", "class10"], "label 1 is 'class10'"),
+        (["bus_stop", "busZone", "car"], "label 0 is 'busZone'"),
+    ],
+)
+def test_where_the_usual_sorts_disagree_the_user_chooses(tmp_path, folders, difference):
+    source = tree(tmp_path / "in", *folders)
+    refusal = deyo("pack", "image-folder", source, "--out", tmp_path / "out")
+    assert (refusal.code, difference in refusal.err, "--class-order" in refusal.err) == (2, True, True)
+    theirs = {"torchvision": ImageFolder(source).class_to_idx, "natural": find_images_and_targets(str(source))[1]}
+    for order, labels in theirs.items():
+        ended = deyo("pack", "image-folder", source, "--out", tmp_path / order, "--class-order", order)
+        assert f"Labels follow --class-order {order}" in ended.out
+        dataset = Dataset.open(tmp_path / order)
+        assert (labelled(dataset), dataset.doubts) == (labels, [])
+        old = stored_by_an_earlier_release(dataset, lambda manifest: manifest.update(class_order="sorted folder names"))
+        assert (labelled(old), [difference in doubt for doubt in old.doubts]) == (labels, [True])
+
+
+@pytest.mark.parametrize(
+    ("kind", "flags", "message"),
+    [
+        ("image-folder", ["--class-order", "timm"], "unknown --class-order"),
+        ("image-folder", ["--first-label", "1"], "these are names"),
+        ("imagenet-c", ["--class-order", "natural"], "--class-order does not apply"),
+        ("imagenet-c", ["--first-label", "0"], "--first-label does not apply"),
+    ],
+)
+def test_a_flag_that_cannot_be_followed_is_refused(tmp_path, kind, flags, message):
+    ended = deyo("pack", kind, tree(tmp_path / "in", "ant", "bee"), "--out", tmp_path / "out", *flags)
+    assert (ended.code, message in ended.err) == (2, True)
+
+
+@pytest.mark.parametrize("form", ["zip", "tar", "csv"])
+@pytest.mark.parametrize(("encoding", "names"), [("cp932", ["犬", "猫", "鳥"]), ("cp1251", ["кот", "пёс", "ёж"])])
+def test_class_names_in_a_windows_code_page_are_refused(tmp_path, form, encoding, names):
+    source, stored = tmp_path / f"in.{form}", [name.encode(encoding) for name in names]
+    if form == "csv":
+        files = [write(tmp_path / f"{number}.jpg", IMAGE).name.encode() for number in range(3)]
+        write(source, b"path,label\n" + b"".join(b"%s,%s\n" % row for row in zip(files, stored, strict=True)))
+    elif form == "tar":
+        builders.archive(tree(tmp_path / "in", *(name.decode(errors="surrogateescape") for name in stored)), source)
+    else:  # zipfile writes only ASCII and UTF-8, so the names are put in afterwards.
+        marks = [mark * len(name) for mark, name in zip((b"@", b"^", b"~"), stored, strict=True)]
+        with zipfile.ZipFile(source, "w") as zipped:
+            for mark in marks:
+                zipped.writestr(f"pets/{mark.decode()}/a.jpg", IMAGE)
+        for mark, name in zip(marks, stored, strict=True):
+            write(source, source.read_bytes().replace(b"pets/" + mark, b"pets/" + name))
+    with pytest.raises(InputError, match="UTF-8"):
+        pack("list" if form == "csv" else "image-folder", [source], tmp_path / "out")
+
+
+def test_class_names_in_any_script_are_read_from_utf_8(tmp_path):
+    source = wrapped(tree(tmp_path / "in", "犬", "猫", "Öl", "кот"), "zip")
+    assert pack("image-folder", [source], tmp_path / "out").classes == ImageFolder(tmp_path / "in").classes
 
 
 @pytest.mark.parametrize("name", ["Train", "TRAIN", "Training"])
@@ -143,9 +206,61 @@ def test_the_training_split_in_any_case(tmp_path, name):
         pack("image-folder", [f"train={sources[0]}"], tmp_path / "out", name=dataset.name)
 
 
-def test_a_name_like_the_training_splits_is_noted(tmp_path, capsys):
-    pack("image-folder", [tree(tmp_path / name, "ant", "bee") for name in ("seg_train", "seg_test")], tmp_path / "out")
-    assert "'seg_train' counts as a test domain" in capsys.readouterr().err
+def source_of(kind, root, name):
+    """Two images of each of two classes, in a source of this name."""
+    folder = builders.class_folders(root / name, ["ant", "bee"], per_class=2, size=8, seed=sum(name.encode()))
+    images, labels = sorted(folder.glob("*/*")), [0, 0, 1, 1]
+    if kind == "list":
+        lines = (f"{image.relative_to(root)} {label}\n" for image, label in zip(images, labels, strict=True))
+        return write(root / f"{name}.txt", "".join(lines).encode())
+    if kind == "parquet":
+        return builders.parquet(root / f"{name}.parquet", [(i.name, i.read_bytes()) for i in images], labels)
+    if kind == "webdataset":
+        for image, label in zip(images, labels, strict=True):
+            write(image.with_suffix(".cls"), b"%d" % label)
+        builders.archive(folder, folder / "0.tar", name)
+    return folder
+
+
+@pytest.mark.parametrize("kind", ["image-folder", "list", "parquet", "webdataset"])
+@pytest.mark.parametrize(
+    ("names", "trained_on", "streamed"),
+    [
+        ("train_set test_set", 4, ["test_set"]),
+        ("train_list validation_list", 4, ["validation_list"]),
+        ("SegTrain seg_val seg_test", 4, ["seg_test"]),
+        ("art_train photo-training art_test", 8, ["art_test"]),
+        ("trainval constraints pretrained", 4, ["constraints", "pretrained"]),
+    ],
+)
+def test_one_rule_knows_a_split_by_its_name(tmp_path, kind, names, trained_on, streamed):
+    dataset = pack(kind, [source_of(kind, tmp_path, name) for name in names.split()], tmp_path / "out")
+    assert (dataset.training_part().size, dataset.default_parts(), dataset.doubts) == (trained_on, streamed, [])
+
+
+@pytest.mark.parametrize("kind", ["image-folder", "list", "parquet", "webdataset"])
+def test_a_training_split_that_is_streamed_alone_is_not_averaged_with_a_later_test_split(tmp_path, kind):
+    train, test = (source_of(kind, tmp_path, name) for name in ("train", "test"))
+    assert pack(kind, [train], tmp_path / "out", name="toy").default_parts() == ["clean"]
+    with pytest.raises(InputError, match="train=PATH"):
+        pack(kind, [f"test={test}"], tmp_path / "out", name="toy")
+
+
+def test_a_name_for_both_training_and_testing_is_refused(tmp_path):
+    with pytest.raises(InputError, match="'test_from_train' is named for both"):
+        pack(
+            "image-folder", [tree(tmp_path / name, "ant", "bee") for name in ("test_from_train", "b")], tmp_path / "out"
+        )
+
+
+def test_pack_says_how_many_images_went_into_each_part(tmp_path):
+    sources = [tree(tmp_path / "train", "ant", "bee", "cow"), tree(tmp_path / "val", "ant"), tmp_path / "test"]
+    write(tree(sources[2], "ant") / "bee/b.jpe", IMAGE)
+    assert deyo("pack", "image-folder", *sources, "--out", tmp_path / "out").out.splitlines()[1:4] == [
+        "  train: 3 images (the training split)",
+        "  val: 1 image (streamed only if a grid names it)",
+        "  test: 2 images",
+    ]
 
 
 def test_a_run_warns_of_a_training_split_that_was_stored_as_a_domain_and_packing_again_mends_it(lab):
@@ -196,7 +311,9 @@ def test_other_corruptions_do_not_pass_for_imagenet_c(tmp_path, corruptions, opt
         source = tree(tmp_path / corruption, f"5/{WNIDS[0]}")
         dataset = pack("imagenet-c", [source], tmp_path / "out", **options)
     assert dataset.name == name
-    assert ["fog_3d" in doubt for doubt in dataset.doubts] == ([True] if doubted else [])
+    assert (dataset.doubts, "fog_3d" in dataset.manifest.held_out) == ([], doubted)
+    old = stored_by_an_earlier_release(dataset, lambda manifest: manifest.update(held_out=[]))
+    assert ["fog_3d" in doubt for doubt in old.doubts] == ([True] if doubted else [])
 
 
 def test_imagenet_c_bar_is_numbered_by_strength_and_not_cropped_again(tmp_path):
@@ -214,14 +331,12 @@ def test_imagenet_c_bar_is_numbered_by_strength_and_not_cropped_again(tmp_path):
 @pytest.mark.parametrize(
     ("kind", "size", "note"),
     [
-        ("imagenet-c", (640, 480), "for example 640x480. A model that takes 224 px sees only their centre"),
-        ("imagenet-c", 64, "for example 64x64. A model that takes 224 px gets them enlarged"),
         ("imagenet-c", 224, None),
         ("image-folder", 224, "set `crop_pct: 1`"),
         ("image-folder", 256, None),
     ],
 )
-def test_images_of_a_surprising_size_are_noted(tmp_path, capsys, kind, size, note):
+def test_images_that_may_be_cropped_already_are_noted(tmp_path, capsys, kind, size, note):
     write(tmp_path / f"in/fog/5/{WNIDS[0]}/a.JPEG", encoded(picture(0, size=size)))
     pack(kind, [tmp_path / "in"], tmp_path / "out")
     said = capsys.readouterr().err

@@ -5,6 +5,7 @@ import pytest
 from pipeline.errors import InputError
 from pipeline.packing.imagenet import wnids
 from pipeline.packing.kinds import image_folder, pack
+from pipeline.packing.labels import Choices
 from tests.pipeline.data.builders import WNIDS, archive, class_folders, encoded, picture, write
 from tests.pipeline.data.reading import labelled
 
@@ -18,7 +19,7 @@ def packed(tmp_path, folders, top="images", file="a.jpg", **options):
 
 
 def test_own_classes(tmp_path):
-    dataset = packed(tmp_path, ["dog", "Zebra", "cat"])
+    dataset = packed(tmp_path, ["dog", "Zebra", "cat"], class_order="torchvision")
     assert (dataset.name, dataset.classes, dataset.model_outputs) == ("images", ["Zebra", "cat", "dog"], 3)
     assert (dataset.kept_logits, dataset.groups, dataset.default_parts()) == (None, [], ["clean"])
     assert (dataset.part("clean", 5).severity, dataset.parts[0].full_size) == (None, None)
@@ -41,7 +42,7 @@ def test_three_of_imagenets_classes(tmp_path, file, name, full_size):
 
 @pytest.mark.parametrize("stranger", ["n00000000", "misc"])
 def test_an_unknown_class_among_imagenets_is_refused(tmp_path, stranger):
-    with pytest.raises(InputError, match=f"1,000 classes of imagenet: {stranger}"):
+    with pytest.raises(InputError, match=f"not a class of imagenet: unknown class {stranger!r}"):
         packed(tmp_path, [*WNIDS, stranger])
 
 
@@ -60,12 +61,18 @@ def test_a_few_classes_of_r_are_known_by_name(tmp_path, options):
     assert (len(dataset.kept_logits), list(labelled(dataset).values())) == (200, [5, 6])
 
 
-def test_v2_is_known_by_its_thousand_numbers(tmp_path):
+@pytest.mark.parametrize(
+    ("file", "is_v2"), [(f"{'0a' * 20}.jpeg", True), ("ILSVRC2012_val_00000002.JPEG", False), ("mine.jpg", False)]
+)
+def test_v2_is_known_by_its_thousand_numbers_and_its_file_names(tmp_path, file, is_v2):
     for number in range(1000):
-        write(tmp_path / f"{number}/a.jpg", b"")
-    contents = image_folder.read([str(tmp_path)])
-    assert (contents.manifest.name, contents.manifest.classes) == ("imagenet-v2", wnids())
-    assert {sample.key: sample.label for sample in contents.samples} == {f"{n}/a.jpg": n for n in range(1000)}
+        write(tmp_path / f"{number}/{file}", b"")
+    if not is_v2:
+        with pytest.raises(InputError, match="--class-order natural"):
+            pack("image-folder", [tmp_path], tmp_path / "out")
+    contents = image_folder.read([str(tmp_path)], Choices(class_order=None if is_v2 else "natural"))
+    assert (contents.manifest.name == "imagenet-v2", contents.manifest.classes == wnids()) == (is_v2, is_v2)
+    assert {sample.key: sample.label for sample in contents.samples} == {f"{n}/{file}": n for n in range(1000)}
 
 
 def test_v2s_folders_are_class_numbers(tmp_path):
@@ -76,9 +83,9 @@ def test_v2s_folders_are_class_numbers(tmp_path):
 
 
 def test_other_numbered_folders_are_their_labels_or_refused(tmp_path):
-    assert labelled(packed(tmp_path / "a", range(12))) == {str(number): number for number in range(12)}
+    assert labelled(packed(tmp_path / "a", range(10))) == {str(number): number for number in range(10)}
     with pytest.raises(InputError, match="leaves their labels open"):
-        packed(tmp_path / "b", [2, 10, 999])
+        packed(tmp_path / "b", [2, 5, 9])
 
 
 def test_three_hospitals_one_of_which_lacks_a_class(tmp_path):

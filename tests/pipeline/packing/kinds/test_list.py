@@ -114,7 +114,6 @@ def test_accents_as_macos_stores_them_on_the_disk(packed, tmp_path):
         ([2, 1, 3], None, [1, 0, 2], "labels start at 1"),
         ([0, 3], None, [0, 3], "these have no images: 1, 2"),
         ([3, 1], "xyz", [2, 0], "labels start at 1"),
-        ([2, 1], "xyz", [2, 1], "No image has the label 0"),
         (["10", "2.0"], ["0", "1", "10", "2"], [2, 3], ""),
         (["z", "x"], "zyx", [0, 2], "1 of the 3 listed classes have no images"),
         (["-1", "1"], ["-1", "1"], [0, 1], ""),
@@ -151,7 +150,7 @@ def test_numbered_classes_are_found_in_the_models_order_by_their_folders(packed)
         (table("label,domain", "0,art", "1,#N/A"), "line 3: '#N/A' does not look like a domain"),
         (CSV + "a.jpg,tench, Tinca,0", "line 5 has more cells"),
         ('path,label,note\na.jpg,0,"big\nb.jpg,1,\nc.jpg,1,small"', "line 4 ends a cell that holds other rows"),
-        (LINES + "a.jpg n/a", "line 4: the label is 'n/a'"),
+        (LINES + "a.jpg n/a", "line 4: 'n/a' does not look like a label"),
         (LINES + "a.jpg -1", "line 4: the label is '-1'"),
         (LINES + "a.jpg 1 0", "line 4 is not an image's path and then its label"),
         (LINES + "a.jpg", "line 4 is not"),
@@ -249,10 +248,16 @@ def test_a_list_of_imagenet_r_may_count_its_own_classes_or_all(packed, counted):
     assert (column(dataset), len(dataset.kept_logits)) == ({"a.jpg": 3, "b.jpg": 199}, 200)
 
 
-def test_wnids_in_an_order_of_the_lists_own_get_a_warning(packed, capsys):
-    dataset = packed(table("label,wnid", f"0,{WNIDS[1]}", f"1,{WNIDS[0]}"))
-    assert dataset.classes == [WNIDS[1], WNIDS[0]]
-    assert "warning: the table numbers the classes in the order" in capsys.readouterr().err
+@pytest.mark.parametrize("classes", [None, "wxyz"])
+@pytest.mark.parametrize(("first", "labels"), [(0, [1, 3]), (1, [0, 2])])
+def test_labels_without_a_zero_need_their_first_label(packed, classes, first, labels):
+    with pytest.raises(InputError, match="--first-label 0"):
+        packed(table("label", 1, 3), classes)
+    assert list(column(packed(table("label", 1, 3), classes, first_label=first)).values()) == labels
+
+
+def test_a_few_wnids_keep_the_lists_own_numbers(packed):
+    assert packed(table("label,wnid", f"0,{WNIDS[1]}", f"1,{WNIDS[0]}")).classes == [WNIDS[1], WNIDS[0]]
 
 
 def test_lists_in_several_folders_share_a_training_split(tmp_path):
@@ -266,40 +271,44 @@ def test_lists_in_several_folders_share_a_training_split(tmp_path):
 
 
 VALIDATION = [f"ILSVRC2012_val_{number:08d}" for number in (1, 2, 3)]
+FIRST = ("n01751748", *WNIDS[1:])  # The first image's real class.
 
 
 @pytest.mark.parametrize(
     "text",
     [
-        "".join(f"{name}.JPEG {label}\n" for name, label in zip(VALIDATION, [0, 303, 999], strict=True)),
+        "".join(f"{name}.JPEG {label}\n" for name, label in zip(VALIDATION, [65, 303, 999], strict=True)),
+        "".join(f"{name}.JPEG {label}\n" for name, label in zip(VALIDATION, [66, 304, 1000], strict=True)),
         "ImageId,PredictionString\n"
-        + "".join(f"{n},{w} 1 2 3 4 {w} 5 6 7 8\n" for n, w in zip(VALIDATION, WNIDS, strict=True)),
-        "\n".join(WNIDS),
+        + "".join(f"{n},{w} 1 2 3 4 {w} 5 6 7 8\n" for n, w in zip(VALIDATION, FIRST, strict=True)),
+        "\n".join(FIRST),
         "2\n3\n1\n",
     ],
-    ids=["val.txt", "kaggle", "wnids", "development kit"],
+    ids=["val.txt", "from one", "kaggle", "wnids", "development kit"],
 )
 def test_imagenets_flat_validation_folder(tmp_path, text):
-    for i, (name, wnid) in enumerate(zip(VALIDATION, WNIDS, strict=True)):
+    for i, (name, wnid) in enumerate(zip(VALIDATION, FIRST, strict=True)):
         write(tmp_path / f"flat/{name}.JPEG", image := encoded(picture(i)))
         write(tmp_path / f"sorted/{wnid}/{name}.JPEG", image)
-    synsets = np.array([(1, WNIDS[2]), (2, WNIDS[0]), (3, WNIDS[1])], dtype=[("ILSVRC2012_ID", "O"), ("WNID", "O")])
+    synsets = np.array([(1, FIRST[2]), (2, FIRST[0]), (3, FIRST[1])], dtype=[("ILSVRC2012_ID", "O"), ("WNID", "O")])
     savemat(tmp_path / "meta.mat", {"synsets": synsets[:, None]})
     dataset = pack("list", [write(tmp_path / "labels", text.encode())], tmp_path / "out", root=tmp_path / "flat")
     expected = pack("image-folder", [tmp_path / "sorted"], tmp_path / "expected")
     assert (dataset.name, dataset.classes, dataset.parts) == ("imagenet-val", expected.classes, expected.parts)
 
 
-@pytest.mark.parametrize("labels", [{"a": 1000}, {f"ILSVRC2012_val_{n + 1:08d}.JPEG": 489 for n in range(50_000)}])
-def test_the_development_kits_numbers_do_not_pass_for_labels(labels):
-    with pytest.raises(InputError, match="not their wnids' places"):
-        imagenet.check_numbering(labels)
-
-
-@pytest.mark.parametrize(("labels", "warned"), [((65, 0), False), ((490, 0), True), ((65, 1), True)])
-def test_a_few_validation_images_with_doubtful_numbers_get_a_warning(capsys, labels, warned):
-    imagenet.check_numbering({f"{name}.JPEG": label for name, label in zip(VALIDATION, labels, strict=False)})
-    assert ("warning" in capsys.readouterr().err) == warned
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ({1: 490, 2: 0}, "not their wnids' places"),
+        ({1: 65, 2: 1000}, "labels go from 0 to 999"),
+        ({2: 361, 3: 171}, "--first-label"),
+    ],
+)
+def test_the_development_kits_numbers_do_not_pass_for_labels(packed, tmp_path, labels, message):
+    files = {write(tmp_path / f"pets/{VALIDATION[n - 1]}.JPEG", IMAGE).name: label for n, label in labels.items()}
+    with pytest.raises(InputError, match=message):
+        packed("".join(f"{name} {label}\n" for name, label in files.items()))
 
 
 @pytest.mark.parametrize(

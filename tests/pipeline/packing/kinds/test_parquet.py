@@ -7,6 +7,7 @@ from pipeline.data.decoding import encode
 from pipeline.errors import InputError
 from pipeline.packing.imagenet import wnids
 from pipeline.packing.kinds import pack, parquet
+from pipeline.packing.labels import Choices
 from tests.pipeline.data import builders
 from tests.pipeline.data.builders import encoded, picture, write
 from tests.pipeline.data.reading import stored
@@ -45,7 +46,10 @@ def test_the_classes_come_from_the_metadata_and_the_bytes_are_kept(tmp_path):
             "",
         ),
         (["train-00000-of-00001"], {"clean": 2}, ["clean"], "give train=PATH"),
-        (["test-00001-of-00003"], {"test": 2}, ["test"], "only 1 of the 3 files"),
+        (["partial-train/0000", "test/0000"], {"train": 2, "test": 2}, ["test"], ""),
+        (["a/partial-train/0000", "b/partial-train/0000", "b/test/0000"], {"train": 4, "b": 2}, ["b"], ""),
+        (["partial-test/0000"], {"partial-test": 2}, ["partial-test"], ""),
+        (["test-1-of-2", "test-2-of-2"], {"test": 4}, ["test"], ""),
     ],
 )
 def test_files_are_named_after_their_parts(tmp_path, capsys, files, sizes, streamed, note):
@@ -54,6 +58,33 @@ def test_files_are_named_after_their_parts(tmp_path, capsys, files, sizes, strea
     dataset = pack("parquet", [tmp_path / "in"], tmp_path / "out")
     assert ({part.name: part.size for part in dataset.parts}, dataset.default_parts()) == (sizes, streamed)
     assert note in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        ["test-00000-of-00001", "test-00000-of-00002", "test-00001-of-00002"],
+        ["test-00000-of-00001", "test-00001-of-00002"],
+        ["test-00000-of-00001-ab", "test-00000-of-00001-cd"],
+        ["test-00000-of-00002-ab", "test-00000-of-00002-cd"],
+        ["test-00000-of-00001", "test"],
+        ["test-00001-of-00002"],
+        ["test/0000", "test/0002"],
+    ],
+)
+def test_files_that_would_double_or_lose_images_are_refused(tmp_path, files):
+    for name in files:
+        file(tmp_path / f"in/{name}.parquet")
+    with pytest.raises(InputError, match="not one whole set"):
+        pack("parquet", [tmp_path / "in"], tmp_path / "out")
+
+
+@pytest.mark.parametrize("inside", ["test.parquet", "data/test-00000-of-00001.parquet", "plain_text/test/0000.parquet"])
+def test_a_snapshot_in_the_hubs_cache_has_the_datasets_name(tmp_path, inside):
+    snapshot = tmp_path / f"hub/datasets--some-lab--pets/snapshots/{'0b' * 20}"
+    (snapshot / inside).parent.mkdir(parents=True)
+    (snapshot / inside).symlink_to(file(tmp_path / "hub/blobs/1f2e"))
+    assert pack("parquet", [snapshot], tmp_path / "out").name == "pets"
 
 
 def test_a_training_split_can_be_added_and_the_validation_split_stays_held_out(tmp_path):
@@ -114,10 +145,19 @@ def test_the_models_own_classes(tmp_path, classes, expected):
         assert [by_file["1.jpg"], by_file["0.jpg"]] == expected
 
 
-@pytest.mark.parametrize(("names", "warned"), [(["1", "10", "2"], True), (["1", "2", "10"], False)])
-def test_numbered_classes_that_were_sorted_as_text_get_a_warning(tmp_path, capsys, names, warned):
-    assert pack("parquet", [file(tmp_path / "a.parquet", names={"label": names})], tmp_path / "out").classes == names
-    assert ("ascending order" in capsys.readouterr().err) == warned
+@pytest.mark.parametrize(("order", "classes"), [(None, ["1", "10", "2"]), ("natural", ["1", "2", "10"])])
+def test_the_files_own_order_holds_unless_another_is_asked_for(tmp_path, order, classes):
+    source = file(tmp_path / "a.parquet", names={"label": ["1", "10", "2"]})
+    dataset = pack("parquet", [source], tmp_path / "out", class_order=order)
+    assert (dataset.classes, labels_of(dataset)) == (classes, {"1/1.jpg": 0, "10/0.jpg": classes.index("10")})
+
+
+def test_all_of_imagenets_classes_in_another_order_are_refused(tmp_path):
+    source = file(tmp_path / "a.parquet", names={"label": wnids()[::-1]})
+    with pytest.raises(InputError, match="an order of its own"):
+        pack("parquet", [source], tmp_path / "out")
+    dataset = pack("parquet", [source], tmp_path / "out", class_order="torchvision")
+    assert (dataset.classes, list(labels_of(dataset).values())) == (wnids(), [998, 999])
 
 
 def test_imagenet_rs_wnids_cut_the_logits(tmp_path):
@@ -167,6 +207,6 @@ def test_one_large_row_group_is_not_read_whole(tmp_path):
     pq.write_table(table, tmp_path / "a.parquet", write_batch_size=16, compression=None)
     del table
     before = pa.total_allocated_bytes()
-    used = [pa.total_allocated_bytes() - before for _ in parquet.read([str(tmp_path / "a.parquet")]).samples]
+    used = [pa.total_allocated_bytes() - before for _ in parquet.read([str(tmp_path / "a.parquet")], Choices()).samples]
     assert len(used) == 1000
     assert max(used) < pixels.size / 4

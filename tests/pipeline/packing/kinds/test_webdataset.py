@@ -37,7 +37,7 @@ def test_named_parts_and_classes(lab, tmp_path):
     sources = [f"day={lab}/val-00.tar", f"night={lab}/val-01.tar"]
     dataset = pack("webdataset", sources, tmp_path / "out", name="cars", classes=write(tmp_path / "c", b"a\nb\nc\nd"))
     assert (dataset.name, dataset.default_parts(), dataset.model_outputs) == ("cars", ["day", "night"], 4)
-    with pytest.raises(InputError, match="label 2, but --classes lists only 2"):
+    with pytest.raises(InputError, match="label is 2, but --classes lists only 2"):
         pack("webdataset", sources, tmp_path / "other", classes=write(tmp_path / "c", b"a\nb"))
 
 
@@ -64,10 +64,19 @@ def test_all_samples_without_a_label_are_named(tmp_path):
         pack("webdataset", [path], tmp_path / "out")
 
 
-def test_labels_that_count_from_one_are_noted(tmp_path, capsys):
+def test_labels_that_count_from_one_are_shifted_as_in_lists(tmp_path):
     path = shard(tmp_path / "a.tar", *((key, {"jpg": IMAGES[0], "cls": key.encode()}) for key in "12"))
-    pack("webdataset", [path], tmp_path / "out")
-    assert "No image has the label 0" in capsys.readouterr().err
+    dataset = pack("webdataset", [path], tmp_path / "out")
+    assert (dataset.model_outputs, dataset.index(dataset.parts[0]).labels.tolist()) == (2, [0, 1])
+
+
+def test_shards_of_several_splits_in_one_folder_stay_apart(lab, tmp_path):
+    shard(lab / "pets-train-00.tar", ("c", {"jpg": IMAGES[3], "cls": b"1"}))
+    dataset = pack("webdataset", [lab], tmp_path / "out")
+    assert [(part.name, part.size, part.training) for part in dataset.parts] == [
+        ("train", 1, True),
+        ("validation", 3, False),
+    ]
 
 
 def test_a_source_is_only_ever_a_file(lab, tmp_path):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from pipeline.errors import InputError, several, unknown
-from pipeline.packing.sheets import column_name
+from pipeline.packing.readers.sheets import column_name
 
 # For images the first name wins, since a wrong choice shows at once. For the others, two names need a decision.
 USUAL_NAMES = {
@@ -15,6 +15,7 @@ USUAL_NAMES = {
         *("label", "labels", "label_id", "label_idx", "label_name", "target", "y", "category", "category_id"),
         *("class", "class_id", "class_idx", "class_index", "class_label", "class_name", "wnid", "synset"),
     ),
+    "name": (),
     "domain": ("domain", "domain_name"),
     "split": ("split", "subset", "partition", "set"),
     "group": ("group", "group_id", "group_name", "subgroup"),

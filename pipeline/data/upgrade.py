@@ -1,0 +1,45 @@
+"""Datasets that were packed by other rules than today's. They keep their labels, parts and digests."""
+
+import unicodedata
+from collections.abc import Callable, Iterator
+
+from pipeline.data.index import PartIndex
+from pipeline.data.manifest import Manifest, Part
+from pipeline.data.names import TRAINING, sorted_classes, sorts_differ, spelled_twice, split_of
+from pipeline.errors import several
+
+_SORTED = ("sorted", "the folders' numbers", "an earlier")  # How `class_order` starts where nobody chose the order.
+
+
+def find_doubts(manifest: Manifest, index: Callable[[Part], PartIndex]) -> Iterator[str]:
+    """What `deyo pack` would now refuse, or store otherwise."""
+    if added := [name for name in manifest.added_corruptions if name not in manifest.held_out]:
+        yield f"these corruptions are not part of the benchmark, yet `all` takes them in: {several(added)}."
+    for name in dict.fromkeys(part.name for part in manifest.parts if not part.training):
+        if split_of(name) == TRAINING:
+            yield (
+                f"{name!r} counts as a test domain, so `all` streams it and averages include it. "
+                "If it is the training split, pack the dataset again."
+            )
+    if problem := _open_order(manifest):
+        yield f"the labels may not be your model's: {problem}. Pack the dataset again, which checks this."
+    if manifest.kind == "cifar-c":
+        severities = [part for part in manifest.parts if part.name == manifest.parts[0].name]
+        if len({index(part).labels.tobytes() for part in severities}) > 1:
+            yield (
+                "its severities have different labels. It seems to be an array of one severity that was cut in five, "
+                "so each result covers a fifth of the images and its severity means nothing."
+            )
+
+
+def _open_order(manifest: Manifest) -> str:
+    classes = manifest.classes
+    is_sorted = classes in (sorted(classes), sorted_classes(classes, "natural"))
+    if not (is_sorted and manifest.class_order.startswith(_SORTED)) or manifest.kind in ("cifar-c", "webdataset"):
+        return ""
+    if twins := spelled_twice(classes):
+        return f"{twins[0]!r} and {twins[1]!r} each have a label of their own"
+    decomposed = [unicodedata.normalize("NFD", name) for name in sorted(classes)]
+    if "class_order" not in manifest.model_fields_set and decomposed != sorted(decomposed):
+        return "the order of the classes depends on how their accents were stored"
+    return sorts_differ(classes)

@@ -1,0 +1,1 @@
+"""The files that state labels: lists, tables and lists of classes."""

@@ -184,11 +184,12 @@ def test_a_kill_at_any_step_is_made_whole_by_running_again(clean, tmp_path, monk
 
 
 def test_doubts_about_the_clean_labels_are_told(tmp_path):
-    sources = [builders.class_folders(tmp_path / name, ["ant", name], per_class=1) for name in ("bee", "Bee")]
-    classes = builders.write(tmp_path / "classes.txt", b"ant\nbee\nBee")
-    clean = pack("image-folder", sources, tmp_path / "clean", classes=classes)
+    source = builders.class_folders(tmp_path / "in", ["ant", "Bee"], per_class=1)
+    clean = pack("image-folder", [source], tmp_path / "clean", class_order="torchvision")
+    stored = tmp_path / "clean/dataset.json"  # As it was packed before the order had to be chosen.
+    stored.write_text(stored.read_text().replace("--class-order torchvision", "sorted folder names"))
     ended = deyo("corrupt", clean.location, "--out", tmp_path / "out", "--in-process", *SMALL)
-    assert "spell classes differently" in ended.err
+    assert "the labels may not be your model's" in ended.err
 
 
 def test_running_again_continues_adds_and_repairs(clean, tmp_path, monkeypatch):

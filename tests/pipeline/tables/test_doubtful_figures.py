@@ -28,6 +28,8 @@ def test_forgetting_is_marked_where_a_row_had_less_to_lose(tmp_path):
 
 def test_the_warnings_that_a_run_opens_with_stand_under_the_figures_that_they_concern(lab):
     data = builders.image_folder(lab.path / "data", domains=["day", "training_2"]).location
+    stored = lab.path / "data/dataset.json"  # As it was packed when only `train` and `training` were known.
+    stored.write_text(stored.read_text().replace('"training": true', '"training": false'))
     probe = builders.image_folder(lab.path / "probe", classes=["cat", "dog", "vixen"], seed=7).location
     folder = RunFolder(lab.out)
 

@@ -42,9 +42,12 @@ class Labelling:
         return self.classes[self.labels[row.label]]
 
     def class_names(self, rows: Sequence[Row], declared: list[str]) -> list[str] | None:
-        """The source's words for the classes that are known by a number or a wnid."""
-        words = {self.class_of(row): declared[int(row.label)] if declared else row.name for row in rows}
-        names = [words[name] if _IS_ID(name) and not _IS_ID(words.get(name, "")) else name for name in self.classes]
+        """The source's words for the classes, where it has better ones than a number, a wnid or a folder's name."""
+        words = {
+            self.class_of(row): declared[int(row.label)] for row in rows if declared and _IS_ID(self.class_of(row))
+        }
+        words |= {self.class_of(row): row.name for row in rows if row.name}
+        names = [name if _IS_ID(words.get(name, "")) else words[name] for name in self.classes]
         return names if names != self.classes else None
 
 
@@ -100,8 +103,8 @@ class _Labeller:
             more = f" The same goes for {several(strangers[1:])}." if strangers[1:] else ""
             raise InputError(f"{seen[strangers[0]]}: {lacking}: {unknown('class', strangers[0], places)}{more}")
         if self.classes and (absent := [name for name in classes if name not in seen]):
-            if isinstance(classes, Lines) and absent == classes[: len(absent)] and not all(map(_IS_ID, classes)):
-                raise classes.title_error()
+            if isinstance(classes, Lines) and absent[0] == classes[0] and not _IS_ID(classes[0]):
+                classes.refuse_title(suspected=absent == classes[: len(absent)])
             say(f"{len(absent)} of the {len(classes)} listed classes have no images, such as {absent[0]!r}")
         order = f"--class-order {self.order}" if self.order else f"sorted {'folder' if by_folder else 'class'} names"
         return Labelling(classes, order, {cell: places[name] for cell, name in names.items()}, benchmark)
@@ -131,8 +134,8 @@ class _Labeller:
             if number >= MAX_CLASSES:
                 raise InputError(f"{where}: the label is {number}, and labels go from 0 to {MAX_CLASSES - 1:,}.")
         namings = [names for role in ("name", "folder") if (names := paired(self.rows, role))]
-        digits = {cell: str(number) for cell, number in numbers.items()}
-        for names in [*namings, {cell: cell for cell in numbers}, digits] if self.classes else ():
+        digits = [{cell: cell for cell in numbers}, {cell: str(number) for cell, number in numbers.items()}]
+        for names in namings if self.first else namings + digits:
             if set(names.values()) <= set(self.classes or ()):
                 return self.by_name(names)
         if self.order and namings:
@@ -147,6 +150,8 @@ class _Labeller:
             if relative := self._relative({cell: number - first for cell, number in numbers.items()}, names):
                 return relative
         labels = self._from_zero(numbers, len(self.classes) if self.classes else None)
+        if isinstance(self.classes, Lines) and max(labels.values()) < len(self.classes) - 1:
+            self.classes.refuse_title(suspected=False)
         if self.classes:
             return _by_position(self.classes, labels, namings)
         known = {labels[cell]: name for names in namings[:1] for cell, name in names.items()}

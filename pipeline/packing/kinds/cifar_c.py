@@ -70,12 +70,9 @@ def _labels(sources: list[Path]) -> tuple[str, str, list[int]]:
     origin, (prefix, data) = found.popitem()
     stream = io.BytesIO(data)
     shape, dtype = _header(stream, origin)
-    if len(shape) == 1 and dtype.kind in "iu" and 0 < shape[0] * dtype.itemsize <= len(data) - stream.tell():
-        labels = np.frombuffer(data, dtype, shape[0], stream.tell())
-        if strange := [label for label in labels.tolist() if not 0 <= label < 100]:
-            raise InputError(f"{origin} has the label {strange[0]}, but CIFAR's labels go from 0 to 99.")
-        return prefix, origin, [int(label) for label in labels]
-    raise InputError(f"{origin} is cut short, or is not a list of whole numbers from 0 to 99. Download it again.")
+    if len(shape) != 1 or dtype.kind not in "iu" or not 0 < shape[0] * dtype.itemsize <= len(data) - stream.tell():
+        raise InputError(f"{origin} is cut short, or is not a list of whole numbers from 0 to 99. Download it again.")
+    return prefix, origin, np.frombuffer(data, dtype, shape[0], stream.tell()).tolist()
 
 
 def _pair(file: File, prefix: str, labels: list[int]) -> Iterator[Sample]:

@@ -23,6 +23,7 @@ from pipeline.packing.text_files import decode_text
 
 MAX_MISSING = 100  # Looking for a file that is not there is slow, so the search stops after this many.
 _ENDINGS = dict.fromkeys(("", ".jpg", ".png", ".JPEG", ".JPG", ".PNG", *sorted(SUFFIXES)))  # It may be left out.
+_FOREIGN = re.compile(r"/|~/|\.\./|\w:/")  # How a path starts that may be from another machine.
 
 Found = list[tuple[Row, str, Path]]  # Each row with its image's path, and the folder where that starts.
 
@@ -75,19 +76,18 @@ class _Finder:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.foreign: str | None = None  # What the paths start with in place of the folder.
+        self.start: tuple[str, str] | None = None  # What the paths start with, and what stands for it in the folder.
 
     def find(self, listed: str) -> str:
-        if not listed or (path := self._file(listed) or self._file(f"images/{listed}")):
-            return listed and path
-        if self.foreign is not None:
-            return self._file(listed.removeprefix(self.foreign))
-        for slash in re.finditer("/", listed) if re.match(r"/|~/|\.\./|\w:/", listed) else ():
-            start, rest = listed[: slash.end()], listed[slash.end() :]
-            if path := self._file(rest):
-                if (last := Path(start).name) not in ("", "..", self.folder.name) and self._file(f"../{last}/{rest}"):
+        """The first image that is found settles how all paths are read."""
+        foreign = re.finditer("/", listed) if _FOREIGN.match(listed) else ()
+        guesses = [("", ""), ("", "images/"), *((listed[: slash.end()], "") for slash in foreign)]
+        for theirs, ours in [self.start] if self.start else guesses:
+            if listed and (path := self._file(rest := ours + listed.removeprefix(theirs))):
+                last = Path(theirs).name
+                if not self.start and last not in ("", "..", self.folder.name) and self._file(f"../{last}/{rest}"):
                     return ""  # The folder is another domain's, whose files have the same names.
-                self.foreign = start
+                self.start = theirs, ours
                 return path
         return ""
 
@@ -101,8 +101,8 @@ class _Finder:
         if absent:
             first = "first " if len(absent) == MAX_MISSING else ""
             way_out = "Correct or remove those rows." if found else "Give the folder where the paths start as --root."
-            if not found and re.match(r"'(/|~/|\w:/)", absent[0]):
-                way_out = "No ending of these absolute paths lies there. Give the folder of all the domains as --root."
+            if not found and _FOREIGN.match(absent[0], 1):
+                way_out = "No ending of these paths lies there. Give the folder of all the domains as --root."
             raise InputError(
                 f"{len(absent):,} of the {first}{len(absent) + len(found):,} images that {file} lists are missing from "
                 f"{self.folder}: {several(absent, 20 if found else 3)}. {way_out}"

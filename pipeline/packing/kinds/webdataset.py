@@ -12,7 +12,7 @@ from braceexpand import braceexpand
 from pipeline.data.names import split_of
 from pipeline.errors import InputError, expanded, several
 from pipeline.packing.archives import is_junk
-from pipeline.packing.labels import MAX_CLASSES, Choices
+from pipeline.packing.labels import Choices
 from pipeline.packing.rows import Row
 from pipeline.packing.sources import File, WrongLayout, files, locate, stem
 from pipeline.packing.splits import common_name, domains, name_and_path
@@ -105,6 +105,6 @@ def _label(file: File) -> Iterator[int]:
         value = value.get("label", value.get("cls")) if isinstance(value, dict) else None
         if not isinstance(value, int):  # Other notes on the image, or the class's name.
             return
-    if not 0 <= value < MAX_CLASSES:
-        raise InputError(f"{file.origin} has the label {value}. Labels go from 0 to {MAX_CLASSES - 1:,}.")
+    if value < 0:
+        raise InputError(f"{file.origin} has the label {value}. Labels count from 0.")
     yield value

@@ -18,11 +18,14 @@ class Lines(list[str]):
 
     path: Path
 
-    def title_error(self) -> InputError:
-        return InputError(
-            f"{self.path} starts with {self[0]!r}, which looks like a heading and would shift every label. "
-            "Remove that line. If it is a class, write the file as a JSON list."
-        )
+    def refuse_title(self, suspected: bool) -> None:
+        """For a first line that may have no images. Beyond the caller's suspicion, a title has the most words."""
+        words = [len(line.split()) for line in self]
+        if suspected or words[0] > max(words[1:]):
+            raise InputError(
+                f"{self.path} starts with {self[0]!r}, which looks like a heading and would shift every label. "
+                "Remove that line. If it is a class, write the file as a JSON list."
+            )
 
 
 def read_classes(path: Path) -> list[str]:
@@ -44,7 +47,7 @@ def _from_lines(text: str, path: Path) -> Lines:
     lines = Lines(filter(None, names))
     lines.path = path
     if lines and _HEADING.fullmatch(lines[0]):
-        raise lines.title_error()
+        lines.refuse_title(suspected=True)
     return lines
 
 

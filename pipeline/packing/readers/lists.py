@@ -18,7 +18,7 @@ from pipeline.packing.rows import Row
 from pipeline.packing.sources import normalised
 
 MAX_LINE = 5_000
-_BOX = r"(?:\t\d+){4}"  # Tiny-ImageNet gives the box around the object too.
+_BOX = r"(?<=n\d{8})(?:\t\d+){4}"  # After the wnid, Tiny-ImageNet gives the box around the object.
 # After a space, a label is one word. Otherwise a third column would pass for part of it.
 _LABEL = rf'"?(?: *[{DELIMITERS}] *(?P<cell>"[^"]+"|[^{DELIMITERS}]+)(?:{_BOX})?|\s+(?P<word>"[^"]+"|\S+))'
 _LINE, _ANY_LINE = (re.compile(rf'"?(?P<path>.+?{ending}){_LABEL}') for ending in (NAMES_AN_IMAGE.pattern, ""))
@@ -83,13 +83,13 @@ def _table(sheet: Sheet, file: Path, chosen: Chosen, exists: Exists) -> Iterator
         if "label" not in columns:  # The first row shows which of the two is the name.
             ranks = [(whole_number(cells[column]) is None, not imagenet.WNID.match(cells[column])) for column in pair]
             if ranks[0] == ranks[1]:
-                raise which_column("label", [header[column] for column in pair], chosen, str(file))
+                raise which_column("label", [header[column] for column in pair], chosen, f"{file} (see line {line})")
             columns["label"], columns["name"] = pair if ranks[0] < ranks[1] else pair[::-1]
         values = {role: normalised(cells[column]) for role, column in columns.items() if column is not None}
         row = Row(origin, line, image_path(cells[image]), **values)
         number = row.label if whole_number(row.label) is None else whole_number(row.label)
         if len(pair) == 2 and by_name.setdefault(row.name, number) != number:
-            raise which_column("label", [header[column] for column in pair], chosen, str(file))
+            raise which_column("label", [header[column] for column in pair], chosen, f"{file} (see line {line})")
         labels.add(row.label)
         yield row
 

@@ -35,14 +35,15 @@ def narrow_networks(monkeypatch):
 
 
 def few_colored_digits(path):
-    """ColoredMNIST as it is packed, but with 8 blank images in each split."""
+    """ColoredMNIST as it is packed, but with 8 images in each split: blank ones, and noise to test on."""
     for role, name, size in (("images", "train-images-idx3-ubyte", 28 * 28), ("labels", "train-labels-idx1-ubyte", 1)):
         builders.write(path / "idx" / name, colored_mnist.HEADERS[role] + bytes(60_000 * size))
     contents = colored_mnist.read([str(path / "idx")])
     contents.manifest.name = "colored-mnist"
     first = list(itertools.islice(contents.samples, 100))
     few = [s for label in (0, 1) for s in [s for s in first if s.label == label][:4]]
-    samples = [*few, *(dataclasses.replace(sample, part="test") for sample in few)]
+    noise = builders.encoded(builders.picture(0, size=28))
+    samples = [*few, *(dataclasses.replace(sample, part="test", image=noise) for sample in few)]
     return write_dataset(dataclasses.replace(contents, samples=iter(samples), total=16), path / "shards", 1).location
 
 

@@ -29,7 +29,7 @@ class Memoriser(deyo.Method):
 
     def step(self, images):
         known = (images.flatten(1)[:, None] == self.known).all(2).any(1)
-        return torch.stack([known, ~known, known & ~known], 1).float()
+        return 5 * torch.stack([known, ~known, known & ~known], 1).float()
 """
 
 

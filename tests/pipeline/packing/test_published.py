@@ -68,6 +68,17 @@ def test_a_line_that_could_be_data_is_not_taken_for_a_title(packed, text):
         packed(text, ["b.jpg", "c.jpg"])
 
 
+@pytest.mark.parametrize("text", ["a.jpg 0\nb.jpg 1", "a.jpg cat\nb.jpg cat"])
+def test_a_title_above_the_classes_shifts_no_label(packed, text):
+    with pytest.raises(InputError, match="looks like a heading"):
+        packed(text, ["a.jpg", "b.jpg"], classes=["Our two pets", "cat", "sea lion"])
+
+
+def test_a_box_before_the_label_is_not_taken_for_it(packed):
+    with pytest.raises(InputError, match="line 1 is not an image's path and then its label"):
+        packed("a.jpg\t0\t5\t30\t40\t1\nb.jpg\t1\t5\t30\t40\t0", ["a.jpg", "b.jpg"])
+
+
 def test_a_header_far_down_a_sorted_table_is_refused(packed):
     with pytest.raises(InputError, match="line 151"):
         packed("a.jpg,0\n" * 150 + "path,label\nq.jpg,1", ["a.jpg", "q.jpg"])
@@ -91,6 +102,7 @@ def test_coops_split_keeps_its_class_names(packed, tmp_path):
 def test_coops_split_follows_a_model_that_knows_the_folders(packed):
     dataset = packed(json.dumps(SPLIT), SPLIT_IMAGES, "split.json", ["Faces", "planes"])
     assert labels(dataset, "test") == {"images/Faces/3.jpg": 0, "images/planes/2.jpg": 1}
+    assert dataset.manifest.class_names == ["face", "airplane"]
 
 
 @pytest.mark.parametrize(

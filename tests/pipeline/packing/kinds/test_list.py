@@ -248,11 +248,12 @@ def test_a_list_of_imagenet_r_may_count_its_own_classes_or_all(packed, counted):
     assert (column(dataset), len(dataset.kept_logits)) == ({"a.jpg": 3, "b.jpg": 199}, 200)
 
 
-@pytest.mark.parametrize("classes", [None, "wxyz"])
+@pytest.mark.parametrize("classes", [None, "wxyz", "0123"])
 @pytest.mark.parametrize(("first", "labels"), [(0, [1, 3]), (1, [0, 2])])
 def test_labels_without_a_zero_need_their_first_label(packed, classes, first, labels):
-    with pytest.raises(InputError, match="--first-label 0"):
-        packed(table("label", 1, 3), classes)
+    if classes != "0123":  # That list names the classes as the table does.
+        with pytest.raises(InputError, match="--first-label 0"):
+            packed(table("label", 1, 3), classes)
     assert list(column(packed(table("label", 1, 3), classes, first_label=first)).values()) == labels
 
 

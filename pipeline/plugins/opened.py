@@ -83,9 +83,9 @@ def _audited_safe_open() -> Callable[..., Any]:
 
 def _is_users(path: Path) -> bool:
     """Not one of our copies, nor a file of the system, of an installed library or of its cache."""
-    caches = [*filter(None, map(os.environ.get, _CACHES)), *(Path.home() / name for name in (".cache", ".config"))]
+    caches = [*filter(None, map(os.environ.get, _CACHES)), "~/.cache", "~/.config"]
     installed = {"site-packages", "dist-packages"}.intersection(path.parts)
-    foreign = any(path.is_relative_to(Path(place).resolve()) for place in (*_SYSTEM, *caches))
+    foreign = any(path.is_relative_to(Path(place).expanduser().resolve()) for place in (*_SYSTEM, *caches))
     return path.is_file() and not (installed or foreign or bundle_at(str(path)))
 
 

@@ -137,9 +137,9 @@ class Method(Configured):
     added: dict[str, Any] = {}  # The defaults of settings that are newer than the first release.
     uncommon_norms: int = 0  # The layers that it adapts besides PyTorch's BatchNorm, GroupNorm and LayerNorm.
     own_batches: bool = False  # It would share a pass among streams, but the network's output depends on its batch.
-    # The fields below are not in the id. An older plan lacks them, so they are worked out from its settings.
-    learns: bool = Field(default_factory=lambda m: "lr" in _built_in_settings(m))
-    rows: int = Field(default_factory=lambda m: 1 if m.get("uses_order") else _built_in_settings(m).get("views", 1))
+    # The fields below are not in the id.
+    learns: bool = False
+    rows: int = 1
     passes: float = 3  # Forward and backward, for each image, roughly.
     trial: dict[str, Any] = {}  # Settings that make the trial step before launch cheap.
     chosen_by: Choice | None = None
@@ -149,10 +149,6 @@ class Method(Configured):
         """The settings in the id. An added setting counts whenever it differs from its default, even if it is None."""
         kept = {key: value for key, value in self.settings.items() if (key, value) not in self.added.items()}
         return {key: "null" if value is None and key in self.added else value for key, value in kept.items()}
-
-
-def _built_in_settings(method: dict[str, Any]) -> dict[str, Any]:
-    return {} if method.get("plugin") else method.get("settings", {})
 
 
 def _of_its_class(scenario: Any) -> Any:

@@ -3,8 +3,6 @@
 from pipeline.plan.stream import Frozen
 from pipeline.scoring.scores import Scores
 
-LOOP_REVISION = 2
-
 
 class Usage(Frozen):
     """What it took to compute some predictions."""
@@ -15,7 +13,6 @@ class Usage(Frozen):
     weights_moved: bool = False  # A method may learn without a backward pass through the model.
     peak_memory_mb: float = 0.0
     shared_device: bool = False  # Other streams used the same GPU, so `seconds` is inflated.
-    loop_revision: int = 1  # Tells results from before a fix of the stream loop. See driver/history.py.
     threads: int
     weights_digest: str
     environment: dict[str, str]  # The worker's versions and hardware.
@@ -33,7 +30,6 @@ class Usage(Frozen):
             weights_moved=self.weights_moved or later.weights_moved,
             peak_memory_mb=max(self.peak_memory_mb, later.peak_memory_mb),
             shared_device=self.shared_device or later.shared_device,
-            loop_revision=min(self.loop_revision, later.loop_revision),
             threads=later.threads,
             weights_digest=later.weights_digest,
             environment={

@@ -22,7 +22,7 @@ from pipeline.plan.scenarios import Indices
 from pipeline.plan.stream import Clean
 from pipeline.plugins.loading import loaded
 from pipeline.store.checkpoints import Checkpoint
-from pipeline.store.outcomes import LOOP_REVISION, Usage
+from pipeline.store.outcomes import Usage
 from pipeline.worker import machine
 from pipeline.worker.probing import Prober
 from pipeline.worker.recorder import Recorder
@@ -166,7 +166,6 @@ class StreamRun:
             weights_moved=not all(map(torch.equal, method.learning, method.source_values)),
             peak_memory_mb=machine.peak_memory_mb(self.device),
             shared_device=self.link.shared_device,
-            loop_revision=LOOP_REVISION,
             threads=torch.get_num_threads(),
             weights_digest=self.task.weights_digest,
             environment=here,

@@ -6,6 +6,7 @@ import deyo
 from deyo.catalogue import BUILT_IN
 from deyo.workloads import workload_of
 from pipeline.plan.stream import Method
+from pipeline.store import upgrade
 from tests.deyo.support import build, images
 
 
@@ -36,4 +37,5 @@ def test_a_copy_of_memo_is_planned_as_memo_and_roid_counts_its_window(lab):
     assert memo == mine and memo[1:] == (64, {"views": 2}, True)
     assert [(s.rows, s.method.learns) for s in plan.streams[2:]] == [(64, True), (1, True), (1, False)]
     stored_earlier = plan.streams[0].method.model_dump(exclude={"rows", "learns", "passes", "trial"})
-    assert (Method(**stored_earlier).rows, Method(**stored_earlier).learns) == (64, True)
+    upgraded = Method(**upgrade.method(stored_earlier))
+    assert (upgraded.rows, upgraded.learns) == (64, True)

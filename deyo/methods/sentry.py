@@ -21,9 +21,15 @@ class SENTRY(deyo.Method):
         logits: Tensor = self.model(images)
         predicted = logits.argmax(1)
         self.queue = torch.cat([self.queue, predicted])[-QUEUE_LENGTH:]
+        counts = (self.queue[:, None] == torch.arange(logits.shape[1], device=self.device)).sum(0).to(logits.dtype)
+        diversity = (logits.softmax(1) * (counts / QUEUE_LENGTH + 1e-12).log()).sum(1)
+        if self.can_update:  # This term's gradient comes first, which frees its graph before the views make theirs.
+            (DIVERSITY_WEIGHT * diversity).mean().backward()
 
-        pixels = self.to_pixels(images)
-        views = [self.model(self.normalise(self.view(pixels))) for _ in range(VIEWS)]
+        pixels, views = self.to_pixels(images), []
+        for number in range(VIEWS):
+            with torch.set_grad_enabled(number >= VIEWS // 2):  # An earlier view is never the last of a majority.
+                views.append(self.model(self.normalise(self.view(pixels))))
         agrees = torch.stack([view.argmax(1) == predicted for view in views])
         consistent = agrees.sum(0) > VIEWS / 2
         self.record(consistent=consistent)
@@ -31,9 +37,7 @@ class SENTRY(deyo.Method):
         entropy = torch.zeros_like(logits[:, 0])
         for view, on_majority_side in zip(views, agrees == consistent, strict=True):
             entropy = torch.where(on_majority_side, deyo.entropy(view), entropy)  # The last such view counts.
-        counts = (self.queue[:, None] == torch.arange(logits.shape[1], device=self.device)).sum(0).to(logits.dtype)
-        diversity = (logits.softmax(1) * (counts / QUEUE_LENGTH + 1e-12).log()).sum(1)
-        self.update(torch.where(consistent, entropy, -entropy) + DIVERSITY_WEIGHT * diversity)
+        self.update(torch.where(consistent, entropy, -entropy))
         return logits
 
     def view(self, pixels: Tensor) -> Tensor:

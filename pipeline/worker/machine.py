@@ -9,6 +9,7 @@ import torch
 
 from pipeline.models.threads import using_threads
 from pipeline.worker.allocator import keep_freed_memory, release_freed_memory
+from pipeline.worker.openmp import spin_only_on_free_cores
 
 
 @contextmanager
@@ -16,6 +17,8 @@ def prepared(use_gpu: bool, threads: int, precision: str = "float32") -> Iterato
     """Give the device for one job. Its memory is handed back afterwards, so the next job's peak is its own."""
     device = torch.device("cuda" if use_gpu and torch.cuda.is_available() else "cpu")
     keep_freed_memory()
+    if threads > 1:
+        spin_only_on_free_cores()
     if device.type == "cuda":
         _make_repeatable(tf32=precision == "tf32")
         torch.cuda.reset_peak_memory_stats()

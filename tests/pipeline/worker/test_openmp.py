@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from tests.shared import ROOT
 
 
 @pytest.mark.parametrize("chosen", [{}, {"OMP_WAIT_POLICY": "ACTIVE"}, {"GOMP_SPINCOUNT": "1000"}], ids=str)
-def test_workers_sleep_while_they_wait_unless_the_user_chose_otherwise(lab, monkeypatch, chosen):
+def test_workers_get_the_users_own_choice_and_no_other(lab, monkeypatch, chosen):
     for name in ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT"):
         monkeypatch.setenv(name, "")  # So that the variable is restored even if it was not set.
         monkeypatch.delenv(name)
@@ -24,24 +25,49 @@ def test_workers_sleep_while_they_wait_unless_the_user_chose_otherwise(lab, monk
 
     monkeypatch.setattr(cluster, "open_pool", refuse)
     assert "far enough" in deyo("run", lab.grid(), "--out", lab.out).err
-    assert ({"OMP_WAIT_POLICY": "PASSIVE"} | chosen).items() <= asked[0].items()
+    assert {name: value for name, value in asked[0].items() if "OMP_" in name} == chosen
 
 
-@pytest.mark.parametrize(
-    "start", ["from pipeline import cli; cli.main()", "pipeline.run('quickstart', in_process=True)"]
-)
-def test_in_process_the_policy_is_set_before_torch_is_imported(start, tmp_path):
-    code = f"""
-import os, sys
-def at_import(event, arguments):
-    if event == "import" and arguments[0] == "torch":
-        print(os.environ.get("OMP_WAIT_POLICY"), flush=True)
-        os._exit(0)
-sys.addaudithook(at_import)
-import pipeline
-{start}
+WORKER = """
+import json, os, subprocess, sys, time
+os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+import torch
+from pipeline.worker import machine, openmp
+from tests.waiting import wait_until
+
+def spins():
+    '''After an operator, a spinning thread burns milliseconds of CPU time and a sleeping one microseconds.'''
+    burnt = []
+    for _ in range(9):
+        sums.add(values.sum().item())
+        before = time.process_time()
+        time.sleep(0.02)
+        burnt.append(time.process_time() - before)
+    return sorted(burnt)[4] > 0.0007
+
+def compute_and_see_them_sleep():
+    until = time.monotonic() + 0.5
+    while time.monotonic() < until:
+        sums.add(values.sum().item())
+    return not spins()
+
+with machine.prepared(False, 2):
+    values, sums = torch.randn(2**20), set()
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as neighbour:
+        try:
+            wait_until(compute_and_see_them_sleep, 30)
+        finally:
+            neighbour.kill()
+    # Other tests keep the cores busy, so the kernel's count of free cores has a stand-in.
+    openmp.queueing_threads = lambda: time.sleep(0.2) or 0
+    wait_until(spins, 30)
+print(json.dumps([*sums]))
 """
-    environment = {name: value for name, value in os.environ.items() if name != "OMP_WAIT_POLICY"}
-    command = [sys.executable, "-c", code, "run", "quickstart", "--in-process"]
-    ended = subprocess.run(command, cwd=tmp_path, env=environment | {"PYTHONPATH": str(ROOT)}, capture_output=True)
-    assert ended.stdout == b"PASSIVE\n", ended.stderr
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+def test_threads_sleep_beside_a_busy_process_and_spin_again_on_free_cores_with_the_same_bits():
+    environment = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    ended = subprocess.run([sys.executable, "-c", WORKER], cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stderr
+    assert len(json.loads(ended.stdout)) == 1

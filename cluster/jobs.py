@@ -19,7 +19,7 @@ class Unfit(Exception):
 
 
 class NeedsWholeGpu(Exception):
-    """Raised by a job that ran out of memory on a shared GPU. It starts again on a whole one, and uses no attempt."""
+    """Raised by a job for which a shared GPU has no room. It starts again on a whole one, and uses no attempt."""
 
 
 class Spoiled(Exception):

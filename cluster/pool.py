@@ -140,7 +140,7 @@ class Pool(ABC):
             pass  # Not the job's fault. The signal that stops the driver may have hit the worker too.
         elif fault.kind == "cramped" and not ticket.whole_gpu:
             ticket.whole_gpu = True
-            reason = f"it ran out of memory on a shared GPU, and now gets a whole one. {reason}"
+            reason = f"it found no room on a shared GPU, and now gets a whole one. {reason}"
         elif fault.kind != "lost":
             ticket.errors.append(ticket.node)
             if len(ticket.errors) >= attempts:

@@ -13,6 +13,7 @@ from typing import Any
 
 from cluster.jobs import ClusterError, Options
 from cluster.machine import usable_cores, usable_memory
+from cluster.mig import sliced_gpus
 from cluster.on_ray.internals import EMBEDDED_DRIVER, forget_token, replaced
 from cluster.on_ray.node import NO_UPLOAD, PRIVATE, LoopbackNode
 
@@ -41,12 +42,14 @@ def _embedded(options: Options) -> Iterator[None]:
     token = {"RAY_AUTH_TOKEN": secrets.token_hex(32)}  # Without one, Ray would write a token into HOME.
     cores, memory = usable_cores(), usable_memory()
     object_store = max(100 << 20, min(memory // 8, MAX_OBJECT_STORE))
+    slices = sliced_gpus()
+    visible = {"CUDA_VISIBLE_DEVICES": ",".join(slices)} if slices else {}
     with ExitStack() as stack:
         try:
             node = LoopbackNode(
-                {**options.environment, **token},
+                {**options.environment, **token, **visible},
                 num_cpus=cores,
-                num_gpus=0 if options.gpus_per_worker == 0 else None,
+                num_gpus=0 if options.gpus_per_worker == 0 else len(slices) or None,
                 memory=max(memory - object_store, object_store),
                 object_store_memory=object_store,
                 _system_config={"enable_worker_prestart": cores <= MAX_PRESTARTED, "enable_metrics_collection": False},

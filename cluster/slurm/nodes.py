@@ -16,6 +16,7 @@ from pathlib import Path
 import psutil
 
 from cluster.jobs import ClusterError, Options
+from cluster.mig import sliced_gpus
 
 START_SECONDS = 600
 STOP_SECONDS = 20
@@ -111,6 +112,9 @@ def _serve(address: str) -> None:
     options = [f"--address={address}", f"--num-cpus={_cores()}"]
     if megabytes := int(os.environ.get("SLURM_MEM_PER_NODE", 0)):
         options.append(f"--memory={megabytes << 20}")
+    if slices := sliced_gpus():
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(slices)
+        options.append(f"--num-gpus={len(slices)}")
     if ip := _interface_ip():
         options.append(f"--node-ip-address={ip}")
     with _ray_start(options) as node:

@@ -26,6 +26,9 @@ WHOLE_NODES: Directives = {
     "no-kill": None,  # Without it, one failed node ends the whole allocation.
 }
 _REPLACES = {"gpus": "gres", "mem-per-": "mem", "cpus-per-gpu": "cpus-per-task", "no-requeue": "requeue"}
+_IDLE_SCRIPT = "#!/bin/sh\n"
+# The reasons for waiting that no free node cures: the job is too large for its partition, or for any one job.
+_NEVER_STARTS = re.compile(r"BadConstraints|Partition(Config|NodeLimit|TimeLimit)|(QOS|Assoc)Max\w+Per(Job|Node)")
 _ENDED = {
     "BOOT_FAIL",
     "CANCELLED",
@@ -91,14 +94,36 @@ def _quoted(value: str) -> str:
     return value if re.fullmatch(r"[\w@%+=:,./-]+", value) else '"' + re.sub(r'(["\\])', r"\\\1", value) + '"'
 
 
-def check(text: str) -> None:
-    """Raise `ClusterError` if Slurm would refuse this script."""
-    _sbatch("--test-only", text)
-
-
 def submit(text: str) -> str:
     """Return the job's id, which is followed by ";cluster" at a site that has several."""
-    return _sbatch("--parsable", text).strip().splitlines()[-1]
+    # An exported SBATCH_ variable beats a script's lines, but not the command line.
+    options = [shlex.split(line)[1] for line in re.findall(r"(?m)^#SBATCH .*", text)]
+    try:
+        _check([option for option in options if option != "--hold"])  # Slurm takes a held job of any size.
+        return _sbatch(options, text)
+    except ClusterError as error:
+        asked = [option[2:] for option in options if re.match("--(array|gres|[cg]pus|mem|time|nodes|part|acc)", option)]
+        advice = f"The job asks for {' '.join(asked)}. Change that with --jobs N, --nodes N or --slurm KEY=VALUE."
+        raise ClusterError(f"{error}\n{advice}") from None
+
+
+def _check(options: list[str]) -> None:
+    """Refuse a job that could never start. sbatch itself would queue one that exceeds its partition's limits."""
+    try:
+        _call(["sbatch", "--test-only", *options], _IDLE_SCRIPT)
+    except ClusterError:
+        # It fails in the same words if the nodes are only drained. Why a real job waits tells the two apart.
+        probe = _sbatch([*options, "--output=/dev/null"], _IDLE_SCRIPT)
+        try:
+            reasons = {state.reason for state in states(probe)}
+        finally:
+            cancel(probe)
+        for reason in filter(_NEVER_STARTS.match, reasons):
+            raise ClusterError(f"Slurm would keep this job waiting for ever, for the reason {reason}.") from None
+
+
+def _sbatch(options: list[str], text: str) -> str:
+    return _call(["sbatch", "--parsable", *options], text).strip().splitlines()[-1]
 
 
 def release(job: str) -> None:
@@ -116,17 +141,6 @@ def _located(job: str) -> tuple[str, list[str]]:
     """The job's number, and the options that name its cluster."""
     number, _, site = job.partition(";")
     return number, [f"--clusters={site}"] if site else []
-
-
-def _sbatch(mode: str, text: str) -> str:
-    # An exported SBATCH_ variable beats a script's lines, but not the command line.
-    options = [shlex.split(line)[1] for line in re.findall(r"(?m)^#SBATCH .*", text)]
-    try:
-        return _call(["sbatch", mode, *options], text)
-    except ClusterError as error:
-        asked = [option[2:] for option in options if re.match("--(array|gres|[cg]pus|mem|time|nodes|part|acc)", option)]
-        advice = f"The job asks for {' '.join(asked)}. Change that with --jobs N, --nodes N or --slurm KEY=VALUE."
-        raise ClusterError(f"{error}\n{advice}") from None
 
 
 def states(job: str) -> list[State]:

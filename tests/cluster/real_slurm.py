@@ -4,6 +4,7 @@ Ending the namespaces' first process ends all the others. Slurm sees no cgroup a
 """
 
 import os
+import shlex
 import shutil
 import subprocess
 import tempfile
@@ -33,12 +34,13 @@ JobAcctGatherType=jobacct_gather/none
 MpiDefault=none
 MailProg=/bin/true
 SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU
+SelectTypeParameters=CR_CPU_Memory
 SlurmdParameters=config_overrides
 SchedulerParameters=sched_interval=1,batch_sched_delay=0
 ReturnToService=2
-NodeName=node1 NodeHostname=login NodeAddr=127.0.0.1 Port=7001 CPUs=1 RealMemory=8000
-NodeName=node2 NodeHostname=login NodeAddr=127.0.0.1 Port=7002 CPUs=1 RealMemory=8000
+GresTypes=gpu
+NodeName=node1 NodeHostname=login NodeAddr=127.0.0.1 Port=7001 CPUs=8 RealMemory=64000 Gres=gpu:1
+NodeName=node2 NodeHostname=login NodeAddr=127.0.0.1 Port=7002 CPUs=8 RealMemory=64000 Gres=gpu:1
 PartitionName=all Nodes=ALL Default=YES State=UP
 """
 START = f"""
@@ -65,6 +67,7 @@ class RealSlurm:
     def __init__(self, *lines):
         """Each line is added to slurm.conf, as in `RealSlurm("MaxArraySize=2")`."""
         self.lines = lines
+        self.environment = dict(os.environ)  # Without what a test exports later.
 
     def __enter__(self):
         if os.geteuid() or not all(map(shutil.which, ("slurmctld", "slurmd", "sbatch", "munged", "ip"))):
@@ -74,6 +77,7 @@ class RealSlurm:
         (self.home / "slurm.conf").write_text("\n".join([CONFIGURATION.format(home=self.home), *self.lines, ""]))
         # slurmd refuses to start unless it knows the version, though no plug-in here uses cgroups.
         (self.home / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
+        (self.home / "gres.conf").write_text("Name=gpu File=/dev/null\n")  # A GPU to ask for, but not to compute on.
         self.variables = {"SLURM_CONF": str(self.home / "slurm.conf")}
         unshare = ["unshare", "--pid", "--mount", "--uts", "--net", "--fork", "--kill-child", "--mount-proc"]
         with (self.home / "daemons.log").open("w") as log:
@@ -100,10 +104,28 @@ class RealSlurm:
         self.process.communicate()
         shutil.rmtree(self.home)
 
-    def run(self, *command, cwd="/", environment=os.environ):
+    def run(self, *command, cwd="/", environment=None):
         """Run a command on the login node."""
         words = [*self.enter, f"--wdns={cwd}", *map(str, command)]
-        return subprocess.run(words, env={**environment, **self.variables}, capture_output=True, text=True)
+        return subprocess.run(
+            words, env={**(environment or self.environment), **self.variables}, capture_output=True, text=True
+        )
+
+    def reach(self, monkeypatch):
+        """Let this process give Slurm's commands as if it were on the login node."""
+        (self.home / "bin").mkdir(exist_ok=True)
+        for name in ("sbatch", "squeue", "scontrol", "scancel"):
+            (command := self.home / "bin" / name).write_text(
+                f'#!/bin/sh\nexec {shlex.join(self.enter)} --wdns="$PWD" {shutil.which(name, path=os.defpath)} "$@"\n'
+            )
+            command.chmod(0o755)
+        monkeypatch.setenv("PATH", str(self.home / "bin"), prepend=os.pathsep)
+        monkeypatch.setenv("SLURM_CONF", self.variables["SLURM_CONF"])
+
+    def job(self, name):
+        """What Slurm holds on a job, such as its Partition."""
+        shown = self.run("scontrol", "show", "job", "--oneliner", name).stdout
+        return dict(word.split("=", 1) for word in shown.split() if "=" in word)
 
     @contextmanager
     def drained(self):

@@ -1,8 +1,7 @@
-"""The launchers, as far as they go without a cloud or a scheduler: `srun`, `scontrol` and `deyo` are stand-ins."""
+"""The launchers, as far as they go without a cloud or a scheduler: `srun` and `scontrol` are stand-ins."""
 
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -21,7 +20,6 @@ from tests.shared import ROOT
 from tests.waiting import wait_until
 
 BIN = Path(sys.executable).parent
-ARRAY, RAY = ROOT / "cluster/slurm_array.sh", ROOT / "cluster/slurm_ray.sh"
 
 
 @pytest.fixture(scope="module")
@@ -52,28 +50,21 @@ def test_the_cloud_cluster_installs_this_checkout_with_pinned_libraries_that_it_
     assert set(config["file_mounts"].values()) == needed and "ray-wheels" not in str(config)
 
 
-def test_the_slurm_scripts_pass_shellcheck():
-    done = subprocess.run([BIN / "shellcheck", ARRAY, RAY], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout
-
-
 @pytest.fixture
 def slurm(tmp_path):
-    """Runs a script as Slurm would, with shell snippets in place of the given commands."""
-    commands = tmp_path / ".venv/bin"
-    commands.mkdir(parents=True)
+    """Runs a command as a job's script does, with shell snippets in place of Slurm's commands."""
+    (commands := tmp_path / "bin").mkdir()
+    for name, body in {
+        "scontrol": 'echo scontrol "$@"',
+        "srun": 'while [[ $1 == --* ]]; do shift; done; exec "$@"',
+    }.items():
+        (commands / name).write_text(f"#!/usr/bin/env bash\n{body}\n")
+        (commands / name).chmod(0o755)
     started = []
 
-    def start(script, variables, **stand_ins):
-        for name, body in {
-            "scontrol": 'echo scontrol "$@"',
-            "python": f'exec {sys.executable} "$@"',
-            **stand_ins,
-        }.items():
-            (commands / name).write_text(f"#!/usr/bin/env bash\n{body}\n")
-            (commands / name).chmod(0o755)
-        environment = {"PATH": f"{commands}:{os.environ['PATH']}", "SLURM_SUBMIT_DIR": str(tmp_path), **variables}
-        command = [shutil.which("bash"), script, "my grid.yaml", "out", "--set", "limit=8"]
+    def start(variables, snippet, *flags):
+        environment = {"PATH": f"{commands}:{os.environ['PATH']}", **variables}
+        command = [sys.executable, "-m", "cluster.slurm.job", *flags, "bash", "-c", snippet]
         output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         started.append(subprocess.Popen(command, cwd=ROOT, env=environment, start_new_session=True, **output))
         return started[-1]
@@ -85,59 +76,44 @@ def slurm(tmp_path):
                 os.killpg(process.pid, signal.SIGKILL)
 
 
-TASK = {"SLURM_ARRAY_JOB_ID": "77", "SLURM_ARRAY_TASK_ID": "2", "SLURM_ARRAY_TASK_COUNT": "3"}
-WHOLE = {**TASK, "SLURM_ARRAY_TASK_MAX": "2"}
-PART = {**TASK, "SLURM_ARRAY_TASK_MAX": "7"}
+TASK = {"SLURM_ARRAY_JOB_ID": "77", "SLURM_ARRAY_TASK_ID": "2"}
 
 
-@pytest.mark.parametrize(("variables", "shard"), [(WHOLE, "2/3"), ({**PART, "SHARDS": "8"}, "2/8")])
-def test_an_array_task_runs_its_shard_and_passes_on_the_status(slurm, variables, shard):
-    task = slurm(ARRAY, variables, deyo='printf "%s|" "$@"; exit 1')
-    assert task.stdout.read() == f"run|my grid.yaml|--out|out/shard-2|--in-process|--shard|{shard}|--set|limit=8|"
-    assert task.wait() == 1
-
-
-@pytest.mark.parametrize(
-    ("variables", "stand_ins", "words"),
-    [(PART, {"deyo": "exit 0"}, "Set SHARDS"), (WHOLE, {}, "make install"), ({}, {"deyo": "exit 0"}, "Usage")],
-)
-def test_an_array_task_refuses_a_wrong_start(slurm, variables, stand_ins, words):
-    task = slurm(ARRAY, variables, **stand_ins)
-    assert words in task.stdout.read() and task.wait() == 2
+def test_a_job_passes_on_its_commands_status(slurm):
+    assert slurm(TASK, "exit 3").wait() == 3
 
 
 @pytest.mark.parametrize(("number", "then"), [(signal.SIGUSR1, "scontrol requeue 77_2\n"), (signal.SIGTERM, "")])
 def test_an_array_task_saves_and_requeues_at_the_time_limit_but_not_when_cancelled(slurm, number, then):
     deyo = "trap 'sleep 0.3; echo saved; exit 130' TERM; sleep 0.3; echo running; while :; do sleep 0.1; done"
-    task = slurm(ARRAY, WHOLE, deyo=deyo)
+    task = slurm(TASK, deyo)
     assert task.stdout.readline() == "running\n"
     task.send_signal(number)
     assert task.stdout.read() == f"saved\n{then}" and task.wait() == 130
 
 
 @pytest.mark.slow
-def test_the_slurm_script_starts_ray_saves_at_the_time_limit_and_cleans_up(slurm, tmp_path):
+def test_a_job_starts_ray_with_its_mig_slices_saves_at_the_time_limit_and_cleans_up(slurm, tmp_path):
     if set(psutil.net_if_stats()) != {"lo"}:
         pytest.skip("`ray start` listens on every interface, so this runs only where there is none but loopback")
     home = tmp_path / "home"
     home.mkdir()
     allocation = {"SLURM_JOB_ID": "77", "SLURM_JOB_NUM_NODES": "1", "SLURM_CPUS_PER_TASK": "1"}
-    batch = slurm(
-        RAY,
-        {**allocation, "SLURM_MEM_PER_NODE": "4096", "HEAD_IP": "127.0.0.2", "HOME": str(home)},
-        srun='while [[ $1 == --* ]]; do shift; done; exec "$@"',
-        deyo=f'exec {sys.executable} -m tests.cluster.toy_driver wait "$8"',
-    )
+    allocation |= {"SLURM_MEM_PER_NODE": "4096", "CUDA_VISIBLE_DEVICES": "MIG-a,MIG-b"}
+    driver = f'exec {sys.executable} -m tests.cluster.toy_driver wait "$1"'
+    batch = slurm({**allocation, "HEAD_IP": "127.0.0.2", "HOME": str(home)}, driver, "--ray")
     log = []
     for line in iter(batch.stdout.readline, ""):
         log.append(line)
         if "value='running'" in line:
             processes = psutil.Process(batch.pid).children(recursive=True)
+            (actor,) = [process for process in processes if process.name().startswith("ray::Worker")]
+            raylet = " ".join(actor.parent().cmdline())
             batch.send_signal(signal.SIGUSR1)
     assert batch.wait() == 130, "".join(log)
     assert re.search(r"value='saved'.*scontrol requeue 77\n", "".join(log), re.DOTALL)
     wait_until(lambda: all(map(gone, processes)))
-    assert not list(home.iterdir())
+    assert not list(home.iterdir()) and "GPU,2" in raylet
 
 
 @pytest.mark.slow

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from pipeline.errors import InputError, StreamsFailed
 from pipeline.worker.allocator import use_one_heap
-from pipeline.worker.openmp import wait_policy
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,7 +38,6 @@ def run(
     """
     if in_process:
         use_one_heap()  # Before the imports below start threads.
-        os.environ.update(wait_policy())
 
     import cluster
     from pipeline.driver import launch

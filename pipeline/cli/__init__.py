@@ -1,7 +1,6 @@
 """The `deyo` command. Each subcommand imports what it needs, so that the light ones start at once."""
 
 import io
-import os
 import sys
 
 import typer
@@ -11,7 +10,6 @@ from pipeline.cli import checkup, corrupt, datasets, results, running, slurm, tu
 from pipeline.errors import Explained, InputError
 from pipeline.messages import say
 from pipeline.worker.allocator import use_one_heap
-from pipeline.worker.openmp import wait_policy
 
 app = typer.Typer(
     help="A benchmark for test-time adaptation. Start with: deyo run quickstart",
@@ -43,7 +41,6 @@ app.command(hidden=True)(slurm.job)
 def main() -> None:
     """Exit with 0 when all is done, 1 when streams failed or a write did, 2 for bad input and 130 when interrupted."""
     use_one_heap()  # For --in-process. It must come before any library starts a thread.
-    os.environ.update(wait_policy())
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Tables need ±, whatever locale a batch job has.
     try:

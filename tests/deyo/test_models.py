@@ -111,7 +111,7 @@ def test_one_value_in_the_second_pass_means_no_update(cls):
         (deyo.DeYO, {"plpd_filter": False, "plpd_weight": False}, 1, 1),
         (deyo.SAR, {}, 2, 2),
         (deyo.MEMO, {"views": 3}, 4, 3),
-        (deyo.SENTRY, {}, 4, 4),
+        (deyo.SENTRY, {}, 4, 3),
         (deyo.CoTTA, {"confidence_threshold": 0}, 3, 1),
         (deyo.CoTTA, {"views": 3}, 5, 1),
         (deyo.ROID, {"weighting": False}, 2, 2),

@@ -10,6 +10,7 @@ GRID = {"methods": ["source", LEARNING], "seeds": [1, 2], "limit": 16}
 SBATCH = """
 [[ -e refusal ]] && { cat refusal >&2; exit 1; }
 [[ -e array-refusal && $* == *--array* ]] && { cat array-refusal >&2; exit 1; }
+[[ $1 == --test-only ]] && exit
 job=$(($(ls scripts | wc -l) + 1)); cat > scripts/$job; echo $job
 """
 SQUEUE = 'cat "queue/${last#--jobs=}" 2>/dev/null || { echo "Invalid job id specified" >&2; exit 1; }'

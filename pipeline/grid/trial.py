@@ -8,14 +8,19 @@ import ast
 import io
 import itertools
 import os
+import pickle
 import re
 import signal
+import subprocess
+import sys
+import tempfile
 import traceback
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from multiprocessing import Pipe
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,15 +57,40 @@ class _CostsTooMuch(BaseException):
     """Not an Exception, which a plug-in might catch."""
 
 
-@using_threads(1)
 def try_methods(streams: Iterable[Stream], location: str, fetch: Fetch) -> None:
     """One trial for each model and method class among `streams`, however many settings, seeds and scenarios it has."""
     chosen: dict[str, dict[object, Stream]] = defaultdict(dict)
     for stream in sorted(streams, key=lambda stream: stream.scenario.batch_size < IMAGES):
         chosen[stream.model.weights].setdefault((stream.method.name, stream.method.plugin), stream)
-    dataset = Dataset.open(location)
-    for by_method in chosen.values():
-        first = next(iter(by_method.values()))
+    trials = [list(by_method.values()) for by_method in chosen.values()]
+    files = {name: fetch(name) for streams in trials for stream in streams for name in stream.inputs}
+    find = _findings if not trials or _in_a_child(_can_learn) is None else _findings_of_a_new_process
+    for finding in find(trials, location, files):
+        if finding.certain:
+            raise InputError(finding.words)
+        say(f"Warning: {finding.words}")
+
+
+def _can_learn() -> None:
+    """On a machine with a GPU, a fork cannot once its parent has made a backward pass, as a user's script may have."""
+    torch.ones(1, requires_grad=True).backward()
+
+
+def _findings_of_a_new_process(*arguments: Any) -> list[Finding]:
+    """Not by `multiprocessing`, which would run the user's script again."""
+    with tempfile.NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(pickle.dumps(arguments))
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        subprocess.run([sys.executable, "-P", "-m", __name__, file.name], env=environment, check=True)
+        return [Finding(*finding) for finding in pickle.loads(Path(file.name).read_bytes())]
+
+
+@using_threads(1)
+def _findings(trials: list[list[Stream]], location: str, files: dict[str, bytes]) -> list[Finding]:
+    """For each model's streams, up to the first that is certain to fail."""
+    dataset, fetch, findings = Dataset.open(location), files.__getitem__, []
+    for streams in trials:
+        first = streams[0]
         model = first.model
         if not (pictures := sample_images(dataset, first.parts[:1], IMAGES)):
             continue
@@ -68,12 +98,13 @@ def try_methods(streams: Iterable[Stream], location: str, fetch: Fetch) -> None:
             if model.checkpoint and is_there(model.checkpoint):  # Or only the run folder has its weights.
                 load_checkpoint(model, network, fetch)
             run_as(network, dataset.kept_logits, "float32")
-            for stream in by_method.values():
+            for stream in streams:
                 if finding := _in_a_child(_trial, stream, network, pictures, fetch):
                     words = f"methods.{stream.method.label} on {stream.model.label}: {finding.words}"
+                    findings.append(finding._replace(words=words))
                     if finding.certain:
-                        raise InputError(words)
-                    say(f"Warning: {words}")
+                        return findings
+    return findings
 
 
 def _in_a_child(work: Callable[..., Finding | None], *arguments: Any) -> Finding | None:
@@ -173,3 +204,8 @@ def _is_assigned(name: str | None, stream: Stream, fetch: Fetch) -> bool:
     nodes = syntax_nodes(fetch(stream.method.plugin.bundle))
     assigned = {node.attr for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)}
     return name in assigned | {node.value for node in nodes if isinstance(node, ast.Constant)}
+
+
+if __name__ == "__main__":
+    exchange = Path(sys.argv[1])
+    exchange.write_bytes(pickle.dumps([tuple(found) for found in _findings(*pickle.loads(exchange.read_bytes()))]))

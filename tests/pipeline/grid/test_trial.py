@@ -1,6 +1,7 @@
 """The step that each method takes before launch."""
 
 import random
+import subprocess
 import sys
 
 import numpy as np
@@ -129,3 +130,19 @@ def test_no_built_in_method_or_example_fails_its_trial(lab):
 
 def test_a_method_that_needs_a_vit_says_so_before_launch(lab):
     assert "methods.foa on toy: This method needs a ViT" in lab.refusal(methods=["foa"])
+
+
+@pytest.mark.slow
+def test_a_script_that_has_made_a_backward_pass_still_gets_its_trial(lab):
+    """With a second kind of device, autograd starts the threads that it has on a machine with a GPU."""
+    script = f"""
+import torch, pipeline
+from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
+_setup_privateuseone_for_python_backend("card")
+torch.ones(1, requires_grad=True).backward()
+print("the script starts")
+pipeline.run({str(lab.grid(**plug_in(lab, "super().step(x).sofmax(1)")))!r}, "run", in_process=True)
+"""
+    ended = subprocess.run([sys.executable, lab.write("script.py", script)], capture_output=True, text=True)
+    assert "InputError" in ended.stderr and "'sofmax'" in ended.stderr and "autograd" not in ended.stderr
+    assert ended.stdout.count("the script starts") == 1 and not (lab.out / "plan.json").exists()

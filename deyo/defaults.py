@@ -7,16 +7,13 @@ import dataclasses
 import json
 import weakref
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import nn
 
 from deyo import gradient_settings
 from deyo.layers import top_of
-from deyo.settings import Settings, checked, nearest
-
-if TYPE_CHECKING:
-    from deyo.method import Method
+from deyo.settings import MethodClass, Settings, checked, nearest
 
 __all__ = [
     "Situation",
@@ -98,11 +95,11 @@ def memo_learning_rate(at: Situation) -> float:
     return 1e-5 if at.settings["optimizer"] in ("adam", "adamw") else 2.5e-4
 
 
-def setting_names(cls: "type[Method]") -> list[str]:
+def setting_names(cls: MethodClass) -> list[str]:
     return [*(field.name for field in dataclasses.fields(cls.Settings)), *gradient_settings.offered(cls)]
 
 
-def layers_fall_back(cls: "type[Method]", model: nn.Module, given: Mapping[str, Any]) -> str | None:
+def layers_fall_back(cls: MethodClass, model: nn.Module, given: Mapping[str, Any]) -> str | None:
     """Where `layers` was left at a default that this model does not have, the words that say so."""
     if "layers" in given or getattr(cls.Settings, "layers", None) != "lower" or top_of(model):
         return None
@@ -110,7 +107,7 @@ def layers_fall_back(cls: "type[Method]", model: nn.Module, given: Mapping[str, 
 
 
 def paper_settings(
-    cls: "type[Method]", model: nn.Module, given: Mapping[str, Any], *, batch_size: int, scenario: str, dataset: str
+    cls: MethodClass, model: nn.Module, given: Mapping[str, Any], *, batch_size: int, scenario: str, dataset: str
 ) -> dict[str, Any]:
     """Return every setting of a method as JSON values: those given, checked, and the paper's for the rest.
 
@@ -121,7 +118,7 @@ def paper_settings(
 
 
 def resolve(
-    cls: "type[Method]",
+    cls: MethodClass,
     model: nn.Module,
     given: Mapping[str, Any],
     batch_size: int,
@@ -148,7 +145,8 @@ def resolve(
     for name, default in rules.items():
         situation = Situation(_is_transformer(model), batch_size, scenario, dataset, values)
         values[name] = checked(cls.Settings, name, default.decide(situation))
-    settings, shared = cls.Settings(**values), gradient_settings.shared_values(cls, given)
+    settings: Settings = cls.Settings(**values)
+    shared = gradient_settings.shared_values(cls, given)
     vars(settings).update({name: getattr(shared, name) for name in gradient_settings.offered(cls)})
     return settings
 

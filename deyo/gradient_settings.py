@@ -7,14 +7,11 @@ alone. So a plug-in's `momentum` may mean anything.
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 import torch
 
-from deyo.settings import Count, Fraction, NonNegative, Settings, checked, nearest
-
-if TYPE_CHECKING:
-    from deyo.method import Method
+from deyo.settings import Count, Fraction, MethodClass, NonNegative, Settings, checked, nearest
 
 _Class = TypeVar("_Class", bound=type)
 
@@ -25,6 +22,14 @@ class Shared(Settings):
     weight_decay: NonNegative = 0.0
     steps: Count = 1
     episodic: bool = False
+
+
+class _Learner(Protocol):
+    settings: Any
+    _deyo_shared: Shared
+
+    @property
+    def learning(self) -> list[torch.nn.Parameter]: ...
 
 
 NAMES = tuple(field.name for field in dataclasses.fields(Shared))
@@ -45,12 +50,12 @@ def shared_settings(*, refuse: Mapping[str, str] | None = None, **defaults: Any)
     return declare
 
 
-def own(cls: "type[Method]") -> list[str]:
+def own(cls: MethodClass) -> list[str]:
     """The shared settings' names that the method's `Settings` use for themselves."""
     return [name for name in NAMES if name in cls.Settings.__dataclass_fields__ or hasattr(cls.Settings, name)]
 
 
-def refused(cls: "type[Method]") -> dict[str, str]:
+def refused(cls: MethodClass) -> dict[str, str]:
     """The shared settings that would do nothing in this method, or the wrong thing, each with the reason."""
     *overrides, _ = (vars(base)["make_optimizer"] for base in cls.__mro__ if "make_optimizer" in vars(base))
     if "lr" not in cls.Settings.__dataclass_fields__ and not overrides:
@@ -69,12 +74,12 @@ def _mentions(function: object, name: str) -> bool:
     return name in getattr(getattr(function, "__code__", None), "co_names", ())
 
 
-def offered(cls: "type[Method]") -> list[str]:
+def offered(cls: MethodClass) -> list[str]:
     taken = {*own(cls), *refused(cls)}
     return [name for name in NAMES if name not in taken]
 
 
-def shared_values(cls: "type[Method]", given: Mapping[str, Any]) -> Shared:
+def shared_values(cls: MethodClass, given: Mapping[str, Any]) -> Shared:
     """What the library does for this method. A setting that is not offered stays at its default."""
     values = {**getattr(cls, "_deyo_defaults", {}), **{name: given[name] for name in offered(cls) if name in given}}
     if values.get("optimizer") == "adamw":
@@ -86,7 +91,7 @@ def shared_values(cls: "type[Method]", given: Mapping[str, Any]) -> Shared:
 
 
 def optimizer_for(
-    method: "Method", groups: Iterable[dict[str, Any]] | None = None, *, nesterov: bool = False
+    method: _Learner, groups: Iterable[dict[str, Any]] | None = None, *, nesterov: bool = False
 ) -> torch.optim.Optimizer:
     """The optimizer that a method's settings ask for, over `method.learning` or PyTorch's parameter `groups`."""
     shared, parameters = method._deyo_shared, method.learning if groups is None else groups

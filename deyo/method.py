@@ -14,7 +14,7 @@ import torch
 from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
-from deyo import checks, defaults, passes
+from deyo import checks, contract, defaults, passes
 from deyo.architectures import classifier_name, is_of_transformers
 from deyo.batchnorm import use_batch_statistics
 from deyo.classifier import HOW_TO_NAME, ClassifierCheck
@@ -84,7 +84,7 @@ class Method(nn.Module):
     _snapshot: Snapshot
 
     def __init_subclass__(cls) -> None:
-        checks.subclass(cls, Method)
+        contract.subclass(cls, Method)
         for promise in ("uses_order", "uses_seed"):  # A subclass may break its parent's promise without knowing.
             setattr(cls, promise, vars(cls).get(promise, True))
 
@@ -219,7 +219,8 @@ class Method(nn.Module):
     def logits_and_features(self, images: Tensor, model: nn.Module | None = None) -> tuple[Tensor, Tensor]:
         """One pass through `self.model` or a copy of it: the logits [B, C] and the classifier's input [B, D]."""
         self._ask_for_features()
-        Network.of(model := self.model if model is None else model)  # torch.compile's wrapper loses ours when copied.
+        if hasattr(model := self.model if model is None else model, "_orig_mod"):
+            Network.of(model)  # What torch.compile returns loses its wrapper when it is copied.
         logits = model(images)
         if (features := passes.current().features) is None:
             raise ValueError(f"The model did not call its classifier, {self.classifier}, from step() or study().")
@@ -251,7 +252,7 @@ class Method(nn.Module):
         with self._running(self.position) as counted:
             images = self._accept(images)
             if not self.position:
-                checks.start(self, len(images))
+                contract.start(self, len(images))
             logits = self._steps(images)
             checks.logits(logits, len(images), f"{type(self).__name__}.step")
             if not self.position:  # Only once, since it waits for the device.
@@ -318,13 +319,13 @@ class Method(nn.Module):
         self.to(self.device, None if self.dtype == torch.float32 else self.dtype)
         learning = {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
         vars(self)["learning"] = list(learning.values())
-        checks.after_setup(self, Method)
+        contract.after_setup(self, Method)
         if learning:
             self.optimizer = self.make_optimizer()
         digest = hashlib.sha256(repr([(name, [*p.shape]) for name, p in learning.items()]).encode()).hexdigest()[:8]
         signature = f"{type(self).__name__} with {len(learning)} learning parameters ({digest})"
         self._snapshot = Snapshot(self, self.device, signature)
-        checks.nothing_left_out(self, self._snapshot.objects)
+        contract.nothing_left_out(self, self._snapshot.objects)
 
     def _accept(self, images: Tensor) -> Tensor:
         checks.images(images)

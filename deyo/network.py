@@ -4,7 +4,6 @@ The wrapper takes the place of the model's `forward`, so the model keeps its cla
 A deep copy of the model, such as a teacher, gets a wrapper of its own.
 """
 
-import contextlib
 import functools
 import inspect
 import weakref
@@ -43,7 +42,7 @@ class Network:
 
     def __init__(self, model: nn.Module) -> None:
         self.model: Callable[[], Any] = weakref.ref(model)
-        self.running = False
+        self.deyo_inside = False
         self.first = first_layer(model)
         self.classifier = None if (name := classifier_name(model)) is None else model.get_submodule(name)
         for layer in model.modules():
@@ -66,7 +65,7 @@ class Network:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """A whole pass, from images [B, 3, H, W] to logits [B, C]."""
         model, forward = self.model(), self._original("forward")
-        if self.running:  # It calls itself, as for a mirrored image.
+        if self.deyo_inside:  # It calls itself, as for a mirrored image.
             return forward(*args, **kwargs)
         hooked = _hooks(model) != self.own_hooks
         # A compiled graph would ignore the hooks that a method has added.
@@ -76,24 +75,21 @@ class Network:
             args = (args[0].view_as(args[0]), *args[1:])
             torch._dynamo.maybe_mark_dynamic(args[0], 0)
         counted = self._count([args, kwargs], hooked)
-        logits = self._run(lambda: logits_of(forward(*args, **kwargs), model))
+        logits, features = self._run(lambda: logits_of(forward(*args, **kwargs), model))
         checks.logits(logits, None, "The model")
         logits, step = self._cut(logits), passes.current()
-        step.logits = logits.detach()
-        step.features = None if self.classifier is None else vars(self.classifier).pop("deyo_features", None)
+        step.logits, step.features = logits.detach(), features
         if counted:
-            counted.watch([logits, step.features])
+            counted.watch([logits, features])
         return logits
 
     def part(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         """One of timm's functions that run a part of the model."""
-        if self.running:
+        if self.deyo_inside:
             return self._original(name)(*args, **kwargs)
         is_head = name == "forward_head"
         counted = None if is_head else self._count([args, kwargs], by_layer=True)
-        output = self._run(lambda: self._original(name)(*args, **kwargs))
-        if self.classifier is not None:
-            vars(self.classifier).pop("deyo_features", None)
+        output, _ = self._run(lambda: self._original(name)(*args, **kwargs))
         if counted:
             counted.watch(output)
         return self._cut(output) if is_head and not kwargs.get("pre_logits", args[1:2] == (True,)) else output
@@ -107,18 +103,24 @@ class Network:
             return None
         return passes.Pass(len(passes.tensors_in(arguments)[0]), by_layer)
 
-    def _run(self, work: Callable[[], Any]) -> Any:
-        with contextlib.ExitStack() as undo:
-            for flags, name in [(vars(self), "running"), *((vars(layer), "deyo_inside") for layer in self._hooked())]:
-                undo.callback(flags.__setitem__, name, flags[name])
-                flags[name] = True
-            if self.precision != "bf16":
-                return work()
-            with torch.autocast(self.device.type, torch.bfloat16):
-                return _in_float32(work())
-
-    def _hooked(self) -> list[nn.Module]:
-        return [layer for layer in (self.first, self.classifier) if layer is not None]
+    def _run(self, work: Callable[[], Any]) -> tuple[Any, Tensor | None]:
+        """The work's output in the stream's precision, and what the classifier was given meanwhile."""
+        told = [vars(holder) for holder in (self, passes.current(), self.first, self.classifier) if holder is not None]
+        before = [flags["deyo_inside"] for flags in told]
+        try:
+            for flags in told:
+                flags["deyo_inside"] = True
+            if self.precision == "bf16":
+                with torch.autocast(self.device.type, torch.bfloat16):
+                    output = _in_float32(work())
+            else:
+                output = work()
+            return output, getattr(self.classifier, "deyo_features", None)
+        finally:
+            for flags, was_inside in zip(told, before, strict=True):
+                flags["deyo_inside"] = was_inside
+                if not was_inside:
+                    flags.pop("deyo_features", None)
 
     def _cut(self, logits: Tensor) -> Tensor:
         return logits if self.kept_logits is None else logits[:, self.kept_logits]
@@ -126,7 +128,7 @@ class Network:
 
 def _enter(first: Any, inputs: tuple[Tensor, ...], keywords: dict[str, Tensor]) -> None:
     """Rows that enter the first layer are a pass, also where a method calls the layers one by one."""
-    if not first.deyo_inside:
+    if not (first.deyo_inside or passes.current().deyo_inside):  # A pass may also hold a copy of the layer.
         passes.Pass(len([*inputs, *keywords.values()][0]), by_layer=True)
 
 

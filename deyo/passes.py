@@ -18,6 +18,7 @@ class Passes:
     forward_images: int = 0
     backward_images: int = 0
     met_single_value: bool = False
+    deyo_inside: bool = False  # A pass is running.
     images: Tensor | None = None  # The latest batch that the method was given.
     logits: Tensor | None = None  # These two are of the latest whole pass.
     features: Tensor | None = None

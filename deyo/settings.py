@@ -69,6 +69,9 @@ class Settings:
         super().__setattr__(name, value)
 
 
+MethodClass = type[Any]  # A subclass of `Method`, which builds on this module.
+
+
 @functools.cache
 def _hints(cls: type) -> dict[str, Any]:
     return typing.get_type_hints(cls, include_extras=True)

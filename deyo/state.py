@@ -12,7 +12,6 @@ import queue
 import random
 import sys
 import types
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -110,10 +109,9 @@ class Snapshot:
             )
         hooks = _hook_counts(objects)
         if differing := [name for name, count in outline.get("hooks", {}).items() if hooks.get(name) != count]:
-            warnings.warn(
-                f"The hooks on self.{differing[0]} changed after setup(). Hooks cannot be saved, so this method may "
-                "continue differently. Register them in setup(), or remove them within the step.",
-                stacklevel=2,
+            raise ValueError(
+                f"The hooks on self.{differing[0]} changed after setup(). Hooks cannot be saved, so this method would "
+                "continue differently. Register them in setup(), or remove them within the step."
             )
         reader, toggled = Reader(objects, self.device, state), set(outline.get("toggled", ()))
         try:

@@ -25,6 +25,8 @@ def grad_cam(model, images, classes=None):
         layer = model.layer4
     elif hasattr(model, "num_prefix_tokens"):
         layer = model.blocks[-1].norm1  # After the last attention, a ViT's patch tokens no longer reach its output.
+    elif hasattr(model, "vit") or hasattr(model, "deit") or hasattr(model, "class_token"):  # transformers, torchvision.
+        layer = [module for module in model.modules() if isinstance(module, nn.LayerNorm)][-3]
     else:
         layer = [module for module in model.modules() if isinstance(module, nn.Conv2d)][-1]
     seen = []
@@ -33,12 +35,15 @@ def grad_cam(model, images, classes=None):
     chosen = logits.gather(1, (logits.argmax(1) if classes is None else classes)[:, None])
     features, gradients = seen[0].detach().float(), torch.autograd.grad(chosen.sum(), seen[0])[0].float()
     if features.dim() == 3:  # Tokens [B, N, D], to [B, D, h, w].
-        features, gradients = (
-            tokens[:, model.num_prefix_tokens :].mT.unflatten(2, model.patch_embed.grid_size)
-            for tokens in (features, gradients)
-        )
+        h, w = model.patch_embed.grid_size if hasattr(model, "patch_embed") else patch_grid(model, images)
+        features, gradients = (tokens[:, -h * w :].mT.unflatten(2, (h, w)) for tokens in (features, gradients))
     maps = (gradients.mean((2, 3), keepdim=True) * features).sum(1).relu()
     return logits.detach(), maps / maps.amax((1, 2), keepdim=True).clamp(min=1e-12)
+
+
+def patch_grid(model, images):
+    patch = next(module.kernel_size for module in model.modules() if isinstance(module, nn.Conv2d))
+    return images.shape[2] // patch[0], images.shape[3] // patch[1]
 
 
 def examine(stream, count):

@@ -18,6 +18,7 @@ class Prototypes(deyo.Method):
     def setup(self):
         self.clean_samples = self.settings.samples
 
+    @torch.no_grad()
     def study(self, batches):
         sums = 0
         for images, labels in batches:

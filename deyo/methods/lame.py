@@ -47,7 +47,8 @@ class LAME(deyo.Method):
         if self.settings.affinity == "linear":
             return features @ features.T
         # The shortcut by matrix product would not give an image a distance of exactly zero from itself.
-        distances = torch.cdist(features, features, compute_mode="donot_use_mm_for_euclid_dist")
+        exact = features.to(torch.promote_types(features.dtype, torch.float32))  # `cdist` takes no half precision.
+        distances = torch.cdist(exact, exact, compute_mode="donot_use_mm_for_euclid_dist").to(features.dtype)
         if self.settings.affinity == "knn":
             nearest = distances.fill_diagonal_(math.inf).topk(min(neighbours, count - 1), largest=False).indices
             return torch.zeros_like(distances).scatter_(1, nearest, 1.0)

@@ -271,14 +271,14 @@ def test_a_change_of_requires_grad_is_saved_and_reset():
     assert_identical(run(method, [first, *rest]), expected)
 
 
-def test_a_hook_that_outlives_its_step_is_named_when_the_state_is_loaded():
+def test_a_hook_that_outlives_its_step_is_refused_when_the_state_is_loaded():
     def step(self, images):
         self.model.layer1.register_forward_hook(lambda *_: None)
         return self.model(images)
 
     method = build(tent_with(step=step))
     method(images(2))
-    with pytest.warns(UserWarning, match=r"hooks on self.model.layer1 changed after setup"):
+    with pytest.raises(ValueError, match=r"hooks on self.model.layer1 changed after setup"):
         build(tent_with(step=step)).load_state_dict(method.state_dict())
 
 

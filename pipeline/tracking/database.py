@@ -3,9 +3,11 @@
 import itertools
 import os
 import sqlite3
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 OWN = "mlflow.db"  # A run folder's own store.
 OWNER = "deyo_run"  # The tag that holds the id of a run's folder.
@@ -33,6 +35,17 @@ def prepare(path: Path | None, own: bool, tell: Callable[[str], None]) -> None:
         for engine in SqlAlchemyStore._engine_map.values():  # Their connections may lead to a replaced file.
             engine.dispose()
         sqlalchemy.event.listen(sqlalchemy.Engine, "connect", _write_quickly)
+
+
+def web_app(uri: str) -> Any:
+    """What `mlflow server` serves for this store, as an ASGI application. It runs no jobs."""
+    os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
+    with warnings.catch_warnings(action="ignore"):  # Of what MLflow's own libraries have deprecated.
+        from mlflow.server.fastapi_app import app
+        from mlflow.server.handlers import initialize_backend_stores
+
+    initialize_backend_stores(uri, uri, "mlflow-artifacts:/")
+    return app
 
 
 def migrate(connection: sqlite3.Connection) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, unquote
@@ -51,7 +52,14 @@ class Target:
                 f"{without_password(uri)!r} is not a tracking URI that MLflow can write to. Give --tracking-uri or "
                 "MLFLOW_TRACKING_URI as http://HOST:PORT, sqlite:///FILE or none."
             )
-        return cls(uri if database is None else f"sqlite:///{database}", experiment or folder.plan.name, database)
+        target = cls(uri if database is None else f"sqlite:///{database}", experiment or folder.plan.name, database)
+        if target.is_databricks and not re.fullmatch(r"(/[^/]+)+", target.experiment):
+            example = shlex.quote(f"/Users/YOUR_LOGIN/{target.experiment.strip('/').rpartition('/')[2]}")
+            raise TrackingError(
+                f"On Databricks an experiment's name is an absolute path in the workspace, and {target.experiment!r} "
+                f"is not. Add this to `deyo run`, `resume`, `submit` or `sync`: --experiment {example}"
+            )
+        return target
 
     def __repr__(self) -> str:
         return self.uri if self.database else without_password(self.uri)
@@ -64,6 +72,10 @@ class Target:
                 for spelling in (secret, unquote(secret), quote(secret, safe="")):
                     message = message.replace(spelling, "***")
         return message
+
+    @property
+    def is_databricks(self) -> bool:
+        return self.uri.startswith("databricks")
 
     @property
     def is_server(self) -> bool:

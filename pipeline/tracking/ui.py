@@ -1,17 +1,13 @@
 """Serves a store in MLflow's UI, to this machine only, and prints the links that open on the results."""
 
+import logging
 import os
 import signal
 import socket
-import subprocess
-import sys
-import tempfile
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import suppress
 
 from pipeline.messages import say
+from pipeline.tracking import database
 from pipeline.tracking.target import DEFAULTS, OFFLINE, Target, TrackingError
 from pipeline.tracking.views import STREAMS, SUMMARY, page
 
@@ -21,9 +17,11 @@ HOST, PORT = "127.0.0.1", 5000
 def show(target: Target, port: int | None) -> None:
     """Serve until interrupted. A store that is a server has its own UI, so only the links are printed."""
     os.environ.update(DEFAULTS | dict(os.environ) | OFFLINE)  # MLflow reads these when it is imported.
+    import uvicorn
+
     from pipeline.tracking.client import connect, database_uri
 
-    if target.uri.startswith("databricks"):
+    if target.is_databricks:
         raise TrackingError(f"This run is mirrored to Databricks. Open the experiment {target.experiment!r} there.")
     try:
         find = connect(target, False, say).get_experiment_by_name
@@ -40,42 +38,23 @@ def show(target: Target, port: int | None) -> None:
     if target.is_server:
         print_links(repr(target).rstrip("/"))
         return
-    port = _free_port(port)
-    say("Starting MLflow. Ctrl-C stops it.")
-    with suppress(KeyboardInterrupt), _serving(database_uri(target), port, target):
-        print_links(f"http://{HOST}:{port}")
-
-
-def _free_port(wanted: int | None) -> int:
-    for port in [wanted] if wanted else [PORT, 0]:  # For 0, the system picks one.
-        with suppress(OSError), socket.create_server((HOST, port)) as probe:
-            return int(probe.getsockname()[1])
-    raise TrackingError(f"Port {wanted} is in use or not allowed. Give another --port, or leave it out.")
-
-
-@contextmanager
-def _serving(uri: str, port: int, target: Target) -> Iterator[None]:
-    """Enter once the server answers, and leave when it has ended."""
-    for number in (signal.SIGTERM, signal.SIGHUP):  # Or the server would outlive us.
+    for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
-    command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]
-    # The URI is no argument, since `ps` would show its password.
-    settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    with tempfile.TemporaryDirectory() as scratch, (log := Path(scratch, "log")).open("w") as file:
-        server = subprocess.Popen(command, cwd=scratch, env=os.environ | settings, stdout=file, stderr=file)
+    # This process holds the port and serves it, so nobody can take it meanwhile and no server outlives a kill.
+    with suppress(KeyboardInterrupt), _listening(port) as listener:
+        say("Starting MLflow. Ctrl-C stops it.")
+        logging.disable()  # The page shows its own errors, and a logged one may quote the store's password.
         try:
-            while server.poll() is None and not _answers(port):
-                time.sleep(0.2)
-            if server.poll() is None:
-                yield
-            server.wait()
-            last = "\n".join(log.read_text(errors="replace").splitlines()[-5:])
-            raise TrackingError(f"MLflow's server has ended:\n{target.redact(last)}")
-        finally:
-            server.terminate()
-            server.wait()
+            app = database.web_app(database_uri(target))
+        except Exception as error:
+            raise TrackingError(f"MLflow's server cannot start ({target.redact(str(error))}).") from None
+        print_links(f"http://{HOST}:{listener.getsockname()[1]}")
+        config = uvicorn.Config(app, lifespan="off", timeout_graceful_shutdown=2)
+        uvicorn.Server(config).run([listener])
 
 
-def _answers(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex((HOST, port)) == 0
+def _listening(wanted: int | None) -> socket.socket:
+    for port in [wanted] if wanted else [PORT, 0]:  # For 0, the system picks one.
+        with suppress(OSError):
+            return socket.create_server((HOST, port))
+    raise TrackingError(f"Port {wanted} is in use or not allowed. Give another --port, or leave it out.")

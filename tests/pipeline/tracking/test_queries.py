@@ -1,10 +1,12 @@
 """docs/queries.md, run as written: in Python, and in MLflow's UI."""
 
+import json
 import re
 import shlex
 import shutil
 import subprocess
 from contextlib import contextmanager
+from urllib.request import urlopen
 
 import pandas as pd
 import psutil
@@ -31,7 +33,7 @@ BY_THRESHOLD = {0.1: 70, 0.3: 80, 0.5: 60}
 def folder(tmp_path_factory, empty_database):
     sweep = [make_method("deyo", f"deyo {value}", plpd_threshold=value) for value in BY_THRESHOLD]
     methods = ["source", "bn", make_method("tent", AWKWARD), *sweep]
-    streams = make_grid(methods, ["noise", "blur", "contrast", "brightness"], severity=None, samples=500)
+    streams = make_grid(methods, ["noise", "blur", "contrast", "brightness"], severity=None, samples=1000)
 
     def accuracy(stream):
         return BY_THRESHOLD.get(stream.method.settings.get("plpd_threshold"), 40) + stream.seed - 2024
@@ -98,9 +100,10 @@ def served(folder):
     with subprocess.Popen([DEYO, *arguments, "--port", str(free_port())], stdout=subprocess.PIPE, text=True) as ui:
         try:
             links = [ui.stdout.readline().split()[-1] for _ in range(2)]
-            family = psutil.Process(ui.pid).children(recursive=True)
+            family = [psutil.Process(ui.pid), *psutil.Process(ui.pid).children(recursive=True)]
             assert {c.laddr.ip for process in family for c in process.net_connections()} == {"127.0.0.1"}
-            assert {process.environ()["MLFLOW_DISABLE_TELEMETRY"] for process in family} == {"true"}
+            with urlopen(f"{links[0].partition('/#')[0]}/ajax-api/3.0/mlflow/ui-telemetry", data=b"{}") as answer:
+                assert json.load(answer) == {"status": "disabled"}
             yield links
         finally:
             ui.terminate()

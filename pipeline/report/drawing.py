@@ -23,6 +23,7 @@ from pipeline.scoring.seeds import mean_of
 from pipeline.tables.blocks import grouped
 from pipeline.tables.formats import printable
 
+MAX_STAGES = 40  # More names do not fit above a curve.
 WIDTH = 7.4  # Inches: a little over the text of a two-column paper.
 INK, FAINT = "#30353d", "#9aa1ab"
 _STYLE: Any = {
@@ -160,7 +161,9 @@ class _Painter:
         figure.supxlabel("Images seen", fontsize=6.5)
         if stages := {name: end for name, end in self.chart.stages.items() if end <= last}:
             axes[0].grid(axis="x", visible=False)
-            for name, start, end in zip(stages, [0, *stages.values()], stages.values(), strict=False):
+            named = list(zip(stages, [0, *stages.values()], stages.values(), strict=False))
+            step = math.ceil(len(named) / MAX_STAGES)
+            for name, start, end in named[step - 1 :: step]:
                 axes[0].axvline(end, color=FAINT, linewidth=0.4, linestyle=":")
                 place: Any = {"transform": axes[0].get_xaxis_transform(), "ha": "center", "va": "bottom", "size": 5.5}
                 axes[0].text((start + end) / 2, 1.01, re.sub(r"_| (?=\()", "\n", printable(name)), **place)

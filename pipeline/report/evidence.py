@@ -7,6 +7,7 @@ import numpy as np
 
 from pipeline.files import Damaged
 from pipeline.plan.stream import Stream
+from pipeline.scoring.curves import window_ends
 from pipeline.scoring.metrics import calibration_bins
 from pipeline.scoring.predictions import Array
 from pipeline.scoring.scores import MEAN
@@ -48,7 +49,7 @@ class Evidence:
                 self._add({name: table[name].to_numpy() for name in table.column_names}, entry.folder.plan.data.classes)
                 for name in names:
                     values = table[name].cast("float64", safe=False).to_numpy()
-                    for end, mean in _window_means(values, [window[0] for window in scores.curve]):
+                    for end, mean in _window_means(values, window_ends(len(values), entry.stream.scenario)):
                         self.recorded[name, part_of(entry.stream), end].append(mean)
 
     @property

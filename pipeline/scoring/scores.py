@@ -7,13 +7,12 @@ import pyarrow as pa
 
 from pipeline.plan.scenarios import Scenario
 from pipeline.plan.stream import Frozen, Visit
+from pipeline.scoring.curves import Curve, curve, selected_in
 from pipeline.scoring.forgetting import Tally, probe_metrics
 from pipeline.scoring.metrics import METRICS
 from pipeline.scoring.predictions import Array, Predictions, percent
 
 MEAN = "mean_"  # Followed by the name of a value that a method records.
-MAX_WINDOWS = 100
-MIN_WINDOW = 100  # Images. A window's accuracy then has a standard error of at most 5 points.
 MIN_EVIDENCE = 5  # Images. With fewer, chance alone would look like a collapse.
 
 
@@ -27,7 +26,7 @@ class Scores(Frozen):
     # Each visit's accuracy, for the parts that were visited more than once. None in results of the first release.
     visit_accuracy: dict[str, list[float]] | None = None
     severity_accuracy: dict[int, float] = {}  # For a stream over several severities.
-    curve: list[tuple[int, float, float | None]]  # Per window: images seen at its end, accuracy, percent selected.
+    curve: Curve
     selected: int | None = None  # None where the method does not select.
     collapsed: bool = False
     probes: tuple[Tally, ...] = ()  # Before the stream, and after each of its visits.
@@ -50,7 +49,7 @@ class Scores(Frozen):
     def of_visit(self, visit: Visit) -> float | None:
         """The accuracy in one visit of a stream over several parts. None if a limit ended the stream before it."""
         if accuracies := (self.visit_accuracy or {}).get(visit.part):
-            return dict(enumerate(accuracies, 1)).get(visit.number)
+            return accuracies[visit.number - 1] if visit.number <= len(accuracies) else None
         return self.corruption_accuracy.get(visit.part) if visit.number == 1 else None
 
 
@@ -62,9 +61,11 @@ def score(
     Pass `adapts=False` if the method carries nothing from batch to batch. A fall in accuracy then comes from the
     images, so only logits that are not finite count as a collapse.
     """
-    rows, columns, selected = Predictions(predictions, classes, groups), predictions.column_names, None
-    if "selected" in columns:
-        selected = np.nan_to_num(predictions["selected"].cast(pa.float32()).to_numpy()) != 0
+    rows, columns, selected = (
+        Predictions(predictions, classes, groups),
+        predictions.column_names,
+        selected_in(predictions),
+    )
     # The scenario tells, since elsewhere a method may record a "visit" or a "severity" of its own.
     marks = ("visit", "severity") if scenario and scenario.marks_visits else ()
     return Scores(
@@ -74,7 +75,7 @@ def score(
         corruption_accuracy=rows.accuracy_by("corruption") if "corruption" in columns else {},
         visit_accuracy=_marked_visits(rows) if marks else _visits(rows) if scenario and scenario.parts_in_turn else {},
         severity_accuracy=rows.accuracy_by("severity") if scenario and scenario.spans_severities else {},
-        curve=_curve(rows.correct, selected),
+        curve=curve(predictions, scenario),
         selected=None if selected is None else int(selected.sum()),
         collapsed=_collapsed(rows["label"], rows["prediction"], adapts),
     )
@@ -102,15 +103,6 @@ def _visits(rows: Predictions) -> dict[str, list[float]]:
         if len(correct) > images:
             visits[part.as_py()] = [percent(correct[i : i + images]) for i in range(0, len(correct), images)]
     return visits
-
-
-def _curve(correct: Array, selected: Array | None) -> list[tuple[int, float, float | None]]:
-    windows = min(MAX_WINDOWS, max(1, len(correct) // MIN_WINDOW))
-    ends = [len(correct) * (window + 1) // windows for window in range(windows)]
-    return [
-        (end, percent(correct[start:end]), None if selected is None else percent(selected[start:end]))
-        for start, end in zip([0, *ends], ends, strict=False)
-    ]
 
 
 def _collapsed(label: Array, prediction: Array, adapts: bool) -> bool:

@@ -18,6 +18,7 @@ from tests.pipeline.synthetic import (
     make_method,
     make_predictions,
     make_run,
+    make_scenario,
     make_stream,
 )
 
@@ -88,7 +89,7 @@ def test_calibration(tmp_path):
 
 
 def test_every_seed_has_a_curve_and_only_selecting_methods_a_share(tmp_path):
-    grid = make_grid(corruptions=["noise"], seeds=[1, 2])
+    grid = make_grid(corruptions=["noise"], seeds=[1, 2], scenarios=[make_scenario("mild", batch_size=100)])
     folder = make_run(tmp_path, grid)
     finish(folder, grid[-1], 25, collapse=True)
     found = charts(folder)

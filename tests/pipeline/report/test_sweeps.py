@@ -19,7 +19,16 @@ from tests.pipeline.lab import deyo
 from tests.pipeline.plugins.test_plugins import LOSSES, OURS
 from tests.pipeline.report.test_charts import charts, values
 from tests.pipeline.report.test_page import text_of
-from tests.pipeline.synthetic import fail, finish, make_folder, make_grid, make_method, make_predictions, make_run
+from tests.pipeline.synthetic import (
+    fail,
+    finish,
+    make_folder,
+    make_grid,
+    make_method,
+    make_predictions,
+    make_run,
+    make_scenario,
+)
 
 RATES, THRESHOLDS = [0.001, 0.01, 0.1, 1.0], [0.1, 0.2, 0.3, 0.4]
 BEST = "Ours (lr=0.1, plpd_threshold=0.2)"
@@ -113,7 +122,7 @@ def test_a_method_keeps_its_colour_whatever_its_label_and_its_company(tmp_path, 
 
 
 def test_each_recorded_value_gets_a_curve_over_the_images_that_have_one(tmp_path):
-    grid = make_grid(["tent"], ["fog"], [1, 2], samples=300)
+    grid = make_grid(["tent"], ["fog"], [1, 2], scenarios=[make_scenario("mild", batch_size=100)], samples=300)
     folder = make_folder(tmp_path, grid)
     for stream in grid:
         loss = np.repeat([stream.seed, np.nan, 5.0], 100)

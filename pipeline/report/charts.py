@@ -5,15 +5,18 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
+from pipeline.files import Damaged
 from pipeline.report.evidence import ENTROPY_BINS, PLPD_BINS, Evidence, part_of
 from pipeline.report.summaries import overall
 from pipeline.report.sweeps import Sweep, headline, one_row_each, sweeps_in
+from pipeline.scoring.curves import Curve, curve, window_ends
 from pipeline.scoring.seeds import mean_of
-from pipeline.tables.blocks import Block, Row, grouped
+from pipeline.store.outcomes import Result
+from pipeline.tables.blocks import Block, Entry, Row, grouped
 from pipeline.tables.headings import told_apart
 from pipeline.tables.layout import numbered, visits_of
 from pipeline.tables.measures import Measure, measure_named
-from pipeline.tables.spans import Span
+from pipeline.tables.spans import Span, span_figures
 
 Record = dict[str, Any]
 
@@ -99,7 +102,7 @@ def _curves(block: Block) -> list[Chart]:
             if entry.result:
                 place = {"method": row.label, "corruption": part_of(entry.stream), "seed": entry.stream.seed}
                 place["collapsed"] = entry.result.scores.collapsed
-                for images, right, share in entry.result.scores.curve:
+                for images, right, share in _curve(entry, entry.result):
                     accuracy.append({**place, "images": images, "percent": right})
                     if share is not None:
                         selected.append({**place, "images": images, "percent": share})
@@ -115,6 +118,17 @@ def _curves(block: Block) -> list[Chart]:
     ]
 
 
+def _curve(entry: Entry, result: Result) -> Curve:
+    """The stored one, unless an earlier release cut it into other windows."""
+    stream, stored = entry.stream, result.scores.curve
+    if [point[0] for point in stored] == window_ends(result.samples, stream.scenario):
+        return stored
+    try:
+        return curve(entry.folder.predictions(stream, ["label", "prediction", "selected"]), stream.scenario)
+    except Damaged:  # `Evidence` names the file.
+        return []
+
+
 def _stages(block: Block) -> dict[str, int]:
     stream = block.stream
     alike = all((row.stream.parts, row.stream.subset) == (stream.parts, stream.subset) for row in block.rows)
@@ -127,7 +141,8 @@ def _stages(block: Block) -> dict[str, int]:
     elif stream.scenario.repeats_parts:
         names = [str(stage.visit) for stage in stages]
     else:
-        names = [numbered(told_apart(visit.part), visit, visits) for visit in visits]
+        among = set(visits)
+        names = [numbered(told_apart(visit.part), visit, among) for visit in visits]
     return dict(zip(names, accumulate(sizes[stage.part] for stage in stages), strict=True))
 
 
@@ -136,8 +151,9 @@ def _by_visit(block: Block) -> Chart:
     for row in block.rows:
         for stream, result in ((e.stream, e.result) for e in row.entries if e.result and e.stream.revisited):
             place = {"method": row.label, "seed": stream.seed, "collapsed": result.scores.collapsed}
+            figures = span_figures(error, stream, result)
             for visit in range(1, stream.visit_count + 1):
-                if (percent := Span(visit=visit).figure(error, stream, result)) is not None:
+                if (percent := figures[Span(visit=visit)]) is not None:
                     records.append({**place, "visit": visit, "percent": percent})
     caption = "A faint line for each seed, and a strong one for their mean. "
     if block.stream.scenario.spans_severities:

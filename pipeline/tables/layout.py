@@ -1,25 +1,21 @@
 """A block as a table in the paper's layout, before it takes any format."""
 
+from collections.abc import Container
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
-from pipeline.data.corruptions import CORRUPTIONS, EXTRA, FAMILIES
 from pipeline.plan.stream import Stream, Visit
 from pipeline.scoring.seeds import OverSeeds, over_seeds
 from pipeline.scoring.significance import Gain
 from pipeline.store.outcomes import Result
-from pipeline.tables.blocks import Block, Row, grouped
+from pipeline.tables.blocks import Block, Entry, Row, grouped
 from pipeline.tables.cautions import cautions
 from pipeline.tables.choices import explain_choices
-from pipeline.tables.headings import AVERAGE, WHOLE, told_apart
+from pipeline.tables.headings import AVERAGE, FAMILY, SHORT, WHOLE, setting_title, told_apart
 from pipeline.tables.marks import MARKS, SWEEP_ORACLE, explain_marks, explain_partial_data, listed, marks_of
 from pipeline.tables.measures import Measure
-from pipeline.tables.spans import Span, View, views_of
+from pipeline.tables.spans import Span, View, span_figures, views_of
 from pipeline.tables.variants import ablated, one_sweep, short_name, shown
-
-_FAMILY = {name: family for family, names in {**FAMILIES, "Extra": EXTRA}.items() for name in names}
-_TITLES = "Gauss. Shot Impul. Defoc. Glass Motion Zoom Snow Frost Fog Bright. Contr. Elastic Pixel JPEG"
-_SHORT = dict(zip(CORRUPTIONS + EXTRA, f"{_TITLES} Speckle G.blur Spatter Satur.".split(), strict=True))
 
 
 @dataclass(frozen=True)
@@ -102,7 +98,11 @@ class Table:
 
     @property
     def setting_titles(self) -> list[str]:
-        return [short_name(key) for key in self.settings]
+        return [self.title_of(key) for key in self.settings]
+
+    def title_of(self, setting: str) -> str:
+        parts = {part.name for entry in self.block.entries for part in entry.stream.parts}
+        return setting_title(short_name(setting), parts.union(self.block.data.groups))
 
     def settings_of(self, line: Line) -> list[str]:
         return ["" if line.aside else shown(line.row.settings.get(key)) for key in self.settings]
@@ -136,13 +136,13 @@ def _views(block: Block, measure: Measure) -> list[View]:
 
 
 def _span_columns(view: View, measure: Measure) -> list[Column]:
-    columns, standard = [], all(span.part in _FAMILY for span in view.spans[:-1])
+    columns, standard = [], all(span.part in FAMILY for span in view.spans[:-1])
     for span in view.spans[:-1]:
         if span.part is None:
             columns.append(Column(f"visit {span.visit}", str(span.visit), measure, "Visit", span=span))
         else:
             name = told_apart(span.part)
-            title, family = (_SHORT[name], _FAMILY[name]) if standard else (name, "")
+            title, family = (SHORT[name], FAMILY[name]) if standard else (name, "")
             columns.append(Column(name + view.suffix, title, measure, family, span=span))
     return [*columns, Column(AVERAGE + view.suffix, "Avg.", measure, span=view.spans[-1])]
 
@@ -150,12 +150,12 @@ def _span_columns(view: View, measure: Measure) -> list[Column]:
 def visits_of(streams: list[Stream]) -> list[Visit]:
     """Corruptions come in the paper's order. Other parts keep the grid's, as do parts that a stream meets in turn."""
     visits = list(dict.fromkeys(visit for stream in streams for visit in stream.visits))
-    if all(visit.part in _FAMILY for visit in visits) and not any(s.scenario.parts_in_turn for s in streams):
-        visits.sort(key=lambda visit: list(_FAMILY).index(visit.part))
+    if all(visit.part in FAMILY for visit in visits) and not any(s.scenario.parts_in_turn for s in streams):
+        visits.sort(key=lambda visit: list(FAMILY).index(visit.part))
     return visits
 
 
-def numbered(name: str, visit: Visit, among: list[Visit]) -> str:
+def numbered(name: str, visit: Visit, among: Container[Visit]) -> str:
     """The name, with the visit's number if its part is visited more than once."""
     return f"{name} (visit {visit.number})" if Visit(visit.part, 2) in among else name
 
@@ -167,12 +167,12 @@ def _columns(block: Block, measure: Measure) -> list[Column]:
     if views := _views(block, measure):
         return _span_columns(views[0], measure) + ([Column(WHOLE, "All images", measure)] if uneven else [])
     visits = visits_of([stream for stream in streams if len(stream.visits) == 1 or measure.by_part])
-    standard = all(visit.part in _FAMILY for visit in visits)
-    columns = []
+    standard = all(visit.part in FAMILY for visit in visits)
+    columns, among = [], set(visits)
     for visit in visits:
         name = told_apart(visit.part)
-        title, family = (_SHORT[name], _FAMILY[name]) if standard else (name, "")
-        columns.append(Column(numbered(name, visit, visits), numbered(title, visit, visits), measure, family, visit))
+        title, family = (SHORT[name], FAMILY[name]) if standard else (name, "")
+        columns.append(Column(numbered(name, visit, among), numbered(title, visit, among), measure, family, visit))
     if len(visits) > 1:
         columns.append(Column(AVERAGE, "Avg.", measure))
     if joined and (uneven or not measure.by_part):  # Otherwise it is the average again.
@@ -182,32 +182,43 @@ def _columns(block: Block, measure: Measure) -> list[Column]:
 
 def _cells(row: Row, columns: list[Column]) -> list[Cell]:
     cells: list[Cell] = []
-    visits = {entry.stream.id: entry.stream.visits for entry in row.entries}
+    readings = [_Reading(entry) for entry in row.entries]
     for column in columns:
         if column.average and not column.span:
             entries, parts = row.entries, [cell.seeds for cell in cells]
         else:
-            entries = [entry for entry in row.entries if _belongs(column, visits[entry.stream.id])]
-            parts = [{e.stream.seed: _figure(column, e.stream, e.result) for e in entries if e.result}]
+            own = [reading for reading in readings if reading.belongs(column)]
+            entries = [reading.entry for reading in own]
+            parts = [{r.entry.stream.seed: r.figure(column, r.entry.result) for r in own if r.entry.result}]
         found, marks = over_seeds(*parts), marks_of(entries, column.measure)
         cells.append(Cell(found.seeds, found.mean, found.std, column.measure.decimals, len(row.seeds), marks))
     return cells
 
 
-def _belongs(column: Column, visits: list[Visit]) -> bool:
-    if column.span:
-        return any(column.span.part in (None, visit.part) for visit in visits)
-    if column.visit is None:
-        return len(visits) > 1
-    return column.visit in visits and (len(visits) == 1 or column.measure.by_part)
+class _Reading:
+    """One stream's figures. Its passes are listed once, since it may have thousands and a column for each visit."""
 
+    def __init__(self, entry: Entry) -> None:
+        self.entry, self.visits = entry, set(entry.stream.visits)
+        self.parts = {part.name for part in entry.stream.parts}
+        self.spans: dict[Measure, dict[Span, float | None]] = {}
 
-def _figure(column: Column, stream: Stream, result: Result) -> float | None:
-    if column.span:
-        return column.span.figure(column.measure, stream, result)
-    if column.visit and len(stream.visits) > 1:
-        return column.measure.of_visit(result, column.visit)
-    return column.measure.read(result)
+    def belongs(self, column: Column) -> bool:
+        if column.span:
+            return column.span.part is None or column.span.part in self.parts
+        if column.visit is None:
+            return len(self.visits) > 1
+        return column.visit in self.visits and (len(self.visits) == 1 or column.measure.by_part)
+
+    def figure(self, column: Column, result: Result) -> float | None:
+        measure = column.measure
+        if column.span:
+            if measure not in self.spans:
+                self.spans[measure] = span_figures(measure, self.entry.stream, result)
+            return self.spans[measure].get(column.span)
+        if column.visit and len(self.visits) > 1:
+            return measure.of_visit(result, column.visit)
+        return measure.read(result)
 
 
 def _rank(cells: list[Cell], measure: Measure) -> None:

@@ -19,6 +19,8 @@ def setting_named(name: str, blocks: list[Block]) -> str:
     keys += ["severity"] if any(block.stream.severity is not None for block in blocks) else []
     wanted = name.strip().lower()
     fitting = [key for key in keys if wanted in map(str.lower, (key, key.replace(".", "_"), short_name(key)))]
+    if wanted in fitting:  # The full name, which for the data's severity is also a method's short one.
+        return wanted
     if len(fitting) > 1:
         raise InputError(f"--columns {name} fits several settings. Name one of them: {', '.join(fitting)}.")
     if not fitting:
@@ -64,7 +66,9 @@ def _joined(pieces: list[Table], key: str) -> Table:
     if all(isinstance(value, int | float | None) for value in values):
         values.sort(key=lambda value: (value is not None, value))
     columns = [
-        replace(first.columns[0], title=shown(value) or f"no {name}", family="" if value is None else name)
+        replace(
+            first.columns[0], title=shown(value) or f"no {name}", family="" if value is None else first.title_of(key)
+        )
         for value in values
     ]
     rows = grouped(singles, lambda line: without_setting(line.label, name))

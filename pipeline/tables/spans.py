@@ -1,5 +1,6 @@
 """The tables of a scenario that comes back to its corruptions. A column for each pass would make hundreds."""
 
+from collections import defaultdict
 from typing import NamedTuple
 
 from pipeline.plan.stream import Stream
@@ -17,16 +18,16 @@ class Span(NamedTuple):
     visit: int | None = None
     severity: int | None = None
 
-    def figure(self, measure: Measure, stream: Stream, result: Result) -> float | None:
-        """None if the stream has no such pass, or a limit ended it before one of them."""
-        stages = stream.scenario.stages(len(stream.parts))
-        return mean_of(
-            measure.of_visit(result, visit)
-            for stage, visit in zip(stages, stream.visits, strict=True)
-            if self.part in (None, visit.part)
-            and self.visit in (None, stage.visit)
-            and self.severity in (None, stream.parts[stage.part].severity)
-        )
+
+def span_figures(measure: Measure, stream: Stream, result: Result) -> dict[Span, float | None]:
+    """The mean over each span that a table may show. It is None if a limit ended the stream before a pass of it."""
+    passes = defaultdict(list)
+    for stage, visit in zip(stream.scenario.stages(len(stream.parts)), stream.visits, strict=True):
+        severity, figure = stream.parts[stage.part].severity, measure.of_visit(result, visit)
+        by_part = {Span(part, None, level) for part in (None, visit.part) for level in (None, severity)}
+        for span in (*by_part, Span(visit=stage.visit)):
+            passes[span].append(figure)
+    return {span: mean_of(figures) for span, figures in passes.items()}
 
 
 class View(NamedTuple):

@@ -23,7 +23,7 @@ from pipeline.packing.sources import normalised
 from pipeline.packing.text_files import decode_text
 from pipeline.plan.computations import Computations, cost_of
 from pipeline.plan.images import StreamImages
-from pipeline.plan.resolved import Data, Execution, Plan
+from pipeline.plan.resolved import Data, Execution, Notice, Plan
 from pipeline.plan.scenarios import Scenario
 from pipeline.plan.selection import axis_named
 from pipeline.plan.stream import Stream
@@ -43,6 +43,7 @@ class Planner:
         with blaming("clean_dataset"):
             self.clean_dataset = Dataset.open(grid.clean_dataset) if grid.clean_dataset else None
         self.briefing = self.dataset.doubts
+        self.notices = [Notice(about="dataset", text=doubt.removeprefix("warning: ")) for doubt in self.briefing]
         with blaming("corruptions"):
             self.parts = self._parts()
         with blaming("subset"):
@@ -82,6 +83,7 @@ class Planner:
             execution=Execution(**{key: getattr(grid, key) for key in Execution.model_fields}),
             latex_labels={axis.removesuffix("s"): latex_labels(axis, written.get(axis) or []) for axis in ENTRY_AXES},
             briefing=tuple(self.briefing),
+            notices=tuple(self.notices),
             streams=list(streams.values()),
             aliases=aliases,
             computations=list(computations.values()),
@@ -157,7 +159,8 @@ class Planner:
             return None
         source, test_parts = Dataset.open(grid.probe_dataset), list(itertools.chain(*self.parts))
         probe = ProbeChoice(source, grid.probe_samples, self.dataset, test_parts)
-        self.briefing += probe.lines
+        self.briefing += [*probe.lines, *(f"  WARNING: {text}" for text in probe.warnings)]
+        self.notices += [Notice(about="probe", text=text) for text in probe.warnings]
         return probe
 
     def _subset(self) -> int | str | None:
@@ -182,7 +185,9 @@ class Planner:
                 lengths[parts], doubt = images.length(), doubt or images.doubt()
         if doubt:
             advice = " Raise `subset`, or leave it out." if self.subset else ""
-            self.briefing.append(f"Warning: in {scenario.label}, {doubt}.{advice}")
+            text = f"in {scenario.label}, {doubt}.{advice}"
+            self.briefing.append(f"Warning: {text}")
+            self.notices.append(Notice(about="scenario", text=text, scenario=scenario.label))
         if (limit := self.grid.limit) and limit > (shortest := min(lengths.values())):
             self.notify(f"limit is {limit:,}, but a {scenario.label} stream has {shortest:,} images. It runs in full.")
         return scenario, lengths

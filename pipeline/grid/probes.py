@@ -31,17 +31,18 @@ class ProbeChoice:
         self.lines = [f"Probe: {self.samples:,} images of {source.name} ({several(self.parts, 4)})"]
         if wanted and wanted > found:
             self.lines.append(f"  probe_samples is {wanted:,}, but it has only {found:,} of the test set's classes")
+        self.warnings: list[str] = []
         tested = np.concatenate([index_of(dataset.location, part).labels for part in test_parts])
         if lacking := [dataset.classes[label] for label in np.setdiff1d(tested, labels)]:
-            self.lines.append(
-                f"  WARNING: it has no image of {several(lacking, 4)}, so forgetting is measured on the other classes"
+            self.warnings.append(
+                f"it has no image of {several(lacking, 4)}, so forgetting is measured on the other classes"
             )
         checksums = checksums_of(source, self.parts)
         self.checksums = checksums[shuffled_clean(labels, seed=0)[: self.samples]]  # Of the images that are drawn.
         streamed = [part for part in test_parts if np.isin(checksums_of(dataset, [part]), checksums).any()]
         if streamed:
-            self.lines.append(
-                f"  WARNING: it shares images with {several(streamed, 4)}, which the methods adapt to. "
+            self.warnings.append(
+                f"it shares images with {several(streamed, 4)}, which the methods adapt to. "
                 "To measure forgetting, name a dataset of clean test images"
             )
 

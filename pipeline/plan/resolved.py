@@ -1,6 +1,6 @@
 """A resolved grid: all its streams, and how they are run. Stored as plan.json."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pipeline.plan.stream import Frozen, Stream
 
@@ -34,6 +34,14 @@ class LatexLabel(Frozen):
     text: str
 
 
+class Notice(Frozen):
+    """A warning that a run opens with, and that its tables repeat."""
+
+    about: Literal["dataset", "scenario", "probe"]
+    text: str
+    scenario: str | None = None  # The label of the only one that it holds for.
+
+
 class Plan(Frozen):
     name: str
     planned: float = 0.0  # Unix time. Of a folder and its shards, the latest plan counts.
@@ -48,6 +56,7 @@ class Plan(Frozen):
     computations: list[Stream] = []  # Passes that several streams share. See computations.py.
     latex_labels: dict[str, dict[str, LatexLabel]] = {}  # By axis, such as "method", and then by label.
     briefing: tuple[str, ...] = ()  # The lines that a run opens with: what each model is fed, and what learns.
+    notices: tuple[Notice, ...] = ()
     shard: list[str] | None = None  # With `--shard`, the ids that this folder is to compute.
     tracking_uri: str | None = None  # As last given, without any password.
     experiment: str | None = None

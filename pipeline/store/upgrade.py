@@ -1,12 +1,13 @@
 """What run folders from earlier releases lack. It is filled in on reading, and nothing is written back."""
 
-from collections.abc import Callable, Collection
+import re
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from pipeline.plan.resolved import Data
+from pipeline.plan.resolved import Data, Notice
 from pipeline.plan.stream import Stream
 from pipeline.scoring.scores import score
 from pipeline.store.outcomes import Result
@@ -20,13 +21,28 @@ _UNCHECKED = (
 def plan(record: dict[str, Any]) -> dict[str, Any]:
     for stream in (*record["streams"], *record.get("aliases", ()), *record.get("computations", ())):
         stream["method"] = method(stream["method"])
-    return record | {"briefing": record.get("briefing") or [_UNCHECKED]}
+    notices = record["notices"] if "notices" in record else list(_notices(record))
+    return record | {"briefing": record.get("briefing") or [_UNCHECKED], "notices": notices}
 
 
 def method(record: dict[str, Any]) -> dict[str, Any]:
     """What a method now declares is worked out from the settings of the built-in ones."""
     settings = {} if record.get("plugin") else record["settings"]
     return {"learns": "lr" in settings, "rows": 1 if record["uses_order"] else settings.get("views", 1)} | record
+
+
+def _notices(record: dict[str, Any]) -> Iterator[Notice]:
+    """The warnings of a plan that kept them only as lines of its briefing."""
+    briefing = "\n".join(record.get("briefing", ()))
+    labels = {stream["scenario"]["label"] for stream in (*record["streams"], *record.get("aliases", ()))}
+    for text in re.findall(r"(?m)^warning: (in .*)", briefing):  # A scenario's has a capital.
+        yield Notice(about="dataset", text=text)
+    for text in re.findall(r"(?m)^Warning: (in .*)", briefing):
+        label = max((label for label in labels if text.startswith(f"in {label}, ")), key=len, default="")
+        yield Notice(about="scenario", text=text, scenario=label)
+    for indented in re.findall(r"(?m)^Probe: .*((?:\n .*)+)", briefing):
+        for text in re.findall(r"(?m)^ +(?:WARNING: |(?=.*ASSUMED))(.*)", indented):
+            yield Notice(about="probe", text=text)
 
 
 def planned(folder: Path) -> float:

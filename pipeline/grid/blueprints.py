@@ -42,17 +42,23 @@ def recipe_of(entry: TrainEntry, dataset: Dataset) -> Recipe:
 
 
 def _pinned(library: str, entry: ModelEntry, inputs: Inputs) -> dict[str, Any]:
-    """A run folder stays with the commit that it began with. It also stands in for a model's folder that is gone."""
-    held, name = inputs.held, entry.name
-    if Path(name).is_absolute():
+    """Where the model cannot be had, the run folder's record of it stands in."""
+    kind, held, name = library_named(library), inputs.held, entry.name
+    try:
+        architecture, revision, values = kind.pin(name, entry.weights, bool(entry.checkpoint))
+    except InputError:
         earlier = None if is_there(name) else held.instead_of(name, held.models)
-    else:
-        earlier = held.models.get(name)
-    fits = earlier and earlier.library == library and bool(earlier.checkpoint) == bool(entry.checkpoint)
-    if fits and earlier and earlier.configuration and entry.weights in (None, earlier.revision):
+        alike = earlier and (earlier.library, bool(earlier.checkpoint)) == (library, bool(entry.checkpoint))
+        if not (alike and earlier and earlier.configuration and entry.weights in (None, earlier.revision)):
+            raise
         inputs[earlier.configuration] = held.fetch(earlier.configuration)
         return earlier.model_dump(include={"architecture", "revision", "configuration"})
-    architecture, revision, values = library_named(library).pin(name, entry.weights, bool(entry.checkpoint))
+    before = held.models[name].revision if name in held.models and not Path(name).is_absolute() else None
+    if before and revision and before != revision and not entry.weights:
+        raise InputError(
+            f"{name} has changed since this folder's run. To go on with that run, add `weights: {before}`. To run "
+            f"every stream again on the new version, add `weights: {revision}`."
+        )
     configuration = None if values is None else inputs.add(json.dumps(values, sort_keys=True).encode(), ".json")
     return {"architecture": architecture, "revision": revision, "configuration": configuration}
 

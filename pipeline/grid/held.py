@@ -23,7 +23,7 @@ class Held:
     files: dict[str, str] = field(default_factory=dict)  # The names of the copies.
     plugins: dict[str, Plugin] = field(default_factory=dict)
     checkpoints: dict[str, str] = field(default_factory=dict)  # Their digests. The folder has the weights.
-    models: dict[str, Blueprint] = field(default_factory=dict)  # Those with a configuration, which pins them.
+    models: dict[str, Blueprint] = field(default_factory=dict)  # Those whose configuration the folder has.
     variants: dict[tuple[str, str | None], str | None] = field(default_factory=dict)  # By checkpoint digest and key.
     base: Path = Path()  # The folder of the grid that is being planned.
     notify: Callable[[str], None] = lambda _: None

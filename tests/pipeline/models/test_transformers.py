@@ -1,5 +1,6 @@
 """transformers' classifiers, as tiny folders and as the hub's real weights."""
 
+import itertools
 import json
 import shutil
 import sys
@@ -82,6 +83,27 @@ def test_a_folder_is_named_by_its_content_and_the_run_folder_stands_in_for_it(la
     assert lab.ids(**grid | {"models": [entry | {"name": "moved"}]})[0] not in lab.results()["stream_id"].tolist()
 
 
+def test_a_hub_name_is_pinned_to_its_commit(lab, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(lab.path / "hub"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    entry = tiny(lab)[0] | {"name": "Lab/Net-1.5"}
+    grid = {"models": [entry], "methods": ["bn"], "limit": 8}
+    assert "give its folder" in lab.refusal(**grid)
+
+    def publish(commit):
+        repository = lab.write("hub/models--Lab--Net-1.5/refs/main", commit).parents[1]
+        shutil.copytree(lab.path / "My-Model", repository / "snapshots" / commit)
+
+    publish(first := "a" * 40)
+    assert first in lab.run(**grid).err
+    publish(second := "b" * 40)
+    said = lab.run(**grid, code=2).err
+    assert f"`weights: {first}`" in said and f"`weights: {second}`" in said
+    assert "0 of 1 streams to run" in lab.run(**grid | {"models": [entry | {"weights": first}]}).err
+    shutil.rmtree(lab.path / "hub")
+    assert "1 of 2 streams to run" in lab.run(**grid, seeds=[1, 2]).err
+
+
 def test_a_checkpoint_has_the_names_that_files_have_and_needs_its_preprocessing_stated(lab):
     entry, network, _ = tiny(lab, "ViT", "ViT")
     entry["checkpoint"] = str(shutil.move(lab.path / "My-Model/model.safetensors", lab.path))
@@ -134,19 +156,19 @@ def test_without_the_extra_the_install_command_is_named(lab, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["ViT", "ResNet"])
-def test_every_method_runs_or_is_refused_before_launch(lab, kind):
-    entry, refused = tiny(lab, kind, "ViT")[0], set()
-    for name, cls in BUILT_IN.items():
-        grid = lab.grid(models=[entry], methods=[{"name": name, **lively(cls)}], limit=2 if name == "memo" else 16)
-        ended = deyo("run", grid, "--out", lab.path / name, "--in-process")
-        assert ended.code in (0, 2), ended.err
-        refused |= {name} if ended.code and not (lab.path / name / "plan.json").exists() else set()
-        assert (name in refused) == bool(ended.code), ended.err
-    assert refused == REFUSED[kind]
+@pytest.mark.parametrize(("kind", "unsuited"), [("ViT", "bn"), ("ResNet", "foa")])
+def test_every_method_runs_or_is_refused_before_launch(lab, kind, unsuited):
+    entry = tiny(lab, kind, "ViT")[0]
+    assert f"methods.{unsuited}" in lab.refusal(models=[entry], methods=[unsuited])
+    methods = [{"name": name, **lively(cls)} for name, cls in BUILT_IN.items() if name != unsuited]
+    lab.run(models=[entry], methods=methods, limit=10)
+    assert lab.counts() == {"done": len(methods)}
 
 
-REFUSED = {"ViT": set(), "ResNet": set()}
+@pytest.mark.parametrize(("kind", "lr"), [("ViT", 1e-3), ("ResNet", 2.5e-4)])
+def test_the_default_learning_rate_follows_the_architecture(lab, kind, lr):
+    (stream,) = lab.plan(models=[tiny(lab, kind, "ViT")[0]], methods=["tent"], scenarios=["mild"]).streams
+    assert (stream.method.settings["lr"], stream.method.settings["layers"]) == (lr, "lower")
 
 
 @pytest.fixture(params=["google/vit-base-patch16-224", "microsoft/resnet-50"])
@@ -194,13 +216,18 @@ def plain_loop(network, batches, name, lr):
 @pytest.mark.slow
 def test_the_hubs_models_predict_and_adapt_as_in_a_plain_loop(lab, real):
     entry, network, photos = real
-    assert_predicts_as(lab, entry, network, theirs := processing(entry["name"]), photos)
-    source, lr = {key: value.clone() for key, value in network.state_dict().items()}, 1e-3 / 32
-    lr = lr if "vit" in entry["name"] else 2.5e-4 / 16  # The defaults at batch size 2.
-    for method in ({"name": "tent"}, {"name": "deyo", "entropy_threshold": 1.0, "plpd_threshold": -1.0}):
-        images, logits = streamed(lab, entry, photos, methods=[method], scenarios=[{"name": "mild", "batch_size": 2}])
-        batches = torch.stack([theirs(image) for image in images]).split(2)
-        network.load_state_dict(source)
-        frozen = torch.cat(list(plain_loop(network, batches[1:], "tent", 0)))
-        expected = torch.cat(list(plain_loop(network, batches, method["name"], lr)))
-        assert (logits - expected).abs().max() < 0.1 * (frozen - expected[2:]).abs().max()
+    lr = 0.02  # At the default, one step would move the logits no more than rounding does.
+    every_image = {"entropy_threshold": 1.0, "plpd_threshold": -1.0}
+    methods = ["source", {"name": "tent", "lr": lr}, {"name": "deyo", "lr": lr, **every_image}]
+    grid = {"methods": methods, "scenarios": [{"name": "mild", "batch_size": 2}]}
+    images, (source, *adapted) = streamed(lab, entry, photos, **grid)
+    batches = torch.stack([*map(processing(entry["name"]), images)]).split(2)
+    with torch.no_grad():
+        torch.testing.assert_close(source, network(torch.cat(batches)).logits, atol=1e-3, rtol=0)
+    weights = {key: value.clone() for key, value in network.state_dict().items()}
+    unadapted = next(plain_loop(network, batches[1:], "tent", lr))
+    for name, logits in zip(["tent", "deyo"], adapted, strict=True):
+        network.load_state_dict(weights)
+        expected = torch.cat(list(itertools.islice(plain_loop(network, batches, name, lr), 2)))
+        # The step moves the ResNet's logits by 0.17. Its plain loop in float32 is itself 0.005 off that in float64.
+        assert (logits - expected).abs().max() < 0.1 * (unadapted - expected[2:]).abs().max()

@@ -14,7 +14,8 @@ import torch
 import deyo
 from benchmarks.material import random_network
 from benchmarks.speed import ratio
-from pipeline.models.speed import run_as, speed_up
+from deyo.network import run_as
+from pipeline.models.speed import speed_up
 from pipeline.worker.allocator import keep_freed_memory
 
 ROWS = ["bf16:resnet50-bn:8", "bf16:resnet50-gn:1", "bf16:vit-base-ln:4", "compile:resnet18-bn:16"]

@@ -12,6 +12,7 @@ from torch.profiler import ProfilerActivity, profile
 
 import deyo
 from benchmarks.material import random_network
+from deyo.network import run_as
 from pipeline.models import speed
 from pipeline.worker import allocator
 
@@ -19,7 +20,7 @@ from pipeline.worker import allocator
 def network(preset: str) -> torch.nn.Module:
     model = random_network(preset).eval()
     speed.speed_up(model, 224)
-    speed.run_as(model, None, "float32")
+    run_as(model, None, "float32")
     return model
 
 

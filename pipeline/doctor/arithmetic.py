@@ -7,10 +7,11 @@ import torch
 from torch import Tensor, nn
 
 import deyo
+from deyo.network import run_as
 from pipeline.doctor import specimens
 from pipeline.doctor.findings import Finding
 from pipeline.doctor.specimens import BATCH, SIDE, prepared
-from pipeline.models.speed import run_as, speed_up
+from pipeline.models.speed import speed_up
 from pipeline.models.state_dicts import from_bytes, to_bytes
 
 # The largest difference allowed, as a share of the largest logit.

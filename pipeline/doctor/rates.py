@@ -13,12 +13,13 @@ from PIL import Image
 from torch import Tensor, nn
 
 import deyo
+from deyo.network import run_as
 from pipeline.data.decoding import decode
 from pipeline.data.preprocessing import PreprocessingRule
 from pipeline.doctor.findings import Finding
 from pipeline.doctor.specimens import pictures
 from pipeline.models.presets import PAPER_PREPROCESSING, PRESETS
-from pipeline.models.speed import Normaliser, run_as, speed_up
+from pipeline.models.speed import Normaliser, speed_up
 
 MODEL, SIDE = "resnet50-bn", 224
 BATCH_SIZES = {"cuda": 64, "cpu": 4}

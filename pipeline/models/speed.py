@@ -5,7 +5,6 @@ import functools
 import torch
 from torch import Tensor, nn
 
-from deyo.network import run_as as run_as
 from pipeline.data.preprocessing import Preprocessing
 from pipeline.models import out_of_memory
 from pipeline.models.linear import linear_by_onednn, onednn_wins

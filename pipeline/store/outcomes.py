@@ -64,7 +64,7 @@ class Result(Frozen):
 
     @property
     def never_selected(self) -> bool:
-        return self.scores.selected == 0
+        return self.scores.selected == 0 and not (self.usage.weights_moved and self.usage.backward_images)
 
     @property
     def flag(self) -> str | None:

@@ -15,7 +15,8 @@ from torch._dynamo.utils import counters
 
 import deyo
 from deyo.catalogue import BUILT_IN
-from pipeline.models.speed import run_as, speed_up
+from deyo.network import run_as
+from pipeline.models.speed import speed_up
 from tests.conformance.inputs import conformance_inputs
 
 HERE = Path(__file__).parent

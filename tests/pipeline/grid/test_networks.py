@@ -112,3 +112,6 @@ def test_a_method_that_learns_in_the_first_of_two_steps_is_not_marked(lab):
     lab.run(methods=[{"name": "eata", "steps": 2, "fisher_weight": 0, "entropy_threshold": 1.0}], limit=16)
     assert not lab.results()["never_selected"].any()
     assert lab.results()["selected_percent"].min() >= 50
+    result = (folder := RunFolder(lab.out)).result(folder.plan.streams[0])
+    last_step_alone = result.scores.model_copy(update={"selected": 0})  # As earlier releases stored it.
+    assert not result.model_copy(update={"scores": last_step_alone}).never_selected

@@ -23,8 +23,10 @@ def blueprint_of(entry: ModelEntry, dataset: Dataset, inputs: Inputs) -> Bluepri
     if entry.checkpoint_key is not None and not entry.checkpoint:
         raise InputError("`checkpoint_key` chooses within a `checkpoint`, and there is none.")
     new_head = {"num_classes": dataset.model_outputs} if entry.train and not named.plugin else {}
+    if library not in (TIMM, FUNCTION):
+        named = named.model_copy(update={"name": entry.name})  # The case of a folder or a hub name matters.
     return Blueprint(
-        **dict(named) | ({} if library in (TIMM, FUNCTION) else {"name": entry.name}),  # A folder's case matters.
+        **dict(named),
         **_pinned(library, entry, inputs),
         library=library,
         recipe=recipe_of(entry.train, dataset) if entry.train else None,

@@ -5,6 +5,7 @@ from typing import Any
 
 import timm
 from huggingface_hub import try_to_load_from_cache
+from timm.data.config import resolve_data_config
 from torch import nn
 
 from pipeline.data.preprocessing import RESIZES, Preprocessing
@@ -99,7 +100,7 @@ def configured_preprocessing(network: nn.Module, kwargs: dict[str, Any]) -> Prep
     """What the network's `pretrained_cfg` says. timm attaches one whatever the weights are."""
     if not (config := getattr(network, "pretrained_cfg", None)):
         return None
-    data: Any = timm.data.resolve_data_config(pretrained_cfg=config)
+    data: Any = resolve_data_config(pretrained_cfg=config)
     resize: Any = RESIZES[_CROP_MODES[data["crop_mode"]]]
     size = kwargs.get("img_size") or data["input_size"][1:]
     return Preprocessing(size, data["crop_pct"], data["interpolation"], data["mean"], data["std"], resize)

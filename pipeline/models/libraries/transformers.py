@@ -187,7 +187,8 @@ def _equal_to(processor: Any) -> Preprocessing | None:
         for resize in ("both", "shorter"):
             fed = replace(plain, crop_pct=crop_pct_of(height, resized), resize=resize)
             if all(
-                np.allclose(fed.apply(image), pixels, atol=0.1) for image, pixels in zip(images, wanted, strict=True)
+                np.abs(pixels - np.asarray(fed.apply(image))).max() < 0.1
+                for image, pixels in zip(images, wanted, strict=True)
             ):
                 return fed
     return None

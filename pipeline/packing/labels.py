@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import product, starmap
 
 from pipeline.data.names import folded, sorted_classes, sorts_differ
 from pipeline.errors import InputError, several, unknown
@@ -56,12 +56,12 @@ def label_rows(
 ) -> Labelling:
     """`hints` are what the dataset is called. They tell ImageNet's relatives apart."""
     places = {str(number): number for number in range(len(declared))}
-    for row in (row for row in rows if declared and row.label not in places):
+    if declared and (row := next((row for row in rows if row.label not in places), None)):
         raise InputError(
             f"{row.where} has the label {row.label or 'null'}, but labels go from 0 to {len(declared) - 1}. "
             "A test split whose labels are kept secret has -1 or null. Pack the validation split instead."
         )
-    for row in (row for row in rows if not row.label):
+    if row := next((row for row in rows if not row.label), None):
         raise InputError(f"{row.where}: the label is empty. Fill it in, or remove that row.")
     if len(seen := first_seen(rows, "label")) > MAX_CLASSES:
         raise InputError(f"the rows have {len(seen):,} different labels, and the limit is {MAX_CLASSES:,}.")
@@ -85,6 +85,8 @@ def paired(rows: Sequence[Row], role: str) -> Names:
 
 
 class _Labeller:
+    """A source gives names, numbers with a list of all its classes, or bare numbers. Each has a method."""
+
     def __init__(self, rows: Sequence[Row], seen: Seen, choices: Choices, hints: list[str]) -> None:
         self.rows, self.seen, self.hints = rows, seen, hints
         self.classes, self.order, self.first = choices.classes, choices.class_order, choices.first_label
@@ -135,25 +137,29 @@ class _Labeller:
                 raise InputError(f"{where}: the label is {number}, and labels go from 0 to {MAX_CLASSES - 1:,}.")
         namings = [names for role in ("name", "folder") if (names := paired(self.rows, role))]
         digits = [{cell: cell for cell in numbers}, {cell: str(number) for cell, number in numbers.items()}]
-        for names in namings if self.first else namings + digits:
+        for names in namings if self.first else namings + digits:  # --classes may list the numbers as names.
             if set(names.values()) <= set(self.classes or ()):
                 return self.by_name(names)
         if self.order and namings:
             return self.by_name(namings[0])
         if -1 in numbers.values():  # As CelebA writes no and yes.
             return self.by_declared({cell: max(number, 0) for cell, number in numbers.items()}, ["-1", "1"])
-        if not self.classes and not namings and imagenet.is_validation_set(self.files):
-            by_file = {row.file_name: numbers[row.label] for row in self.rows}
-            numbers = self._from_zero(numbers, imagenet.CLASSES, imagenet.first_label(by_file))
-            return Labelling(imagenet.wnids(), "", numbers, "imagenet-val")
-        for names, first in product(() if self.classes else namings, (0, 1)):
-            if relative := self._relative({cell: number - first for cell, number in numbers.items()}, names):
-                return relative
-        labels = self._from_zero(numbers, len(self.classes) if self.classes else None)
+        if not self.classes:
+            return self._as_imagenet(numbers, namings) or self._own_numbers(numbers, namings)
+        labels = self._from_zero(numbers, len(self.classes))
         if isinstance(self.classes, Lines) and max(labels.values()) < len(self.classes) - 1:
             self.classes.refuse_title(suspected=False)
-        if self.classes:
-            return _by_position(self.classes, labels, namings)
+        return _by_position(self.classes, labels, namings)
+
+    def _as_imagenet(self, numbers: Numbers, namings: list[Names]) -> Labelling | None:
+        if not namings and imagenet.is_validation_set(self.files):
+            first = imagenet.first_label({row.file_name: numbers[row.label] for row in self.rows})
+            return Labelling(imagenet.wnids(), "", self._from_zero(numbers, imagenet.CLASSES, first), "imagenet-val")
+        readings = (numbers, {cell: number - 1 for cell, number in numbers.items()})
+        return next(filter(None, starmap(self._relative, product(readings, namings))), None)
+
+    def _own_numbers(self, numbers: Numbers, namings: list[Names]) -> Labelling:
+        labels = self._from_zero(numbers, None)
         known = {labels[cell]: name for names in namings[:1] for cell, name in names.items()}
         classes = [known.get(label, str(label)) for label in range(max(labels.values()) + 1)]
         if self.order and classes != sorted_classes(classes, self.order):
@@ -200,7 +206,7 @@ class _Labeller:
                 "Say which is your model's first output: add `--first-label 0` or `--first-label 1`."
             )
         last = first + (count or MAX_CLASSES) - 1
-        for cell in (cell for cell, number in numbers.items() if not first <= number <= last):
+        if cell := next((cell for cell, number in numbers.items() if not first <= number <= last), None):
             listed = f"--classes lists only {count} classes, so " if self.classes else ""
             raise InputError(f"{self.seen[cell]}: the label is {cell}, but {listed}labels go from {first} to {last}.")
         if first:
@@ -210,9 +216,9 @@ class _Labeller:
     def _relative(self, numbers: Numbers, names: Names) -> Labelling | None:
         """If the names are wnids, numbered as a model has them. ImageNet-R and -A may count their 200 or all 1,000."""
         if benchmark := imagenet.recognise(sorted(set(names.values())), self.files, self.hints):
-            own, of_all = (_places(imagenet.classes_of(which), names) for which in (benchmark, "imagenet"))
-            if None not in own.values() and numbers in (own, of_all):
-                return Labelling(imagenet.classes_of(benchmark), "", {c: own[c] or 0 for c in own}, benchmark)
+            classes = imagenet.classes_of(benchmark)
+            if numbers in (own := _places(classes, names), _places(imagenet.wnids(), names)) and len(own) == len(names):
+                return Labelling(classes, "", own, benchmark)
         return None
 
     def _as_numbered(self, classes: list[str], order: str, labels: Numbers) -> Labelling:
@@ -226,9 +232,9 @@ class _Labeller:
         return Labelling(classes, order, labels, benchmark if classes == theirs else "")
 
 
-def _places(classes: list[str], names: Names) -> dict[str, int | None]:
+def _places(classes: list[str], names: Names) -> Numbers:
     places = {name: label for label, name in enumerate(classes)}
-    return {cell: places.get(name) for cell, name in names.items()}
+    return {cell: places[name] for cell, name in names.items() if name in places}
 
 
 def _by_position(classes: list[str], labels: Numbers, namings: list[Names]) -> Labelling:

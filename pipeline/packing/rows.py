@@ -112,7 +112,7 @@ def check_spelling(seen: Seen, role: str, way_out: str = "") -> None:
 
 def check_values(seen: Seen, role: str, way_out: str = "") -> None:
     """For cells that should be names. A missing value or a stray number must not become a class or a group."""
-    for cell in filter(_NO_NAME.search, seen):
+    if cell := next(filter(_NO_NAME.search, seen), None):
         raise InputError(f"{seen[cell]}: {cell!r} does not look like a {role}. Correct or remove that row{way_out}.")
     numbers = [cell for cell in seen if whole_number(cell) is not None]
     others = [cell for cell in seen if whole_number(cell) is None]

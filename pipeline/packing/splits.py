@@ -62,8 +62,9 @@ def settle(rows: Sequence[Row]) -> None:
     for row in {(row.part, row.split): row for row in rows if row.part in training}.values():
         if row.split in (TEST, VALIDATION) or TEST in splits_in(row.part):
             raise InputError(f"{row.where}: {row.part!r} is named for both training and testing. Rename it: NAME=PATH.")
-    for row in rows if len(training) > 1 else ():
-        row.split = TRAINING if row.part in training else row.split
+    for row in rows:
+        if len(training) > 1 and row.part in training:
+            row.split = TRAINING
 
 
 def held_out(manifest: Manifest) -> list[str]:

@@ -299,7 +299,7 @@ def test_the_photographs_come_out_as_the_official_generators(tmp_path):
 @pytest.mark.slow
 def test_the_manuals_four_commands_lead_from_a_csv_to_a_table(lab):
     manual = (ROOT / "docs/datasets.md").read_text().partition("## From a CSV to a table")[2].partition("\n## ")[0]
-    images = builders.class_folders(lab.path / "pets", per_class=1, size=48).glob("*/*")
+    images = builders.class_folders(lab.path / "pets", per_class=1).glob("*/*")
     lab.write(
         "pets/labels.csv", "path,label\n" + "".join(f"{i.parent.name}/{i.name},{i.parent.name}\n" for i in images)
     )

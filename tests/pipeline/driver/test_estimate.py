@@ -10,6 +10,7 @@ from pipeline.driver.estimating import estimate
 from pipeline.driver.launch import Where
 from pipeline.driver.planning import Request
 from tests.pipeline.lab import KWARGS, LEARNING
+from tests.pipeline.store.killing import killed
 
 SECONDS = 0.1  # For each image.
 
@@ -123,3 +124,9 @@ def test_the_command_prints_it_times_a_sweep_of_rates_once_and_names_what_fails(
 
     lab.write("ours.py", "import deyo\nclass Ours(deyo.Tent):\n    def step(self, x): return self.model(x[:2])")
     assert "Ours on toy could not be timed" in lab.refusal("--estimate", methods=["ours.py:Ours"])
+
+
+def test_an_interrupted_stream_counts_from_its_checkpoint(lab, clock):
+    grid = {"methods": ["bn"], "checkpoint_seconds": 0}
+    assert killed(["run", lab.grid(**grid), "--out", lab.out, "--in-process"], at=4, name="state")
+    assert round(estimated(lab, **grid).rows["bn"].seconds / SECONDS) == 60 - 3 * 8

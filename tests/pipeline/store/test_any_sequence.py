@@ -26,12 +26,12 @@ class User:
         self.quiet = pipeline.load_results(lab.path / "quiet").set_index("stream_id")
         self.finished, self.with_logits = set(), set()
         self.grids = []  # The ids of each grid that the folder may now have. A kill leaves two.
-        self.tasks, self.story = [], []
+        self.tasks, self.story, self.kills = [], [], 0
 
     def do(self, *arguments, grid=None):
-        at = self.random.choice([0, self.random.randint(1, 40)])
+        at = self.random.choice([0, self.random.randint(1, 20)])
         self.story.append((arguments, at))
-        died = killed(arguments, at)
+        self.kills += (died := killed(arguments, at))
         if grid:
             self.grids = [*self.grids, grid] if died else [grid]
         return not died
@@ -113,3 +113,4 @@ def test_every_stream_that_ever_finished_is_shown_once(lab, monkeypatch, seed, s
     plain = {title: rows | {"logits": None} for title, rows in predictions(lab.path / "quiet").items()}
     assert {title: rows | {"logits": None} for title, rows in predictions(lab.out).items()} == plain
     assert lab.status()["to_rerun"] == 0
+    assert user.kills

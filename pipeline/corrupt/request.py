@@ -72,8 +72,8 @@ class Request:
                 f"that would make {images:,} images in {len(self.targets):,} parts, and the limits are {MAX_IMAGES:,} "
                 f"and {MAX_PARTS}. Ask for fewer corruptions, severities or domains at a time."
             )
-        for doubt in self.clean.doubts:  # A run on the corrupted dataset cannot find them again.
-            say(doubt)
+        for notice in self.clean.notices:  # A run on the corrupted dataset cannot find them again.
+            say(notice.warning)
         self.index = cache(self.clean.index)
         sides = {part: self._sides(part) for part in tested}
         size = size or _own_size(sides)

@@ -11,8 +11,9 @@ from fsspec.implementations.local import LocalFileSystem
 from pipeline.data.index import PartIndex
 from pipeline.data.manifest import CORRUPTING, INDEX, MANIFEST, STAGING, Manifest, Part, shard_name
 from pipeline.data.preprocessing import Preprocessing
-from pipeline.data.upgrade import find_doubts
+from pipeline.data.upgrade import stored_faults
 from pipeline.errors import InputError, expanded, unknown
+from pipeline.notices import Notice
 
 REPAIR = "Restore it, or run the same `deyo pack` or `deyo corrupt` command again."
 
@@ -49,12 +50,12 @@ class Dataset:
         return Path(self._root) if isinstance(self._files, LocalFileSystem) else None
 
     @property
-    def doubts(self) -> list[str]:
+    def notices(self) -> list[Notice]:
         """Warnings that results may be wrong, on a dataset that `deyo pack` would now refuse or store otherwise."""
         found = []
         with suppress(InputError):  # A damaged index stops only the streams that need it.
-            for doubt in find_doubts(self.manifest, self.index):
-                found.append(f"warning: in {self.name}, {doubt}")
+            for code, text in stored_faults(self.manifest, self.index):
+                found.append(Notice(code, "dataset", f"in {self.name}, {text}"))
         return found
 
     def default_parts(self) -> list[str]:

@@ -11,25 +11,33 @@ from pipeline.errors import several
 _SORTED = ("sorted", "the folders' numbers", "an earlier")  # How `class_order` starts where nobody chose the order.
 
 
-def find_doubts(manifest: Manifest, index: Callable[[Part], PartIndex]) -> Iterator[str]:
-    """What `deyo pack` would now refuse, or store otherwise."""
+def stored_faults(manifest: Manifest, index: Callable[[Part], PartIndex]) -> Iterator[tuple[str, str]]:
+    """What `deyo pack` would now refuse, or store otherwise, as the codes and texts of notices."""
     if added := [name for name in manifest.added_corruptions if name not in manifest.held_out]:
-        yield f"these corruptions are not part of the benchmark, yet `all` takes them in: {several(added)}."
+        yield (
+            "added_corruptions",
+            f"these corruptions are not part of the benchmark, yet `all` takes them in: {several(added)}.",
+        )
     for name in dict.fromkeys(part.name for part in manifest.parts if not part.training):
         if split_of(name) == TRAINING:
-            yield (
+            text = (
                 f"{name!r} counts as a test domain, so `all` streams it and averages include it. "
                 "If it is the training split, pack the dataset again."
             )
+            yield "training_split_streamed", text
     if problem := _open_order(manifest):
-        yield f"the labels may not be your model's: {problem}. Pack the dataset again, which checks this."
+        yield (
+            "open_class_order",
+            f"the labels may not be your model's: {problem}. Pack the dataset again, which checks this.",
+        )
     if manifest.kind == "cifar-c":
         severities = [part for part in manifest.parts if part.name == manifest.parts[0].name]
         if len({index(part).labels.tobytes() for part in severities}) > 1:
-            yield (
+            text = (
                 "its severities have different labels. It seems to be an array of one severity that was cut in five, "
                 "so each result covers a fifth of the images and its severity means nothing."
             )
+            yield "one_severity_cut_in_five", text
 
 
 def _open_order(manifest: Manifest) -> str:

@@ -1,10 +1,11 @@
-"""What a run says of each model before it starts, and the notes that follow its results into tables."""
+"""What a run says of each model before it starts, and the notices that follow its results into tables."""
 
 from collections.abc import Iterator, Sequence
 
 from pipeline.data.preprocessing import Preprocessing, Size
 from pipeline.grid.feeding import Feeding
 from pipeline.grid.samples import described, image_sizes
+from pipeline.notices import Notice
 
 
 def feeding_lines(feeding: Feeding, fed: Preprocessing) -> Iterator[str]:
@@ -20,11 +21,12 @@ def feeding_lines(feeding: Feeding, fed: Preprocessing) -> Iterator[str]:
     yield f"classes: 0 is {first!r}, {len(dataset.classes) - 1} is {last!r}, following {dataset.class_order}"
 
 
-def size_notes(feeding: Feeding, fed: Preprocessing) -> Iterator[str]:
+def size_notices(feeding: Feeding, fed: Preprocessing) -> Iterator[Notice]:
     """A table that is headed by a benchmark's name says so if these are not that benchmark's images."""
     benchmark = feeding.dataset.manifest.preprocessing.image_size
     if benchmark and (odd := [size for size in feeding.sizes if size not in (fed.shape[::-1], (benchmark, benchmark))]):
-        yield f"images of {described(odd)}, where the benchmark's have {benchmark} px"
+        text = f"images of {described(odd)}, where the benchmark's have {benchmark} px"
+        yield Notice("other_image_size", "model", text)
 
 
 def _treatment(fed: Preprocessing, sizes: Sequence[Size]) -> str:

@@ -3,52 +3,57 @@
 import itertools
 import json
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from pipeline.errors import InputError
-from pipeline.plan.resolved import LatexLabel
+from pipeline.plan.resolved import Label
 from pipeline.plugins.reference import is_plugin
 
+ENTRY_AXES = ("scenarios", "models", "methods")
 MAX_ENTRIES = 10_000
 _NOT_SETTINGS = ("name", "label", "latex_label", "only", "chosen_by")
 
 
 def labelled_entries(axis: str, entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [entry | {"label": str(label)} for entry, label in _expanded(axis, entries)]
+
+
+def labels_of(grid: dict[str, Any]) -> dict[str, dict[str, Label]]:
+    """As the plan keeps them. Entries may share a label, and then one `latex_label` serves them all."""
+    found: dict[str, dict[str, Label]] = {}
+    for axis in ENTRY_AXES:
+        labels = sorted((label for _, label in _expanded(axis, grid.get(axis) or [])), key=lambda own: bool(own.latex))
+        found[axis.removesuffix("s")] = {str(label): label for label in labels}
+    return found
+
+
+def _expanded(axis: str, entries: list[dict[str, Any]]) -> Iterator[tuple[dict[str, Any], Label]]:
     for position, entry in enumerate(entries):
         if not isinstance(entry.get("name"), str):
             hint = "a name, or a mapping such as {name: tent, lr: 0.001}"
             raise InputError(f"{axis}.{position}: an entry is {hint}, but this is {entry.get('name', entry)!r}.")
     if (count := sum(math.prod(map(len, sweeps_of(axis, entry).values())) for entry in entries)) > MAX_ENTRIES:
         raise InputError(f"{axis}: {count:,} entries once the sweeps are expanded; the limit is {MAX_ENTRIES:,}.")
-    labelled, differing = [], _differing(entries)
+    differing = _differing(entries)
     for entry in entries:
-        sweeps = sweeps_of(axis, entry)
+        sweeps, name, latex = sweeps_of(axis, entry), base_label(entry), _latex(axis, entry)
         shown = [key for key in entry if key in sweeps or (_row(entry), key) in differing]
-        base = base_label(entry)
         for values in itertools.product(*sweeps.values()):
             expanded = entry | dict(zip(sweeps, values, strict=True))
-            details = ", ".join(f"{key}={_brief(expanded[key])}" for key in shown)
-            labelled.append(expanded | {"label": f"{base} ({details})" if details else base})
-    return labelled
+            settings = {key: _brief(expanded[key]) for key in shown}
+            yield expanded, Label(name=name, settings=settings, latex=latex, swept=bool(sweeps))
 
 
-def latex_labels(axis: str, entries: list[dict[str, Any]]) -> dict[str, LatexLabel]:
-    """The entries' `latex_label`, by each label that they get."""
-    found: dict[str, LatexLabel] = {}
-    labelled = iter(labelled_entries(axis, entries))
-    for entry in entries:
-        sweeps, text = sweeps_of(axis, entry), entry.get("latex_label")
-        labels = [next(labelled)["label"] for _ in itertools.product(*sweeps.values())]
-        if text is None:
-            continue
-        if not (isinstance(text, str) and text and text.replace("\xa0", " ").isprintable()):
-            raise InputError(
-                f"{axis}.{labels[0]}.latex_label should be one line of text, but is {text!r}. Put it in single "
-                "quotes: within double ones, YAML takes the start of \\textbf for a tab."
-            )
-        found |= {label: LatexLabel(replaces=base_label(entry) if sweeps else label, text=text) for label in labels}
-    return found
+def _latex(axis: str, entry: dict[str, Any]) -> str | None:
+    text = entry.get("latex_label")
+    if text is None or (isinstance(text, str) and text and text.replace("\xa0", " ").isprintable()):
+        return text
+    raise InputError(
+        f"{axis}.{base_label(entry)}.latex_label should be one line of text, but is {text!r}. Put it in single "
+        "quotes: within double ones, YAML takes the start of \\textbf for a tab."
+    )
 
 
 def base_label(entry: dict[str, Any]) -> str:

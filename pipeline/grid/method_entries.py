@@ -20,6 +20,7 @@ from pipeline.grid.inputs import Inputs
 from pipeline.grid.network_checks import depends_on_more_than_the_image, learning, surprises
 from pipeline.grid.schema import MethodEntry
 from pipeline.models.adapting import construct, method_class, uncommon_norms
+from pipeline.plan.resolved import Label
 from pipeline.plan.scenarios import Scenario
 from pipeline.plan.stream import Method, Model
 from pipeline.plugins.loading import loaded
@@ -32,6 +33,7 @@ class MethodResolver:
     dataset: Dataset
     clean: CleanChoice
     inputs: Inputs
+    labels: dict[str, Label]
     learning: dict[str, dict[str, None]] = field(default_factory=dict)  # What learns, and under which methods.
     _built: dict[str, dict[str, Any]] = field(default_factory=dict)
 
@@ -60,7 +62,7 @@ class MethodResolver:
                 trial=dict(workload.trial),
                 chosen_by=entry.chosen_by,
             )
-            label = entry.label.partition(" (")[0]  # Without its swept values, so that a sweep is named once.
+            label = self.labels[entry.label].name  # Without its swept values, so that a sweep is named once.
             for words in surprises(kind, self.network, entry.settings):
                 self.learning.setdefault(words, {})[label] = None
             if (key := fingerprint([entry.name, settings, scenario.batch_size])) not in self._built:

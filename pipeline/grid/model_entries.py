@@ -14,7 +14,7 @@ from pipeline.data.preprocessing import Preprocessing
 from pipeline.digests import fingerprint, sha256
 from pipeline.errors import InputError, is_there, several
 from pipeline.grid.blueprints import blueprint_of, recipe_of
-from pipeline.grid.briefing import feeding_lines, size_notes
+from pipeline.grid.briefing import feeding_lines, size_notices
 from pipeline.grid.feeding import Feeding
 from pipeline.grid.inputs import Inputs
 from pipeline.grid.network_checks import logits_on_noise, try_out
@@ -46,7 +46,7 @@ def resolve_model(
     """`clean` has the grid's clean dataset and probe. No weights are downloaded."""
     blueprint = blueprint_of(entry, dataset, inputs)
     library = library_of(blueprint, inputs.__getitem__)
-    notes = list(untrained_classes(dataset, blueprint.recipe.part, test_parts)) if blueprint.recipe else []
+    untrained = list(untrained_classes(dataset, blueprint.recipe.part, test_parts)) if blueprint.recipe else []
     with built(blueprint, library.fetch) as network:
         weights = _take_weights(library, network, inputs)
         blueprint = blueprint.model_copy(update={"checkpoint_variant": weights.variant})
@@ -68,11 +68,15 @@ def resolve_model(
             weights=weights_name,
             preset=preset,
             departures=_departures(feeding, fed) if preset else (),
-            notes=(*size_notes(feeding, fed), *notes),
+            notices=(*size_notices(feeding, fed), *untrained),
         )
     run_as(network, dataset.kept_logits, "float32")
     trained = "; then trained on the training split" if model.recipe else ""
-    lines = [*feeding_lines(feeding, fed), f"weights: {weights.words}{trained}", *model.notes]
+    lines = [
+        *feeding_lines(feeding, fed),
+        f"weights: {weights.words}{trained}",
+        *(notice.text for notice in model.notices),
+    ]
     return Resolved(model, network, lines, feeding.of_clean_images)
 
 

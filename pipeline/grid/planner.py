@@ -12,18 +12,18 @@ from pipeline.errors import InputError, several, unknown
 from pipeline.grid.clean import CleanChoice, CleanDraws, studied_parts
 from pipeline.grid.held import Held
 from pipeline.grid.inputs import Inputs, blaming
-from pipeline.grid.labels import latex_labels
+from pipeline.grid.labels import labels_of
 from pipeline.grid.method_entries import MethodResolver
 from pipeline.grid.model_entries import resolve_model
 from pipeline.grid.probes import ProbeChoice
-from pipeline.grid.reading import ENTRY_AXES
 from pipeline.grid.schema import Grid, MethodEntry
 from pipeline.models.threads import using_threads
+from pipeline.notices import Notice
 from pipeline.packing.sources import normalised
 from pipeline.packing.text_files import decode_text
 from pipeline.plan.computations import Computations, cost_of
 from pipeline.plan.images import StreamImages
-from pipeline.plan.resolved import Data, Execution, Notice, Plan
+from pipeline.plan.resolved import Data, Execution, Label, Plan
 from pipeline.plan.scenarios import Scenario
 from pipeline.plan.selection import axis_named
 from pipeline.plan.stream import Stream
@@ -42,8 +42,8 @@ class Planner:
             self.dataset = Dataset.open(grid.dataset)
         with blaming("clean_dataset"):
             self.clean_dataset = Dataset.open(grid.clean_dataset) if grid.clean_dataset else None
-        self.briefing = self.dataset.doubts
-        self.notices = [Notice(about="dataset", text=doubt.removeprefix("warning: ")) for doubt in self.briefing]
+        self.briefing: list[str] = []
+        self.notices = self.dataset.notices
         with blaming("corruptions"):
             self.parts = self._parts()
         with blaming("subset"):
@@ -60,7 +60,7 @@ class Planner:
         computations = Computations(self.dataset.location, self.inputs)
         streams: dict[str, Stream] = {}
         aliases, places = [], {}
-        for stream in self._streams():
+        for stream in self._streams(labels := labels_of(written)):
             if (place := tuple(stream.axes.values())) not in places:
                 places[place] = stream.id
                 if stream.id in streams:
@@ -81,15 +81,15 @@ class Planner:
             clean_data=_data(self.clean_dataset) if self.clean_dataset else None,
             probe_data=_data(self.probe.source) if self.probe else None,
             execution=Execution(**{key: getattr(grid, key) for key in Execution.model_fields}),
-            latex_labels={axis.removesuffix("s"): latex_labels(axis, written.get(axis) or []) for axis in ENTRY_AXES},
-            briefing=tuple(self.briefing),
+            labels=labels,
+            briefing=(*(notice.warning for notice in self.notices), *self.briefing),
             notices=tuple(self.notices),
             streams=list(streams.values()),
             aliases=aliases,
             computations=list(computations.values()),
         )
 
-    def _streams(self) -> Iterator[Stream]:
+    def _streams(self, labels: dict[str, dict[str, Label]]) -> Iterator[Stream]:
         grid, dataset = self.grid, self.dataset
         test_parts = list(itertools.chain(*self.parts))
         runs = [self._runs(entry) for entry in grid.scenarios]
@@ -103,7 +103,7 @@ class Planner:
             with blaming(f"models.{model_entry.label}", Exception):  # timm refuses bad `kwargs` in many ways.
                 model, network, lines, feeding = resolve_model(model_entry, dataset, test_parts, others, self.inputs)
             clean = CleanChoice(dataset, self.clean_dataset, feeding)
-            resolver = MethodResolver(model, network, dataset, clean, self.inputs)
+            resolver = MethodResolver(model, network, dataset, clean, self.inputs, labels["method"])
             chosen = self.probe
             probe = clean.images(chosen.source, chosen.parts, chosen.samples) if chosen else None
             for (scenario, lengths), (entry, applies) in itertools.product(
@@ -159,8 +159,8 @@ class Planner:
             return None
         source, test_parts = Dataset.open(grid.probe_dataset), list(itertools.chain(*self.parts))
         probe = ProbeChoice(source, grid.probe_samples, self.dataset, test_parts)
-        self.briefing += [*probe.lines, *(f"  WARNING: {text}" for text in probe.warnings)]
-        self.notices += [Notice(about="probe", text=text) for text in probe.warnings]
+        self.briefing += probe.lines
+        self.notices += probe.notices
         return probe
 
     def _subset(self) -> int | str | None:
@@ -179,15 +179,14 @@ class Planner:
             }
             scenario = entry.model_copy(update=copies)
             location, fetch = self.dataset.location, self.inputs.__getitem__
-            lengths, doubt = {}, None
+            lengths, weakness = {}, None
             for parts in self._groups(scenario):
                 images = StreamImages(location, parts, self.subset, scenario, fetch)
-                lengths[parts], doubt = images.length(), doubt or images.doubt()
-        if doubt:
+                lengths[parts], weakness = images.length(), weakness or images.weakness()
+        if weakness:
             advice = " Raise `subset`, or leave it out." if self.subset else ""
-            text = f"in {scenario.label}, {doubt}.{advice}"
-            self.briefing.append(f"Warning: {text}")
-            self.notices.append(Notice(about="scenario", text=text, scenario=scenario.label))
+            text = f"in {scenario.label}, {weakness}.{advice}"
+            self.notices.append(Notice("weak_scenario", "scenario", text, scenario.label))
         if (limit := self.grid.limit) and limit > (shortest := min(lengths.values())):
             self.notify(f"limit is {limit:,}, but a {scenario.label} stream has {shortest:,} images. It runs in full.")
         return scenario, lengths

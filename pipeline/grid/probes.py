@@ -7,6 +7,7 @@ import numpy as np
 from pipeline.data.dataset import Dataset
 from pipeline.data.manifest import Part
 from pipeline.errors import InputError, several
+from pipeline.notices import Notice
 from pipeline.plan.images import checksums_of, clean_labels, index_of, shuffled_clean
 from pipeline.plan.scenarios import Indices
 
@@ -31,20 +32,20 @@ class ProbeChoice:
         self.lines = [f"Probe: {self.samples:,} images of {source.name} ({several(self.parts, 4)})"]
         if wanted and wanted > found:
             self.lines.append(f"  probe_samples is {wanted:,}, but it has only {found:,} of the test set's classes")
-        self.warnings: list[str] = []
+        self.notices: list[Notice] = []
         tested = np.concatenate([index_of(dataset.location, part).labels for part in test_parts])
         if lacking := [dataset.classes[label] for label in np.setdiff1d(tested, labels)]:
-            self.warnings.append(
-                f"it has no image of {several(lacking, 4)}, so forgetting is measured on the other classes"
-            )
+            text = f"it has no image of {several(lacking, 4)}, so forgetting is measured on the other classes"
+            self.notices.append(Notice("probe_lacks_classes", "probe", text))
         checksums = checksums_of(source, self.parts)
         self.checksums = checksums[shuffled_clean(labels, seed=0)[: self.samples]]  # Of the images that are drawn.
         streamed = [part for part in test_parts if np.isin(checksums_of(dataset, [part]), checksums).any()]
         if streamed:
-            self.warnings.append(
+            text = (
                 f"it shares images with {several(streamed, 4)}, which the methods adapt to. "
                 "To measure forgetting, name a dataset of clean test images"
             )
+            self.notices.append(Notice("probe_is_streamed", "probe", text))
 
 
 def matched_labels(dataset: Dataset, source: Dataset, parts: Sequence[Part]) -> Indices:

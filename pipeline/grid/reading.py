@@ -10,13 +10,13 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from pipeline.errors import InputError, expanded, is_there, unknown
+from pipeline.grid.labels import ENTRY_AXES
 from pipeline.packing.text_files import decode_text
 from pipeline.plan.texts import with_texts
 from pipeline.plugins.reference import anchored, is_plugin, resolved
 
 BUNDLED = Path(__file__).with_name("bundled")
 DIGITS = "bundled:digits"  # The quickstart's data, which is packed into the run folder on first use.
-ENTRY_AXES = ("scenarios", "models", "methods")
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 256_000, 20, 200_000
 
 

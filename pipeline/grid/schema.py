@@ -7,8 +7,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from pipeline.data.preprocessing import RESIZES
 from pipeline.errors import InputError, unknown
-from pipeline.grid.labels import labelled_entries
-from pipeline.grid.reading import ENTRY_AXES
+from pipeline.grid.labels import ENTRY_AXES, labelled_entries
 from pipeline.plan.choice import Choice
 from pipeline.plan.scenarios import SCENARIOS, Mild, Scenario
 

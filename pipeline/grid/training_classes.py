@@ -8,11 +8,12 @@ import numpy as np
 from pipeline.data.dataset import Dataset
 from pipeline.data.manifest import Part
 from pipeline.errors import InputError, several
+from pipeline.notices import Notice
 from pipeline.plan.images import index_of
 
 
-def untrained_classes(dataset: Dataset, training: Part, test_parts: Sequence[Part]) -> Iterator[str]:
-    """A note if the test parts have such classes. Where they can only be a mistake, the grid is refused."""
+def untrained_classes(dataset: Dataset, training: Part, test_parts: Sequence[Part]) -> Iterator[Notice]:
+    """A notice if the test parts have such classes. Where they can only be a mistake, the grid is refused."""
 
     def classes(part: Part) -> set[str]:
         return {dataset.classes[label] for label in np.unique(index_of(dataset.location, part).labels)}
@@ -32,7 +33,8 @@ def untrained_classes(dataset: Dataset, training: Part, test_parts: Sequence[Par
             )
         lacking.update(untrained)
     if lacking:
-        yield f"never trained on the test classes {several(map(repr, sorted(lacking)), most=5)}"
+        text = f"never trained on the test classes {several(map(repr, sorted(lacking)), most=5)}"
+        yield Notice("untrained_classes", "model", text)
 
 
 def _folded(name: str) -> str:

@@ -66,8 +66,8 @@ class StreamImages:
     def length(self) -> int:
         return self.scenario.length(self._labels(), self.fetch)
 
-    def doubt(self) -> str | None:
-        return self.scenario.doubt(self._labels())
+    def weakness(self) -> str | None:
+        return self.scenario.weakness(self._labels())
 
     def stage_ends(self) -> Indices:
         """How many images have been seen after each stage, if the parts come in turn."""

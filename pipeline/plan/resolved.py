@@ -1,7 +1,8 @@
 """A resolved grid: all its streams, and how they are run. Stored as plan.json."""
 
-from typing import Any, Literal
+from typing import Any
 
+from pipeline.notices import Notice
 from pipeline.plan.stream import Frozen, Stream
 
 
@@ -29,17 +30,17 @@ class Execution(Frozen):
     save_weights: bool = False
 
 
-class LatexLabel(Frozen):
-    replaces: str  # The start of the label. A sweep's values follow it.
-    text: str
+class Label(Frozen):
+    """What tables call an entry of the grid: a name, and the settings that tell it from others of that name."""
 
+    name: str
+    settings: dict[str, str] = {}
+    latex: str | None = None  # The entry's `latex_label`. It stands for the whole label, unless that has swept values.
+    swept: bool = False
 
-class Notice(Frozen):
-    """A warning that a run opens with, and that its tables repeat."""
-
-    about: Literal["dataset", "scenario", "probe"]
-    text: str
-    scenario: str | None = None  # The label of the only one that it holds for.
+    def __str__(self) -> str:
+        details = ", ".join(f"{key}={value}" for key, value in self.settings.items())
+        return f"{self.name} ({details})" if details else self.name
 
 
 class Plan(Frozen):
@@ -54,13 +55,16 @@ class Plan(Frozen):
     streams: list[Stream]  # The whole grid, in table order, each id once.
     aliases: list[Stream] = []  # Streams that the grid lists again under another label. Tables show these too.
     computations: list[Stream] = []  # Passes that several streams share. See computations.py.
-    latex_labels: dict[str, dict[str, LatexLabel]] = {}  # By axis, such as "method", and then by label.
+    labels: dict[str, dict[str, Label]] = {}  # By axis, such as "method", and then by their text.
     briefing: tuple[str, ...] = ()  # The lines that a run opens with: what each model is fed, and what learns.
     notices: tuple[Notice, ...] = ()
     shard: list[str] | None = None  # With `--shard`, the ids that this folder is to compute.
     tracking_uri: str | None = None  # As last given, without any password.
     experiment: str | None = None
     environment: dict[str, str] = {}  # The driver's versions and hardware.
+
+    def label(self, axis: str, text: str) -> Label:
+        return self.labels.get(axis, {}).get(text) or Label(name=text)
 
     @property
     def datasets(self) -> dict[str, Data]:

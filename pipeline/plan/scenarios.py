@@ -63,7 +63,7 @@ class Scenario(BaseModel):
         """The passes over a stream's parts. They follow one another only with `parts_in_turn`."""
         return [Stage(part, part + 1) for part in range(parts)]
 
-    def doubt(self, labels: Labels) -> str | None:
+    def weakness(self, labels: Labels) -> str | None:
         """Why these images do not give what the scenario's name promises."""
         return None
 
@@ -183,7 +183,7 @@ class Dirichlet(Continual):
                 turn[random.permutation(len(classes))] = np.arange(len(classes))
             yield by_class[np.argsort(slot * len(classes) + turns[slot, own[by_class]], kind="stable")]
 
-    def doubt(self, labels: Labels) -> str | None:
+    def weakness(self, labels: Labels) -> str | None:
         each = min(len(part) / len(np.unique(part)) for part in labels)
         if each >= MIN_CLASS_IMAGES:
             return None

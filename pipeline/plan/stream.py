@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SerializeAsA
 from pipeline.data.manifest import Part
 from pipeline.data.preprocessing import Preprocessing
 from pipeline.digests import fingerprint
+from pipeline.notices import Notice
 from pipeline.plan.choice import Choice
 from pipeline.plan.scenarios import SCENARIOS, Scenario
 from pipeline.plan.texts import renamed
@@ -108,7 +109,7 @@ class Model(Blueprint):
     activations: int = 0  # Numbers computed for one image: a rough measure of time and memory, for scheduling alone.
     preset: str | None = None  # The paper's model that this one stands for, if any.
     departures: tuple[str, ...] = ()  # How it differs from that preset, in words.
-    notes: tuple[str, ...] = ()  # What else a reader of its results must know, in phrases for a table's heading.
+    notices: tuple[Notice, ...] = ()  # Their texts are phrases for a table's heading.
 
 
 class Clean(Frozen):

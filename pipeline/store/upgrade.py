@@ -7,11 +7,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from pipeline.plan.resolved import Data, Notice
+from pipeline.grid.labels import labels_of
+from pipeline.notices import Notice
+from pipeline.plan.resolved import Data
 from pipeline.plan.stream import Stream
 from pipeline.scoring.scores import score
 from pipeline.store.outcomes import Result
 
+STORED = "stored"  # The code of a notice that was kept as text alone.
 _UNCHECKED = (
     "Warning: an earlier release planned this run. It did not check the image size, the normalisation or the class "
     "order. To check them, run the grid again with this folder as --out, and --dry-run."
@@ -21,8 +24,12 @@ _UNCHECKED = (
 def plan(record: dict[str, Any]) -> dict[str, Any]:
     for stream in (*record["streams"], *record.get("aliases", ()), *record.get("computations", ())):
         stream["method"] = method(stream["method"])
+        stream["model"].setdefault(
+            "notices", [Notice(STORED, "model", text) for text in stream["model"].get("notes", ())]
+        )
     notices = record["notices"] if "notices" in record else list(_notices(record))
-    return record | {"briefing": record.get("briefing") or [_UNCHECKED], "notices": notices}
+    labels = record["labels"] if "labels" in record else labels_of(record["grid"])
+    return record | {"briefing": record.get("briefing") or [_UNCHECKED], "notices": notices, "labels": labels}
 
 
 def method(record: dict[str, Any]) -> dict[str, Any]:
@@ -36,13 +43,13 @@ def _notices(record: dict[str, Any]) -> Iterator[Notice]:
     briefing = "\n".join(record.get("briefing", ()))
     labels = {stream["scenario"]["label"] for stream in (*record["streams"], *record.get("aliases", ()))}
     for text in re.findall(r"(?m)^warning: (in .*)", briefing):  # A scenario's has a capital.
-        yield Notice(about="dataset", text=text)
+        yield Notice(STORED, "dataset", text)
     for text in re.findall(r"(?m)^Warning: (in .*)", briefing):
         label = max((label for label in labels if text.startswith(f"in {label}, ")), key=len, default="")
-        yield Notice(about="scenario", text=text, scenario=label)
+        yield Notice(STORED, "scenario", text, label)
     for indented in re.findall(r"(?m)^Probe: .*((?:\n .*)+)", briefing):
         for text in re.findall(r"(?m)^ +(?:WARNING: |(?=.*ASSUMED))(.*)", indented):
-            yield Notice(about="probe", text=text)
+            yield Notice(STORED, "probe", text)
 
 
 def planned(folder: Path) -> float:

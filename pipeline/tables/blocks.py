@@ -62,7 +62,7 @@ class Row:
 
     @property
     def caveats(self) -> list[str]:
-        notes = dict.fromkeys(note for entry in self.entries for note in entry.stream.model.notes)
+        notes = dict.fromkeys(notice.text for entry in self.entries for notice in entry.stream.model.notices)
         return [*notes, *caveats(self.traits, any(entry.stream.partial_data for entry in self.entries))]
 
 

@@ -10,9 +10,9 @@ from pipeline.tables.measures import Measure
 def cautions(entries: Iterable[Entry], measure: Measure) -> list[str]:
     """Those of the streams' dataset and scenario, and of the probe if the figures are the probe's."""
     found = (
-        f"Warning about the probe: {notice.text}." if notice.about == "probe" else f"Warning: {notice.text}"
+        notice.warning
         for folder, scenario in dict.fromkeys((entry.folder, entry.stream.scenario.label) for entry in entries)
         for notice in folder.plan.notices
-        if notice.scenario in (None, scenario) and (notice.about != "probe" or measure.name in PROBE_METRICS)
+        if notice.label in (None, scenario) and (notice.scope != "probe" or measure.name in PROBE_METRICS)
     )
     return list(dict.fromkeys(found))

@@ -77,6 +77,6 @@ def pack(
     sizes = {size for sizes in dataset.manifest.image_sizes.values() for size in sizes}
     if sizes == {(224, 224)} and not dataset.manifest.preprocessing.settings:
         say("All images are 224x224 px. If they are cropped already, set `crop_pct: 1`, or they get cropped again.")
-    for doubt in dataset.doubts:
-        say(doubt)
+    for notice in dataset.notices:
+        say(notice.warning)
     return dataset

@@ -149,11 +149,11 @@ def _heading(block: Block) -> str:
 def _label(label: str, axis: str, row: Row) -> str:
     """With the entry's `latex_label` in place of its name. What follows the name, such as a swept value, is escaped."""
     for entry in row.entries:
-        given = entry.folder.plan.latex_labels.get(axis, {}).get(entry.stream.axes[axis])
-        if given and label.startswith(given.replaces):
+        given = entry.folder.plan.label(axis, entry.stream.axes[axis])
+        if given.latex and label.startswith(replaced := given.name if given.swept else str(given)):
             # The last line's end would take a leading [ or * as its own.
-            guard = "{}" if given.text.startswith(("[", "*")) else ""
-            return guard + given.text + escape(label.removeprefix(given.replaces))
+            guard = "{}" if given.latex.startswith(("[", "*")) else ""
+            return guard + given.latex + escape(label.removeprefix(replaced))
     return escape(label)
 
 

@@ -19,7 +19,7 @@ def told(lab, source=ANY_SIZE, model=None, **changes):
     """The briefing for a user's own network, and the model's notes."""
     lab.write("net.py", source)
     plan = lab.plan(**{"models": [{"name": "net.py:build", **FED, **(model or {})}], "methods": ["source"]} | changes)
-    return "\n".join(plan.briefing), plan.streams[0].model.notes
+    return "\n".join(plan.briefing), tuple(notice.code for notice in plan.streams[0].model.notices)
 
 
 def test_run_dry_run_and_resume_open_with_the_same_lines(lab):
@@ -54,7 +54,7 @@ def test_the_lines_say_what_is_done_to_the_images(lab, size, given, words):
 
 @pytest.mark.parametrize(
     ("size", "side", "notes"),
-    [(224, 224, ()), (64, 64, ()), (300, 224, ("images of 300 px, where the benchmark's have 224 px",))],
+    [(224, 224, ()), (64, 64, ()), (300, 224, ("other_image_size",))],
 )
 def test_a_table_says_when_the_images_are_not_the_benchmarks(lab, size, side, notes):
     dataset = builders.imagenet_c(lab.path / "c", corruptions=["fog"], per_class=1, size=size).location
@@ -122,4 +122,5 @@ def test_training_on_other_classes_than_are_tested_is_refused(lab, tested, messa
 
 def test_a_test_class_that_training_lacks_is_noted(lab):
     (stream,) = lab.plan(**trained_on(lab, ["ant", "bee", "cow"])).streams
-    assert stream.model.notes == ("never trained on the test classes 'cow'",)
+    (notice,) = stream.model.notices
+    assert notice.code == "untrained_classes" and "'cow'" in notice.text

@@ -161,7 +161,7 @@ def test_larger_clean_images_beside_cifar_c_are_resized_and_not_just_cropped(lab
 def test_a_model_that_is_fed_rightly_gets_no_warning(lab):
     dataset = photos(lab, 256, classes=builders.WNIDS)
     plan = lab.plan(dataset=dataset, domains=None, models=[{"name": "resnet10t", "input_size": 299}], methods=["bn"])
-    assert plan.streams[0].model.notes == ()
+    assert plan.streams[0].model.notices == ()
     assert not {"warning", "assumed"} & set(" ".join(plan.briefing).lower().replace(":", " ").split())
 
 

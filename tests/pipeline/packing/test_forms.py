@@ -84,7 +84,7 @@ def test_every_form_gives_each_image_its_class_and_loses_none(tmp_path, seed):
                 (part.name, order[label], dataset.read_image(part, index, i)) for i, label in enumerate(index.labels)
             ]
         assert sorted(found) == sorted((split, name, image) for split, name, _, image in rows)
-        assert (dataset.default_parts(), dataset.model_outputs, dataset.doubts) == (["test"], len(classes), [])
+        assert (dataset.default_parts(), dataset.model_outputs, dataset.notices) == (["test"], len(classes), [])
 
     by_value = sorted(classes, key=lambda name: (int(name[5:]), "") if name[:5] == "class" else (0, name.lower()))
     for number, (kind, sources, numbered) in enumerate(forms(tmp_path / "in", classes, rows, rng)):

@@ -60,8 +60,8 @@ def test_decomposed_accents_that_change_the_order_need_a_list_of_classes(tmp_pat
 def test_accents_that_an_earlier_release_may_have_reordered_are_doubted(tmp_path, name, doubts):
     source = tree(tmp_path / "in", name, "lion")
     old = stored_by_an_earlier_release(pack("image-folder", [source], tmp_path / "out"), lambda manifest: None)
-    assert ["accents" in doubt for doubt in old.doubts] == [True] * doubts
-    assert pack("image-folder", [source], tmp_path / "out").doubts == []
+    assert [notice.code for notice in old.notices] == ["open_class_order"] * doubts
+    assert pack("image-folder", [source], tmp_path / "out").notices == []
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_labels_are_those_of_torchvisions_image_folder(tmp_path, folders):
     source = tree(tmp_path / "in", *folders)
     dataset = pack("image-folder", [source], tmp_path / "out")
     assert dataset.index(dataset.parts[0]).labels.tolist() == ImageFolder(source).targets
-    assert dataset.doubts == []
+    assert dataset.notices == []
 
 
 @pytest.mark.parametrize(
@@ -120,9 +120,9 @@ def test_domains_must_spell_their_classes_alike(tmp_path, other):
 
     classes = write(tmp_path / "classes.json", json.dumps(["ant", "sea_lion", other]).encode())
     dataset = pack("image-folder", sources, tmp_path / "out", classes=classes)
-    assert (labelled(dataset, dataset.part("caps")), dataset.doubts) == ({"ant": 0, other: 2}, [])
-    (doubt,) = stored_by_an_earlier_release(dataset, lambda manifest: manifest["classes"].sort()).doubts
-    assert repr(other) in doubt
+    assert (labelled(dataset, dataset.part("caps")), dataset.notices) == ({"ant": 0, other: 2}, [])
+    (doubt,) = stored_by_an_earlier_release(dataset, lambda manifest: manifest["classes"].sort()).notices
+    assert repr(other) in doubt.text
 
 
 def test_a_first_class_without_images_may_be_a_title(tmp_path):
@@ -153,9 +153,9 @@ def test_where_the_usual_sorts_disagree_the_user_chooses(tmp_path, folders, diff
         ended = deyo("pack", "image-folder", source, "--out", tmp_path / order, "--class-order", order)
         assert f"Labels follow --class-order {order}" in ended.out
         dataset = Dataset.open(tmp_path / order)
-        assert (labelled(dataset), dataset.doubts) == (labels, [])
+        assert (labelled(dataset), dataset.notices) == (labels, [])
         old = stored_by_an_earlier_release(dataset, lambda manifest: manifest.update(class_order="sorted folder names"))
-        assert (labelled(old), [difference in doubt for doubt in old.doubts]) == (labels, [True])
+        assert (labelled(old), [difference in doubt.text for doubt in old.notices]) == (labels, [True])
 
 
 @pytest.mark.parametrize(
@@ -201,7 +201,7 @@ def test_class_names_in_any_script_are_read_from_utf_8(tmp_path):
 def test_the_training_split_in_any_case(tmp_path, name):
     sources = [tree(tmp_path / folder, "ant", "bee") for folder in (name, "constraints")]
     dataset = pack("image-folder", sources, tmp_path / "out")
-    assert (dataset.training_part().name, dataset.default_parts(), dataset.doubts) == (name, ["constraints"], [])
+    assert (dataset.training_part().name, dataset.default_parts(), dataset.notices) == (name, ["constraints"], [])
     with pytest.raises(InputError, match="would both be the training split"):
         pack("image-folder", [f"train={sources[0]}"], tmp_path / "out", name=dataset.name)
 
@@ -235,7 +235,7 @@ def source_of(kind, root, name):
 )
 def test_one_rule_knows_a_split_by_its_name(tmp_path, kind, names, trained_on, streamed):
     dataset = pack(kind, [source_of(kind, tmp_path, name) for name in names.split()], tmp_path / "out")
-    assert (dataset.training_part().size, dataset.default_parts(), dataset.doubts) == (trained_on, streamed, [])
+    assert (dataset.training_part().size, dataset.default_parts(), dataset.notices) == (trained_on, streamed, [])
 
 
 @pytest.mark.parametrize("kind", ["image-folder", "list", "parquet", "webdataset"])
@@ -311,9 +311,9 @@ def test_other_corruptions_do_not_pass_for_imagenet_c(tmp_path, corruptions, opt
         source = tree(tmp_path / corruption, f"5/{WNIDS[0]}")
         dataset = pack("imagenet-c", [source], tmp_path / "out", **options)
     assert dataset.name == name
-    assert (dataset.doubts, "fog_3d" in dataset.manifest.held_out) == ([], doubted)
+    assert (dataset.notices, "fog_3d" in dataset.manifest.held_out) == ([], doubted)
     old = stored_by_an_earlier_release(dataset, lambda manifest: manifest.update(held_out=[]))
-    assert ["fog_3d" in doubt for doubt in old.doubts] == ([True] if doubted else [])
+    assert ["fog_3d" in doubt.text for doubt in old.notices] == ([True] if doubted else [])
 
 
 def test_imagenet_c_bar_is_numbered_by_strength_and_not_cropped_again(tmp_path):
@@ -352,7 +352,7 @@ def test_a_cifar_array_of_one_severity_is_refused_or_doubted(tmp_path):
 
     manifest = Manifest(kind="cifar-c", name="cifar10-c", classes=list("0123456789"), model_outputs=10)
     fifths = [Sample("fog", "00000", severity, IMAGE, "fog.npy", severity) for severity in range(1, 6)]
-    (doubt,) = write_dataset(Contents(manifest, fifths), tmp_path / "out", 1).doubts
-    assert "one severity that was cut in five" in doubt
+    (doubt,) = write_dataset(Contents(manifest, fifths), tmp_path / "out", 1).notices
+    assert doubt.code == "one_severity_cut_in_five"
     (tmp_path / "out/fog-1/index.parquet").unlink()
-    assert Dataset.open(tmp_path / "out").doubts == []  # The other parts can still be run.
+    assert Dataset.open(tmp_path / "out").notices == []  # The other parts can still be run.

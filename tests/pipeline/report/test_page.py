@@ -11,6 +11,7 @@ from ruamel.yaml import YAML
 
 from pipeline.data.corruptions import CORRUPTIONS
 from pipeline.errors import InputError
+from pipeline.notices import Notice
 from pipeline.report.charts import charts_of
 from pipeline.report.page import write_report
 from tests.pipeline.lab import deyo
@@ -153,7 +154,9 @@ def test_out_leaves_the_run_folder_alone_and_a_checkpoint_has_no_hub_tag(tmp_pat
 
 
 def test_the_heading_has_the_models_notes_and_hub_weights_keep_their_tag(tmp_path):
-    model = make_model("resnet18.a1_in1k", label="net", notes=["64 px images fed at 224 px"])
+    model = make_model(
+        "resnet18.a1_in1k", label="net", notices=[Notice("other_image_size", "model", "64 px images fed at 224 px")]
+    )
     page = write_report([make_folder(tmp_path, [make_stream(model=model)])]).read_text(encoding="utf-8")
     assert "<h2>digits · net · mild · severity 5 · 64 px images fed at 224 px</h2>" in page
     assert "architecture: resnet18.a1_in1k" in page

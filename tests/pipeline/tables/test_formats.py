@@ -11,6 +11,7 @@ from markdown_it import MarkdownIt
 from rich.cells import cell_len
 
 from pipeline.data.corruptions import CORRUPTIONS
+from pipeline.notices import Notice
 from pipeline.tables.formats import FORMATS
 from pipeline.tables.formats.latex import BEYOND_PDFLATEX, escape
 from pipeline.tables.table import render_table
@@ -132,7 +133,7 @@ def test_a_group_that_looks_like_our_heading_is_told_from_it(tmp_path):
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_what_departs_from_the_benchmark_stands_in_the_heading(tmp_path, format):
-    model = make_model("cnn", notes=["64 px images fed at 224 px"])
+    model = make_model("cnn", notices=[Notice("other_image_size", "model", "64 px images fed at 224 px")])
     table = render_table([make_run(tmp_path, [make_stream(model=model)])], format)
     assert table.count("64 px images fed at 224 px") == 1
     assert format != "text" or table.startswith("digits · cnn · mild · severity 5 · 64 px images fed at 224 px: ")

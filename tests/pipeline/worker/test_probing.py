@@ -1,6 +1,5 @@
 """Forgetting, and the adapted weights."""
 
-import itertools
 import re
 import shutil
 
@@ -174,7 +173,8 @@ def test_doubtful_probes(lab):
     assert "probe_dataset: there is no dataset at" in lab.refusal(probe_dataset="nowhere")
     others = builders.image_folder(lab.path / "others", classes=["ant", "bee"]).location
     assert "toy calls its classes ant, bee, and toy cat" in lab.refusal(probe_dataset=others)
-    assert "WARNING: it shares images with day" in "".join(lab.plan(probe_dataset=str(lab.dataset)).briefing)
+    (notice,) = lab.plan(probe_dataset=str(lab.dataset)).notices
+    assert notice.code == "probe_is_streamed" and "day" in notice.text
 
 
 def test_classes_numbered_from_0_are_not_matched_with_those_from_1(lab):
@@ -188,19 +188,18 @@ def test_classes_numbered_from_0_are_not_matched_with_those_from_1(lab):
 
 
 @pytest.mark.parametrize(
-    ("classes", "said"),
+    ("classes", "codes"),
     [
         (["cat", "dog", "fox"], []),
-        (["cat", "dog", "vixen"], ["WARNING: it has no image of fox"]),
+        (["cat", "dog", "vixen"], ["probe_lacks_classes"]),
     ],
 )
-def test_the_first_lines_say_where_the_probes_classes_are_not_the_test_sets(lab, classes, said):
+def test_the_first_lines_say_where_the_probes_classes_are_not_the_test_sets(lab, classes, codes):
     probe = builders.image_folder(lab.path / "probe", classes=classes, seed=7).location
-    first, *lines = itertools.takewhile(
-        lambda line: not line.startswith("Model"), lab.plan(probe_dataset=probe).briefing
-    )
-    assert first.startswith("Probe: ")
-    assert [line.strip()[: len(start)] for line, start in zip(lines, said, strict=True)] == said
+    plan = lab.plan(probe_dataset=probe)
+    assert [notice.code for notice in plan.notices] == codes
+    assert all("fox" in notice.text and notice.warning in plan.briefing for notice in plan.notices)
+    assert plan.briefing[len(codes)].startswith("Probe: ")
 
 
 @pytest.mark.slow
@@ -213,7 +212,7 @@ def test_the_quickstart_is_probed_on_clean_digits_also_in_a_folder_of_the_first_
     assert {(s.corruption == "clean", s.probe.samples, *(p.name for p in s.probe.parts)) for s in fresh.streams} == {
         (False, 2500, "clean")
     }
-    assert not any("WARNING" in line for line in fresh.briefing)
+    assert not fresh.notices
     dataset = Dataset.open(fresh.data.location)
     clean, bright = (dataset.index(dataset.part(name)) for name in ("clean", "brightness"))
     assert np.array_equal(clean.keys, bright.keys)

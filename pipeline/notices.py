@@ -1,0 +1,21 @@
+"""What a reader must know about a result, beyond its figure."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Scope = Literal["dataset", "scenario", "probe", "model", "stream", "table", "run"]
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Programs go by the code and the scope. The text is for people, and may be reworded."""
+
+    code: str
+    scope: Scope
+    text: str
+    label: str | None = None  # Of the only scenario that it holds for.
+
+    @property
+    def warning(self) -> str:
+        """As a line of its own."""
+        return f"Warning about the probe: {self.text}." if self.scope == "probe" else f"Warning: {self.text}"

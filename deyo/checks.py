@@ -31,7 +31,7 @@ def logits(output: object, rows: int | None, maker: str) -> None:
 
 def no_probabilities(outputs: Tensor | None, maker: str) -> None:
     """Refuse outputs [B, C] whose rows are all non-negative and sum to one. Log-probabilities are logits."""
-    if outputs is None or not outputs.is_floating_point() or outputs.shape[1] < 2:
+    if outputs is None or outputs.is_meta or not outputs.is_floating_point() or outputs.shape[1] < 2:
         return
     gaps = (outputs.detach().sum(1, dtype=torch.float32) - 1).abs()
     if (outputs >= 0).all() & (gaps <= max(1e-5, torch.finfo(outputs.dtype).eps)).all():

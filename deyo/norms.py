@@ -44,7 +44,10 @@ def _is_norm(name: str, layer: nn.Module) -> bool:
 @torch.no_grad()
 def _ignores_scale(layer: nn.Module) -> bool:
     """Whether the layer gives the same for an input and a multiple of it, as a normalisation does by any name."""
-    layer = copy_of(layer).to("cpu", torch.float32)
+    layer = copy_of(layer)
+    if any(parameter.is_meta for parameter in layer.parameters()):
+        layer.to_empty(device="cpu")
+    layer.to("cpu", torch.float32)
     tensors: list[Tensor] = [getattr(layer, name).fill_(1) for name in scales_of(layer)]  # So no weight decides.
     channels = max(map(Tensor.numel, tensors))
     for shape in ((2, 3, channels), (2, channels, 4, 4), (2, channels)):

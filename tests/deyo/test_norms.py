@@ -91,3 +91,8 @@ def test_a_look_at_a_frozen_batch_norm_leaves_its_statistics():
     method = deyo.BN(small(torchvision.ops.FrozenBatchNorm2d(4)))
     method(images(4)), deyo.plpd(method, images(4))
     assert list(method.state_dict()) == ["outline"]
+
+
+def test_a_method_can_be_sized_on_the_meta_device():
+    method = build(deyo.Tent, small(nn.Sequential(Whiten(), Scale())).to("meta"), layers="all")
+    assert method(images(2)).shape == (2, 5) and layers_of(method) == {"1.0"}

@@ -23,7 +23,7 @@ from pipeline.models.adapting import construct, method_class, uncommon_norms
 from pipeline.plan.resolved import Label
 from pipeline.plan.scenarios import Scenario
 from pipeline.plan.stream import Method, Model
-from pipeline.plugins.loading import loaded
+from pipeline.plugins.loading import loaded, with_local_files
 
 
 @dataclass
@@ -66,7 +66,8 @@ class MethodResolver:
             for words in surprises(kind, self.network, entry.settings):
                 self.learning.setdefault(words, {})[label] = None
             if (key := fingerprint([entry.name, settings, scenario.batch_size])) not in self._built:
-                method = construct(kind, self.network, self.model, Method(**declared), scenario, 0, fetch)
+                local = with_local_files(Method(**declared), settings, fetch)
+                method = construct(kind, self.network, self.model, local, scenario.batch_size, seed=0)
                 self.learning.setdefault(learning(method), {})[label] = None
                 self._built[key] = {
                     "calibrated": method.calibrated,

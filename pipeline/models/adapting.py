@@ -41,7 +41,8 @@ def adapt(
             f"{method.name} was planned at revision {method.revision}, and this release has {kind.revision}. "
             "Run the grid again."
         )
-    adapted = construct(kind, network, model, method, scenario, seed, fetch)
+    settings = with_local_files(method, method.settings, fetch)
+    adapted = construct(kind, network, model, settings, scenario.batch_size, seed)
     if uncommon_norms(adapted, network) != method.uncommon_norms:
         raise InputError(
             f"{method.name} was planned to adapt other normalisation layers of {model.label} than this release does. "
@@ -51,18 +52,11 @@ def adapt(
 
 
 def construct(
-    kind: type[deyo.Method],
-    network: nn.Module,
-    model: Model,
-    method: Method,
-    scenario: Scenario,
-    seed: int,
-    fetch: Fetch,
+    kind: type[deyo.Method], network: nn.Module, model: Model, settings: dict[str, Any], batch_size: int, seed: int
 ) -> deyo.Method:
-    settings = with_local_files(method, method.settings, fetch)
     fed = model.preprocessing
     images: dict[str, Any] = {"mean": fed.mean, "std": fed.std, "image_hw": fed.shape}
-    return kind(network, seed=seed, batch_size=scenario.batch_size, **(images | settings))
+    return kind(network, seed=seed, batch_size=batch_size, **(images | settings))
 
 
 def uncommon_norms(method: deyo.Method, source: nn.Module) -> int:

@@ -6,7 +6,9 @@ import pytest
 import torch
 
 import pipeline
+from deyo.catalogue import BUILT_IN
 from pipeline.store.folder import RunFolder
+from tests.deyo.support import lively
 from tests.pipeline.lab import FED, deyo
 
 NETWORK = """
@@ -115,3 +117,13 @@ def test_a_method_that_learns_in_the_first_of_two_steps_is_not_marked(lab):
     result = (folder := RunFolder(lab.out)).result(folder.plan.streams[0])
     last_step_alone = result.scores.model_copy(update={"selected": 0})  # As earlier releases stored it.
     assert not result.model_copy(update={"scores": last_step_alone}).never_selected
+
+
+def test_methods_that_change_images_run_on_images_that_are_not_square(lab):
+    sized = "class Sized(deyo.Source):\n def step(self, x):\n  assert x.shape[2:] == self.image_hw == (24, 40)\n"
+    lab.write("sized.py", f"import deyo\n{sized}  return self.model(x)")
+    methods = [{"name": name, **lively(BUILT_IN[name])} for name in ("deyo", "memo", "sentry", "cotta", "roid", "spa")]
+    changes = grid(lab, methods=[*methods, "sized.py:Sized"], limit=8)
+    changes["models"][0] |= {"input_size": [24, 40], "resize": "squash"}
+    assert "Warning" not in lab.run(**changes).err
+    assert lab.counts() == {"done": 7}

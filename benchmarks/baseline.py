@@ -1,6 +1,6 @@
-"""DeYO as a plain research script would run it: eager float32, with PyTorch's default memory format and allocator.
+"""Tent and DeYO as a research script would run them: eager float32, with PyTorch's default memory format and allocator.
 
-It shares no code with the product, and passes the same conformance traces.
+They share no code with the product, and pass the same conformance traces.
 """
 
 import math
@@ -12,6 +12,30 @@ from torch.nn.functional import interpolate
 
 NORMS = (nn.BatchNorm2d, nn.GroupNorm, nn.LayerNorm)
 TOP = re.compile(r"layer4\.|blocks\.(9|10|11)\.|norm$")
+
+
+def configure(model: nn.Module, lr: float) -> torch.optim.Optimizer:
+    """Use batch statistics, and let the lower normalisation layers learn."""
+    model.eval().requires_grad_(False)
+    learning = []
+    for name, module in model.named_modules():
+        if isinstance(module, nn.BatchNorm2d):
+            module.track_running_stats, module.running_mean, module.running_var = False, None, None
+        if isinstance(module, NORMS) and not TOP.match(name):
+            learning += module.requires_grad_(True).parameters()
+    return torch.optim.SGD(learning, lr, momentum=0.9)
+
+
+class PlainTent:
+    def __init__(self, model: nn.Module, lr: float) -> None:
+        self.model, self.optimizer = model, configure(model, lr)
+
+    def step(self, images: Tensor) -> Tensor:
+        logits = self.model(images)
+        (-(logits.softmax(1) * logits.log_softmax(1)).sum(1)).mean().backward()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return logits.detach()
 
 
 class PlainDeYO:
@@ -29,14 +53,7 @@ class PlainDeYO:
         entropy_weight: bool = True,
         plpd_weight: bool = True,
     ) -> None:
-        self.model = model.eval().requires_grad_(False)
-        learning = []
-        for name, module in model.named_modules():
-            if isinstance(module, nn.BatchNorm2d):
-                module.track_running_stats, module.running_mean, module.running_var = False, None, None
-            if isinstance(module, NORMS) and not TOP.match(name):
-                learning += module.requires_grad_(True).parameters()
-        self.optimizer = torch.optim.SGD(learning, lr, momentum=0.9)
+        self.model, self.optimizer = model, configure(model, lr)
         self.entropy_threshold = entropy_threshold if entropy_filter else math.inf
         self.plpd_threshold = plpd_threshold if plpd_filter else -math.inf
         self.entropy_pivot, self.destroy, self.grid = entropy_pivot, destroy, patch_grid

@@ -1,4 +1,4 @@
-"""What a step would ask of the host beside a GPU: its waits, the operators it launches, and its own CPU time.
+"""What a step would ask of the host beside a GPU: its waits, and the operators that it launches.
 
 python -m benchmarks.waits [views] [METHOD]...
 
@@ -6,46 +6,36 @@ It runs on the tests' stand-in device. The images are small, since the counts ha
 """
 
 import sys
-import time
 from collections.abc import Callable
 
 import timm
 import torch
 
 import deyo
+from benchmarks.longest_path import Unsuited, eager, images_a_step
 from deyo.catalogue import BUILT_IN
-from deyo.defaults import setting_names
-from pipeline.doctor.specimens import with_one_clean_batch
 from pipeline.worker.allocator import keep_freed_memory
 from tests.device.stand_in import counting, plugged_in
 
 BATCH, SIDE = 64, 32
-# Random weights are never confident. With these, every method takes its longest path.
-EAGER = {"entropy_threshold": 1.0, "plpd_threshold": -1.0, "similarity_threshold": 1.0, "confidence_threshold": 1.0}
 
 
 def row(name: str, work: Callable[[], object]) -> str:
     """Of the second call, since the first makes the optimizer's state."""
     work()
     with counting() as usage:
-        started = time.process_time()
         work()
-        host = time.process_time() - started - usage.seconds
-    return f"| {name} | {usage.waits.total():,} | {usage.operators.total():,} | {host * 1000:,.0f} ms |"
+    return f"| {name} | {usage.waits.total():,} | {usage.operators.total():,} |"
 
 
 def step(name: str) -> str:
-    kind = with_one_clean_batch(BUILT_IN[name])
-    settings = {key: value for key, value in EAGER.items() if key in setting_names(kind)}
     try:
-        method = kind(timm.create_model("resnet50").cuda(), batch_size=BATCH, **settings)
-    except ValueError:  # It needs a ViT. This one has the layers of ViT-B/16.
-        method = kind(timm.create_model("vit_tiny_patch16_224", img_size=SIDE).cuda(), batch_size=BATCH, **settings)
+        method = eager(name, timm.create_model("resnet50").cuda(), BATCH)
+    except Unsuited:  # It needs a ViT. This one has the layers of ViT-B/16.
+        method = eager(name, timm.create_model("vit_tiny_patch16_224", img_size=SIDE).cuda(), BATCH)
     images = method.normalise(torch.randint(256, (BATCH, 3, SIDE, SIDE), dtype=torch.uint8).cuda())
     method.prepare([(images, torch.arange(BATCH, device="cuda"))])
-    # As in a run, a method that adapts to each image alone takes one image a step.
-    rows = 1 if method.learning and not BUILT_IN[name].uses_order else BATCH
-    return row(f"`{name}`", lambda: method(images[:rows]))
+    return row(f"`{name}`", lambda: method(images[: images_a_step(name, method)]))
 
 
 def views() -> str:
@@ -61,7 +51,7 @@ def views() -> str:
 if __name__ == "__main__":
     keep_freed_memory()
     torch.set_num_threads(1)
-    print("| Step | Waits | Operators | Host time |\n|---|---|---|---|")
+    print("| Step | Waits | Operators |\n|---|---|---|")
     for name in sys.argv[1:] or [*BUILT_IN, "views"]:
         with plugged_in(), deyo.seeded(0):
             print(views() if name == "views" else step(name), flush=True)

@@ -6,7 +6,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from benchmarks.baseline import PlainDeYO
+from benchmarks.baseline import PlainDeYO, PlainTent
 from tests.conformance.test_traces import HERE, SPEC, TOLERANCE, inputs, network, normalised
 
 
@@ -25,3 +25,12 @@ def test_the_baseline_passes_deyos_traces(case, dtype):
     found = {f"final.{name}": value.detach() for name, value in plain.model.named_parameters() if value.requires_grad}
     found["logits"] = torch.cat(logits)
     torch.testing.assert_close(found, expected, atol=TOLERANCE[dtype], rtol=0, check_dtype=False)
+
+
+@pytest.mark.parametrize("case", [case for case in SPEC["cases"] if case["name"] in ("tent-bn", "tent-gn")])
+def test_the_baseline_passes_tents_traces(case):
+    plain = PlainTent(copy.deepcopy(network(case["model"], torch.float32)), case["lr"])
+    batches = inputs()["images"][: case["samples"]].split(case["batch_size"])
+    logits = torch.cat([plain.step(normalised(batch, torch.float32)) for batch in batches])
+    expected = load_file(HERE / "expected" / f"{case['name']}.safetensors")["logits"]
+    torch.testing.assert_close(logits, expected, atol=TOLERANCE[torch.float32], rtol=0, check_dtype=False)

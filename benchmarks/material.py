@@ -26,10 +26,11 @@ LR = 1e-6  # A step costs the same at any rate, and at this one the shares of se
 def make_images(home: Path) -> None:
     """Noisy colour fields of 224 px, laid out and compressed as ImageNet-C is."""
     random = np.random.RandomState(0)
+    noise = random.normal(0, 1, (224, 224, 3)).astype(np.float32)
     for number in range(IMAGES):
         coarse = random.randint(0, 256, (side := random.randint(3, 30), side, 3), dtype=np.uint8)
         field = np.asarray(Image.fromarray(coarse).resize((224, 224), Image.Resampling.BICUBIC))
-        pixels = (field + random.normal(0, random.uniform(0, 20), field.shape)).clip(0, 255).astype(np.uint8)
+        pixels = (field + random.uniform(0, 20) * noise).clip(0, 255).astype(np.uint8)
         (folder := home / "files/gaussian_noise/5" / wnids()[number % 10]).mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels).save(folder / f"{number:05}.JPEG", quality=85)
     pack("imagenet-c", [str(home / "files")], home / "shards")

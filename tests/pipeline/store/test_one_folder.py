@@ -138,7 +138,6 @@ def test_a_rerun_ends_on_a_host_whose_clock_is_behind(lab, monkeypatch):
     assert lab.counts() == {"done": 2}
 
 
-@pytest.mark.slow
 def test_a_kill_at_any_moment_of_replacing_a_result_leaves_one_that_is_whole(lab):
     lab.run(methods=["bn"], limit=8, save_weights=True)
     (name,), moments = lab.results().stream_id, 0

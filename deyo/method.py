@@ -266,12 +266,16 @@ class Method(nn.Module):
         )
         return logits.detach()
 
-    def prepare(self, batches: Batches) -> None:
-        """Start afresh and study the first `clean_samples` images of (normalised images, labels) batches."""
+    def prepare(self, batches: Batches, *, at_most: int | None = None) -> None:
+        """Start afresh and study the first `clean_samples` images of (normalised images, labels) batches.
+
+        `at_most` lowers that number, to try a method or to time it.
+        """
         if self.clean_samples:
             with self._running("prepare"):
                 self._snapshot.restore(self)
-                self.study(CleanBatches(batches, self.clean_samples, self._accept))
+                wanted = min(self.clean_samples, at_most or self.clean_samples)
+                self.study(CleanBatches(batches, wanted, self._accept))
                 self._prepared = self._snapshot.changes(self)
             Method.reset(self)  # What `study` kept comes back without its graph, as it does in a resumed stream.
 

@@ -5,7 +5,8 @@ import unicodedata
 from collections.abc import Iterable
 
 TRAINING, TEST, VALIDATION = "train", "test", "validation"
-_SPLIT_WORDS = {TRAINING: "train(ing|val)?", TEST: "test(ing)?", VALIDATION: "val(id|idation)?"}
+_SPLIT_WORDS = {TRAINING: "train(ing|val)?", TEST: "test(ing)?", VALIDATION: "(cross)?val(id|idation)?"}
+_GLUED = "(set|data|list|files|images|imgs)?"  # As in UCF101's trainlist01.txt.
 
 
 def splits_in(name: str) -> list[str]:
@@ -20,7 +21,7 @@ def split_of(name: str) -> str:
 
 def exact_split(name: str) -> str:
     """The split, if the name says nothing else."""
-    return next((split for split, word in _SPLIT_WORDS.items() if re.fullmatch(f"(?i){word}(set|data)?", name)), "")
+    return next((split for split, word in _SPLIT_WORDS.items() if re.fullmatch(f"(?i){word}{_GLUED}", name)), "")
 
 
 def sorted_classes(names: Iterable[str], order: str) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from pipeline.data.index import PartIndex
 from pipeline.data.manifest import Manifest, Part
-from pipeline.data.names import TRAINING, sorted_classes, sorts_differ, spelled_twice, split_of
+from pipeline.data.names import TRAINING, VALIDATION, sorted_classes, sorts_differ, spelled_twice, split_of
 from pipeline.errors import several
 
 _SORTED = ("sorted", "the folders' numbers", "an earlier")  # How `class_order` starts where nobody chose the order.
@@ -25,6 +25,12 @@ def stored_faults(manifest: Manifest, index: Callable[[Part], PartIndex]) -> Ite
                 "If it is the training split, pack the dataset again."
             )
             yield "training_split_streamed", text
+    streamed = [
+        part.name for part in manifest.parts if not (part.training or part.severity or part.name in manifest.held_out)
+    ]
+    if 0 < len(validation := [name for name in streamed if split_of(name) == VALIDATION]) < len(streamed):
+        text = f"`all` streams {several(validation)}, and averages include it. To hold it out, pack the dataset again."
+        yield "validation_split_streamed", text
     if problem := _open_order(manifest):
         yield (
             "open_class_order",

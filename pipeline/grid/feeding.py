@@ -48,12 +48,14 @@ class Feeding:
 
     def of_test_images(self) -> Preprocessing:
         self._require_statement([*self.sizes, *self.clean_sizes])
-        fed = self._for(self.dataset.manifest.preprocessing, self.sizes, self.given)
-        serves_clean_images = self.dataset.manifest.resized_beforehand and self.clean_sizes
-        if self.given.get("crop_pct", fed.crop_pct) != fed.crop_pct and not serves_clean_images:
+        rule, was_cropped = self.dataset.manifest.preprocessing, self.dataset.manifest.resized_beforehand
+        fed = self._for(rule, self.sizes, self.given)
+        if was_cropped:  # An entry that describes its training has that crop in these images already.
+            fed = rule.uncropped(fed, {}, self.sizes)
+        if self.given.get("crop_pct", fed.crop_pct) != fed.crop_pct and not (was_cropped and self.clean_sizes):
             raise InputError(
                 f"the images of {self.dataset.name} come cropped to the model's size, and `crop_pct` would crop them "
-                "again. Drop it. If you do want that, add `resize: crop`."
+                f"again. Drop it.{'' if was_cropped else ' If you do want that, add `resize: crop`.'}"
             )
         if self.normaliser and not _normalises_alike(fed, self.normaliser):
             raise InputError(
@@ -78,12 +80,17 @@ class Feeding:
         if self.is_users_own:
             interpolation = rule.settings.get("interpolation", fed.interpolation)
             fed = replace(fed, resize="shorter", crop_pct=1.0, interpolation=interpolation)
-        elif rule.image_size:  # The images are cropped already.
+        elif rule.image_size or self._was_trained_on(sizes):  # The images are cropped already.
             fed = replace(fed, crop_pct=1.0)
         fed = replace(fed, **given)
         if sizes and "resize" not in given and all(one == other for one, other in (fed.shape, *sizes)):
             fed = replace(fed, resize="shorter")  # Squares come out the same in every way, so they share one id.
         return rule.uncropped(fed, given, sizes)
+
+    def _was_trained_on(self, sizes: Sequence[Size]) -> bool:
+        """Whether a checkpoint has left the size of the weights that it began as for the size of these images."""
+        shape = replace(self.base, **self.given).shape
+        return bool(self.library.model.checkpoint) and shape != self.base.shape and set(sizes) == {shape[::-1]}
 
     def _require_statement(self, sizes: Sequence[Size]) -> None:
         if not self.is_users_own:

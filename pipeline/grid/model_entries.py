@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import torch
 from torch import nn
 
 from deyo.network import run_as
 from pipeline.data.dataset import Dataset
 from pipeline.data.manifest import Part
+from pipeline.data.names import folded
 from pipeline.data.preprocessing import Preprocessing
 from pipeline.digests import fingerprint, sha256
 from pipeline.errors import InputError, is_there, several
@@ -20,7 +20,7 @@ from pipeline.grid.inputs import Inputs
 from pipeline.grid.network_checks import logits_on_noise, try_out
 from pipeline.grid.samples import image_sizes
 from pipeline.grid.schema import ModelEntry, TrainEntry
-from pipeline.grid.training_classes import untrained_classes
+from pipeline.grid.training_classes import refuse_training_on_test_images, untrained_classes
 from pipeline.models.checkpoints import Loaded
 from pipeline.models.library import Library, library_of
 from pipeline.models.network import built, load_checkpoint
@@ -46,6 +46,8 @@ def resolve_model(
     """`clean` has the grid's clean dataset and probe. No weights are downloaded."""
     blueprint = blueprint_of(entry, dataset, inputs)
     library = library_of(blueprint, inputs.__getitem__)
+    if blueprint.recipe:
+        refuse_training_on_test_images(dataset, blueprint.recipe.part, test_parts)
     untrained = list(untrained_classes(dataset, blueprint.recipe.part, test_parts)) if blueprint.recipe else []
     with built(blueprint, library.fetch) as network:
         weights = _take_weights(library, network, inputs)
@@ -119,9 +121,9 @@ def _weights_name(model: Blueprint, network: nn.Module, preprocessing: Preproces
 
 def _check_class_order(names: Sequence[str], dataset: Dataset) -> None:
     """Weights that name their classes can show that the labels are in another order."""
-    position = {name.casefold(): label for label, name in enumerate(names)}
-    labels = [position.get(name.casefold()) for name in dataset.manifest.class_names or dataset.classes]
-    if None not in labels and len(position) == len(names) == len(labels) and labels != list(range(len(labels))):
+    own = [folded(name) for name in names]
+    packed = ([folded(name) for name in known] for known in (dataset.classes, dataset.manifest.class_names or ()))
+    if any(sorted(other) == sorted(own) and other != own for other in packed):
         raise InputError(
             f"its classes are {several(names, 5)}, and {dataset.name} has them in another order: "
             f"{several(dataset.classes, 5)}. Pack the data with --classes FILE, where FILE lists the model's."
@@ -133,9 +135,9 @@ def _refuse_random_weights(library: Library, network: nn.Module, shape: tuple[in
 
     with built(library.model, library.fetch, seed=1) as other:
         try_out(other, shape, dataset)  # The first has had this pass too.
-        if not torch.allclose(
-            logits_on_noise(network, shape), logits_on_noise(other, shape), atol=1e-4, equal_nan=True
-        ):
+        first, second = logits_on_noise(network, shape), logits_on_noise(other, shape)
+        # A fresh network's logits may be tiny, or all zero.
+        if (first - second).abs().max() >= 1e-3 * (first.max() - first.min()):
             raise InputError(
                 f"{library.model.name} returns random weights. Give a `checkpoint` or a `train` recipe, or load the "
                 "weights in the function. For torchvision's own, write {library: torchvision, name: resnet18}."

@@ -81,6 +81,16 @@ class ModelEntry(Entry):
     mean: Annotated[list[float], Field(min_length=3, max_length=3)] | None = None
     std: Annotated[list[Positive], Field(min_length=3, max_length=3)] | None = None
 
+    @model_validator(mode="after")
+    def refuse_byte_scale(self) -> Self:
+        if max(self.mean or [0]) > 1 or max(self.std or [0]) >= 10:
+            scaled = (f"{key}: {[round(v / 255, 6) for v in getattr(self, key) or ()]}" for key in ("mean", "std"))
+            raise ValueError(
+                "`mean` and `std` are for pixels from 0 to 1, and these seem to be for 0 to 255. Divided by 255, they "
+                f"are {{{', '.join(scaled)}}}."
+            )
+        return self
+
     @property
     def preprocessing(self) -> dict[str, Any]:
         """What the entry says of it, as fields of `Preprocessing`."""

@@ -1,30 +1,42 @@
-"""A model that we train cannot predict a class that its training split lacks. That would look like a domain shift."""
+"""Checking the training split against the test parts, before a model is trained on it."""
 
-import unicodedata
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from pipeline.data.dataset import Dataset
 from pipeline.data.manifest import Part
+from pipeline.data.names import folded
 from pipeline.errors import InputError, several
 from pipeline.notices import Notice
-from pipeline.plan.images import index_of
+from pipeline.plan.images import checksums_of, index_of
+
+MAX_SHARED = 0.05  # Real datasets hold a few duplicates.
+
+
+def refuse_training_on_test_images(dataset: Dataset, training: Part, test_parts: Sequence[Part]) -> None:
+    trained = checksums_of(dataset, [training])
+    for part in test_parts:
+        if (shared := int(np.isin(checksums_of(dataset, [part]), trained).sum())) > MAX_SHARED * part.size:
+            raise InputError(
+                f"the training split holds {shared:,} of the {part.size:,} images of {part}, so the model would be "
+                "tested on what it was trained on. Leave that part out of `domains`, or pack the splits apart."
+            )
 
 
 def untrained_classes(dataset: Dataset, training: Part, test_parts: Sequence[Part]) -> Iterator[Notice]:
-    """A notice if the test parts have such classes. Where they can only be a mistake, the grid is refused."""
+    """A class that training lacks would look like a domain shift. Where it can only be a mistake, it is refused."""
 
     def classes(part: Part) -> set[str]:
         return {dataset.classes[label] for label in np.unique(index_of(dataset.location, part).labels)}
 
     trained, lacking = classes(training), set[str]()
-    spellings = {_folded(name): name for name in sorted(trained)}
+    spellings = {folded(name): name for name in sorted(trained)}
     for part in test_parts:
         tested = classes(part)
         untrained = sorted(tested - trained)
         # A part that has both spellings means two classes by them, as with the letters "a" and "A".
-        twins = {name: twin for name in untrained if (twin := spellings.get(_folded(name))) and twin not in tested}
+        twins = {name: twin for name in untrained if (twin := spellings.get(folded(name))) and twin not in tested}
         if twins or tested.isdisjoint(trained):
             spelt = "".join(f" {name!r} is spelt {twin!r} there." for name, twin in list(twins.items())[:3])
             raise InputError(
@@ -35,7 +47,3 @@ def untrained_classes(dataset: Dataset, training: Part, test_parts: Sequence[Par
     if lacking:
         text = f"never trained on the test classes {several(map(repr, sorted(lacking)), most=5)}"
         yield Notice("untrained_classes", "model", text)
-
-
-def _folded(name: str) -> str:
-    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", name).casefold())) or name

@@ -51,6 +51,7 @@ def _within(value: Any, keys: tuple[str, ...]) -> Iterator[tuple[str, State]]:
     if isinstance(value, Mapping) and len(keys) < MAX_DEPTH and all(isinstance(key, str) for key in value):
         tensors = {name: item for name, item in value.items() if isinstance(item, Tensor)}
         if 2 * len(tensors) > len(value):
+            tensors.pop("n_averaged", None)  # PyTorch's AveragedModel counts its updates beside the weights.
             yield ".".join(keys), tensors
         for key, item in value.items():
             yield from _within(item, (*keys, key))

@@ -68,6 +68,10 @@ def load(
     normaliser = _take_normaliser(state, beside, own)
     state = {own.get(name, name): value for name, value in state.items()}
 
+    shapes = network.state_dict()
+    named_alike = (fitting(state, network) if new_head else state).items()
+    if any(name in shapes and value.numel() != shapes[name].numel() for name, value in named_alike):
+        convert = None  # timm would resample them, and so load the weights of another network.
     failures = []
     for attempt, versioned in _attempts(state, network, convert):
         taken = fitting(attempt, network) if new_head else attempt
@@ -185,10 +189,10 @@ def _try(state: State, network: nn.Module, versioned: bool) -> dict[str, list[st
 
 def _refuse_leftovers(beside: State, place: _Place, key: str | None, path: Path) -> None:
     """They may be layers of the model that was saved, which would compute something else without them."""
-    colours = [name for name, value in beside.items() if value.numel() == 3 and "norm" in name.lower()]
+    colours = [name for name, value in beside.items() if value.numel() == 3 and not re.search("loss|criterion", name)]
     if colours or (beside and key != place.name):
         whole = 'If the model needs those, name a function that builds all of it, as "file.py:function".'
-        drop = "" if colours else f" If not, add `checkpoint_key: {place.name}`."
+        drop = "" if colours else f" If not, add `checkpoint_key: {json.dumps(place.name)}`."
         raise InputError(
             f"the checkpoint {path} has the model's tensors under {place.name!r}, and {len(beside)} others "
             f"(first: {(colours or [*beside])[0]}). {whole}{drop}"

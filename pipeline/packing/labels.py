@@ -95,7 +95,8 @@ class _Labeller:
     def by_name(self, names: Names, by_folder: bool = False, unused: Iterable[str] = ()) -> Labelling:
         seen = dict.fromkeys(unused, "the file") | {names[cell]: where for cell, where in self.seen.items()}
         benchmark = "" if self.classes else imagenet.recognise(sorted(seen), self.files, self.hints)
-        if benchmark == "imagenet" and self.order:  # Only some of its classes count, as in Tiny-ImageNet.
+        is_subset = benchmark in ("imagenet-val", "imagenet-sketch") and len(seen) < imagenet.CLASSES
+        if self.order and (benchmark == "imagenet" or is_subset):  # Only these classes count, as in ImageNet-100.
             benchmark = ""
         classes = self.classes or (imagenet.classes_of(benchmark) if benchmark else self._sorted(seen, by_folder))
         numbered = benchmark and all(map(str.isdecimal, seen))  # As ImageNet-V2's folders are.

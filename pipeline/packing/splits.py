@@ -45,6 +45,10 @@ def place(rows: Sequence[Row], domain: str, split: str = "") -> None:
     if exact_split(domain):
         domain, split = "", exact_split(domain)
     has_domains, has_splits = is_filled(rows, "domain"), is_filled(rows, "split")
+    if has_domains and not has_splits and not split:  # The column replaces the name, but not its word for a split.
+        if {TRAINING, TEST} <= set(splits_in(domain)):
+            raise InputError(f"{domain!r} is named for both training and testing. Rename it: NAME=PATH.")
+        split = split_of(domain)
     splits = {cell: exact_split(re.sub(r"[\W_]", "", cell)) for cell in {row.split for row in rows}}
     for row in rows:
         if has_splits and not splits[row.split]:

@@ -11,12 +11,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.data.names import TRAINING, exact_split, split_of
+from pipeline.data.names import TEST, TRAINING, exact_split, split_of
 from pipeline.errors import InputError, several
 from pipeline.messages import say
 from pipeline.packing.archives import is_junk
 from pipeline.packing.labels import Choices, Labelling
-from pipeline.packing.readers.columns import USUAL_NAMES, Chosen, candidates, find_column
+from pipeline.packing.readers.columns import USUAL_NAMES, Chosen, candidates, find_column, refuse_unnamed_splits
 from pipeline.packing.readers.sheets import image_path
 from pipeline.packing.rows import Row, check_count
 from pipeline.packing.sources import WrongLayout, normalised
@@ -26,6 +26,7 @@ from pipeline.packing.table import Image, Table
 
 BATCH_IMAGES = 16
 # Such as test-00001-of-00003, or 0001 in a folder that is named after the set.
+_OF_A_TABLE = re.compile(r"part[-.]\d+(?!\d|-of-).*|[0-9a-f]{32}-\d+")  # As Spark, Dask and pyarrow name its pieces.
 _NUMBERED = re.compile(r"(?:(?P<name>.*)-(?=\d+-of-))?(?P<number>\d+)(?:-of-(?P<count>\d+)(?:-[0-9a-f]+)?)?")
 
 
@@ -72,6 +73,10 @@ class _File:
                 self._columns[role] = best[0]
             elif (position := find_column(role, header, chosen, str(file))) is not None:
                 self._columns[role] = header[position]
+        if "split" not in self._columns:
+            texts = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
+            spare = {name: self._cells(name) for name in texts if name not in self._columns.values()}
+            refuse_unnamed_splits(spare, chosen, str(file))
         image_type = schema.field(self._columns["image"]).type
         self._has_paths = pa.types.is_struct(image_type) and "path" in [field.name for field in image_type]
         self.classes = self._names.get(self._columns["label"], [])
@@ -150,8 +155,10 @@ def _places(sources: Sequence[str]) -> dict[Path, tuple[str, str]]:
             domain = normalised(stem.parent.name) if len({other.parent for other in sets}) > 1 else ""
         elif len(sets) == 1 and not domain.startswith("partial-"):  # The Hub's word for a split that it has cut short.
             domain = ""
-        elif not named[files[0]] and (twin := next((one for one in set(sets) - {stem} if one.name == stem.name), None)):
+        elif not named[files[0]] and (twin := next((one for one in sets if _is_twin(one, stem)), None)):
             raise InputError(f"{twin} and {stem} would both be the domain {domain!r}. Name them: NAME=PATH.")
+        if not split_of(stem.name) and len({other.parent for other in sets}) > 1:  # As in train/photo.parquet.
+            split = split or split_of(stem.parent.name).removesuffix(TEST)
         places |= {file: (named[file] or domain, split) for file in files}
     if all(split == TRAINING and split_of(named[file]) != TRAINING for file, (_, split) in places.items()):
         say("Hugging Face calls an only split train, so these images are streamed. To train on them, give train=PATH.")
@@ -159,7 +166,15 @@ def _places(sources: Sequence[str]) -> dict[Path, tuple[str, str]]:
     return places
 
 
+def _is_twin(one: Path, other: Path) -> bool:
+    return one != other and (one.name, split_of(one.parent.name)) == (other.name, split_of(other.parent.name))
+
+
 def _set_of(file: Path) -> Path:
+    if _OF_A_TABLE.fullmatch(file.stem):
+        return file.parent
+    if (counted := re.fullmatch(r"(.+)[-_]\d+", file.stem)) and exact_split(counted[1]):
+        return file.with_name(counted[1])
     match = _NUMBERED.fullmatch(file.stem)
     return file.parent if match and not match["name"] else file.with_name(match["name"] if match else file.stem)
 

@@ -1,7 +1,9 @@
 """Which column of a user's table holds what."""
 
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
 
+from pipeline.data.names import exact_split
 from pipeline.errors import InputError, several, unknown
 from pipeline.packing.readers.sheets import column_name
 
@@ -53,6 +55,21 @@ def find_column(role: str, header: Sequence[str], chosen: Chosen, origin: str) -
     if not found and role not in ("image", "label") and not chosen.get(role):
         return None
     raise which_column(role, [header[position] for position in found] or header, chosen, origin)
+
+
+def refuse_unnamed_splits(spare: Mapping[str, Iterable[object]], chosen: Chosen, origin: str) -> None:
+    """`spare` has the columns without a role, where none has that of the split."""
+    for name, cells in spare.items() if "split" not in chosen else ():
+        splits = set()
+        for cell in cells:
+            splits.add(exact_split(str(cell).strip()))
+            if "" in splits:
+                break
+        if len(splits) > 1 and "" not in splits:
+            raise InputError(
+                f"the column {name!r} of {origin} seems to hold the splits. To use it, give "
+                f"--column {shlex.quote(f'split={name}')}. To stream every row, give --column split=."
+            )
 
 
 def which_column(role: str, names: Sequence[str], chosen: Chosen, origin: str) -> InputError:

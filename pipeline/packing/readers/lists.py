@@ -12,7 +12,7 @@ from typing import Any
 
 from pipeline.errors import InputError
 from pipeline.packing import imagenet
-from pipeline.packing.readers.columns import Chosen, candidates, find_column, which_column
+from pipeline.packing.readers.columns import Chosen, candidates, find_column, refuse_unnamed_splits, which_column
 from pipeline.packing.readers.sheets import DELIMITERS, NAMES_AN_IMAGE, Sheet, find_sheet, image_path, whole_number
 from pipeline.packing.rows import Row
 from pipeline.packing.sources import normalised
@@ -65,6 +65,8 @@ def _table(sheet: Sheet, file: Path, chosen: Chosen, exists: Exists) -> Iterator
     image, width = columns.pop("image") or 0, max(position for position, name in enumerate(header) if name) + 1
     labels: set[str] = set()
     by_name: dict[str, object] = {}
+    unused = set(range(width)) - {image, *pair, *columns.values()} if columns["split"] is None else set()
+    spare: dict[int, set[str]] = {column: set() for column in unused}
 
     def is_data(cells: list[str]) -> bool:
         labelled = cells[image] and any(cells[column] in labels for column in pair)
@@ -91,7 +93,11 @@ def _table(sheet: Sheet, file: Path, chosen: Chosen, exists: Exists) -> Iterator
         if len(pair) == 2 and by_name.setdefault(row.name, number) != number:
             raise which_column("label", [header[column] for column in pair], chosen, f"{file} (see line {line})")
         labels.add(row.label)
+        for column, seen in spare.items():
+            if len(seen) < 20:  # So many different cells are no splits.
+                seen.add(cells[column])
         yield row
+    refuse_unnamed_splits({header[column]: seen for column, seen in spare.items()}, chosen, str(file))
 
 
 def _lines(text: str, file: Path, exists: Exists) -> Iterator[Row]:

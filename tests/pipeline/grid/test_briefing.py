@@ -99,7 +99,10 @@ def trained_on(lab, tested):
     """A grid that trains on ant and bee. The spellings are put into the manifest, as the first release packed them."""
     names = {name: f"class{label}" for label, name in enumerate(sorted({"ant", "bee", *tested}))}
     parts = {"train": ["ant", "bee"], "test": tested}
-    folders = [builders.class_folders(lab.path / part, [names[name] for name in parts[part]], 1) for part in parts]
+    folders = [
+        builders.class_folders(lab.path / part, [names[name] for name in parts[part]], 1, seed=len(part))
+        for part in parts
+    ]
     lab.write("classes.txt", "\n".join(names.values()))
     path = Path(pack("image-folder", folders, lab.path / "packed", classes=lab.path / "classes.txt").location)
     manifest = json.loads((path / "dataset.json").read_text())

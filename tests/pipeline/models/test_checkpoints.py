@@ -8,7 +8,7 @@ from ruamel.yaml import YAML
 from torch import nn
 
 from pipeline.models.checkpoints import load
-from tests.pipeline.lab import IMAGENET, toy_network
+from tests.pipeline.lab import IMAGENET, toy_network, toy_vit
 from tests.pipeline.models.photos import assert_predicts_as
 from tests.pipeline.models.test_feeding import HALF, transform
 from tests.pipeline.models.test_weights import prefixed
@@ -28,7 +28,10 @@ def pasted(refusal):
 @pytest.mark.parametrize(
     ("keys", "save"),
     [
-        (["model", "model_ema"], lambda a, b: {"model": a, "model_ema": prefixed(b), "epoch": 3}),
+        (
+            ["model", "model_ema"],
+            lambda a, b: {"model": a, "model_ema": prefixed(b) | {"n_averaged": torch.tensor(9)}, "epoch": 3},
+        ),
         (["student", "teacher"], lambda a, b: {"student": a, "teacher": b}),
         (["state_dict.net", "state_dict.ema"], lambda a, b: {"state_dict": prefixed(a, "net.") | prefixed(b, "ema.")}),
         (["model", "ema.weights"], lambda a, b: {"model": a, "ema": {"decay": 0.9, "weights": b}}),
@@ -67,9 +70,9 @@ def test_the_normaliser_in_a_checkpoint_becomes_the_entrys_mean_and_std(lab, pre
 def test_other_tensors_beside_the_model_are_dropped_only_when_the_entry_says_so(lab):
     state = prefixed(toy_network().state_dict(), "net.")
     entry = saved(lab, state | {"criterion.weight": torch.ones(3)})
-    assert "add `checkpoint_key: net`" in lab.refusal(models=[entry])
+    assert 'add `checkpoint_key: "net"`' in lab.refusal(models=[entry])
     assert lab.ids(models=[entry | {"checkpoint_key": "net"}])
-    entry = saved(lab, state | {"normalise.scale": torch.ones(3)}, checkpoint_key="net")
+    entry = saved(lab, state | {"first.scale": torch.ones(3)}, checkpoint_key="net")
     assert "checkpoint_key" not in lab.refusal(models=[entry])
 
 
@@ -115,6 +118,11 @@ def test_timm_converts_the_files_of_a_models_authors(lab):
         state = {name.replace(ours, theirs): value for name, value in state.items()}
     entry = saved(lab, {"model": state}, name="convnext_atto", kwargs=small, **HALF)
     assert_predicts_as(lab, entry, network, transform(), domains=["day"])
+
+
+def test_no_conversion_resamples_the_weights_of_another_network(lab):
+    entry = toy_vit(lab.path / "vit.safetensors")
+    assert "of another shape" in lab.refusal(models=[entry | {"kwargs": entry["kwargs"] | {"patch_size": 16}}])
 
 
 @pytest.mark.slow

@@ -15,6 +15,15 @@ from tests.pipeline.models.photos import assert_predicts_as
 
 HALF = {"mean": [0.5] * 3, "std": [0.5] * 3}
 BICUBIC = T.InterpolationMode.BICUBIC
+VIT = {
+    "image_size": 32,
+    "patch_size": 8,
+    "num_layers": 1,
+    "num_heads": 1,
+    "hidden_dim": 8,
+    "mlp_dim": 8,
+    "num_classes": 3,
+}
 NETWORK = f"import timm\ndef build():\n    return timm.create_model('resnet18', **{KWARGS})"
 
 
@@ -98,6 +107,11 @@ def test_ones_own_weights_are_fed_as_the_entry_says(lab, size, stated, steps):
     assert_predicts_as(lab, entry, network, transform(*steps), photos(lab, size))
 
 
+def test_a_tag_does_not_crop_images_of_the_size_that_a_checkpoint_was_moved_to(lab):
+    entry, network = own(lab, name="resnet18.tv_in1k", input_size=32)
+    assert_predicts_as(lab, entry, network, transform(**IMAGENET), domains=["day"])
+
+
 def test_one_image_of_another_size_among_many_is_enough_to_ask(lab):
     source = builders.class_folders(lab.path / "source", per_class=50, size=8)
     builders.write(source / "dog/025b.jpg", builders.encoded(builders.picture(0, size=(9, 8))))
@@ -158,6 +172,16 @@ def test_larger_clean_images_beside_cifar_c_are_resized_and_not_just_cropped(lab
     assert (stream.model.preprocessing.resize, stream.probe.preprocessing.resize) == ("none", "shorter")
 
 
+def test_the_crop_that_a_model_was_trained_with_is_never_applied_to_imagenet_c(lab):
+    entry, _ = own(lab, 1000, input_size=224, resize="crop", crop_pct=0.875, **HALF)
+    assert "crop them again" in lab.refusal(dataset=imagenet_c(lab, 224), domains=None, models=[entry])
+
+
+def test_a_mean_and_std_for_bytes_are_refused_with_the_right_ones(lab):
+    said = lab.refusal(models=[lab.model | {"mean": [127.5] * 3, "std": [51] * 3}])
+    assert "{mean: [0.5, 0.5, 0.5], std: [0.2, 0.2, 0.2]}" in said
+
+
 def test_a_model_that_is_fed_rightly_gets_no_warning(lab):
     dataset = photos(lab, 256, classes=builders.WNIDS)
     plan = lab.plan(dataset=dataset, domains=None, models=[{"name": "resnet10t", "input_size": 299}], methods=["bn"])
@@ -176,6 +200,8 @@ def test_a_size_that_is_neither_a_side_nor_a_pair_is_refused(lab, size):
         {"name": "torchvision.models:resnet18", "kwargs": {"num_classes": 3}},
         {"name": "timm:create_model", "kwargs": {"model_name": "resnet18", **KWARGS}},
         {"name": "net.py:build"},
+        {"name": "torchvision.models:mobilenet_v2", "kwargs": {"num_classes": 3, "width_mult": 0.1}},  # Tiny logits.
+        {"name": "torchvision.models:VisionTransformer", "kwargs": VIT},  # Its head starts at zero.
     ],
 )
 def test_a_function_that_returns_random_weights_is_refused(lab, entry):

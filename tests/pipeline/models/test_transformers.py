@@ -128,7 +128,7 @@ def test_a_backbone_is_refused_until_it_is_trained(lab):
 
 
 def test_labels_in_another_order_than_the_models_are_refused(lab):
-    assert "--classes" in lab.refusal(models=[tiny(lab, classes=["Dog", "Cat", "Fox"])[0]])
+    assert "--classes" in lab.refusal(models=[tiny(lab, classes=["Dog", "C_at", "Fox"])[0]])
     assert lab.ids(models=[tiny(lab, classes=["Cat", "Dog", "Fox"])[0]])
 
 

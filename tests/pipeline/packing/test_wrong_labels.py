@@ -230,12 +230,69 @@ def source_of(kind, root, name):
         ("train_list validation_list", 4, ["validation_list"]),
         ("SegTrain seg_val seg_test", 4, ["seg_test"]),
         ("art_train photo-training art_test", 8, ["art_test"]),
+        ("trainlist01 sketch_crossval testlist01", 4, ["testlist01"]),
         ("trainval constraints pretrained", 4, ["constraints", "pretrained"]),
     ],
 )
 def test_one_rule_knows_a_split_by_its_name(tmp_path, kind, names, trained_on, streamed):
     dataset = pack(kind, [source_of(kind, tmp_path, name) for name in names.split()], tmp_path / "out")
     assert (dataset.training_part().size, dataset.default_parts(), dataset.notices) == (trained_on, streamed, [])
+
+
+def test_a_column_of_domains_leaves_a_file_the_split_in_its_name(tmp_path):
+    def listed(name):
+        lines = source_of("list", tmp_path, name).read_text().replace(" ", ",").splitlines()
+        rows = [f"{line},{domain}" for line, domain in zip(lines, ["photo", "sketch"] * 2, strict=True)]
+        return write(tmp_path / f"{name}.csv", "\n".join(["path,label,domain", *rows]).encode())
+
+    dataset = pack("list", [listed(f"{split}_labels") for split in ("train", "val", "test")], tmp_path / "out")
+    assert dataset.training_part().size == 4
+    assert {name: dataset.part(name).size for name in dataset.default_parts()} == {"photo": 2, "sketch": 2}
+    with pytest.raises(InputError, match="both training and testing"):
+        pack("list", [listed("train_and_test"), listed("more")], tmp_path / "both")
+
+
+@pytest.mark.parametrize(
+    ("files", "streamed"),
+    [
+        ("train/part-00000-aa11.snappy test/part-00000-bb22.snappy test/part-00001-bb22.snappy", {"test": 8}),
+        ("train-00000 test-00000 test-00001", {"test": 8}),
+        ("train/photo test/photo test/sketch", {"photo": 4, "sketch": 4}),
+    ],
+)
+def test_parquet_files_take_their_split_from_their_folder_too(tmp_path, files, streamed):
+    for number, name in enumerate(files.split()):
+        write(tmp_path / f"in/{name}.parquet", source_of("parquet", tmp_path, str(number)).read_bytes())
+    dataset = pack("parquet", [tmp_path / "in"], tmp_path / "out")
+    assert dataset.training_part().size == 4
+    assert {name: dataset.part(name).size for name in dataset.default_parts()} == streamed
+
+
+@pytest.mark.parametrize("kind", ["list", "parquet"])
+def test_splits_in_a_column_of_another_name_are_not_ignored(tmp_path, kind):
+    source, cells = source_of("list", tmp_path, "all"), ["train", "Test"] * 2
+    rows = [line.split() for line in source.read_text().splitlines()]
+    if kind == "list":
+        source.write_text("path,label,data set\n" + "\n".join(",".join([*row, cells.pop(0)]) for row in rows))
+    else:
+        images = [(path, (tmp_path / path).read_bytes()) for path, _ in rows]
+        source = builders.parquet(tmp_path / "all.parquet", images, [0, 0, 1, 1], **{"data set": cells})
+    with pytest.raises(InputError, match="--column .?split=data.set"):
+        pack(kind, [source], tmp_path / "out")
+    assert pack(kind, [source], tmp_path / "out", columns=["split=data set"]).training_part().size == 2
+    assert pack(kind, [source], tmp_path / "whole", columns=["split="]).parts[0].size == 4
+
+
+def test_a_stored_validation_split_that_all_streams_is_noticed(tmp_path):
+    dataset = pack("image-folder", [source_of("image-folder", tmp_path, n) for n in ("val", "test")], tmp_path / "out")
+    (notice,) = stored_by_an_earlier_release(dataset, lambda manifest: manifest["held_out"].clear()).notices
+    assert notice.code == "validation_split_streamed"
+
+
+def test_a_class_order_makes_some_of_imagenets_validation_classes_a_dataset_of_their_own(tmp_path):
+    source = builders.class_folders(tmp_path / "in", WNIDS, 1, size=8, name="ILSVRC2012_val_{:08d}.JPEG")
+    assert pack("image-folder", [source], tmp_path / "all").model_outputs == 1000
+    assert pack("image-folder", [source], tmp_path / "some", class_order="torchvision").model_outputs == 3
 
 
 @pytest.mark.parametrize("kind", ["image-folder", "list", "parquet", "webdataset"])

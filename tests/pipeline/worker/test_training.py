@@ -66,8 +66,9 @@ def trained_on(lab, side, augment):
     """What two epochs see of 32 copies of one image, as pixels [2, 32, 3, H, W]. Its red is x, and its green is y."""
     x, y = np.meshgrid(np.arange(side), np.arange(side))
     image = builders.encoded(Image.fromarray(np.dstack([x, y, 0 * x + 255]).astype(np.uint8)), "PNG")
-    for number in range(34):
-        builders.write(lab.path / ("day" if number < 2 else "train") / "ab"[number % 2] / f"{number}.png", image)
+    for number in range(32):
+        builders.write(lab.path / "train" / "ab"[number % 2] / f"{number}.png", image)
+    builders.class_folders(lab.path / "day", "ab", per_class=1, size=side)
     dataset = pack("image-folder", [lab.path / "train", lab.path / "day"], lab.path / "ramps").location
     (seen := lab.path / "seen").mkdir()
     lab.write("spy.py", f"from pathlib import Path\nFOLDER = {str(seen)!r}\n{SPY}")
@@ -98,3 +99,9 @@ def test_large_images_get_crops_of_many_sizes(lab):
 def test_a_model_with_other_classes_is_told_about_train(lab):
     assert "train: {" in lab.refusal(models=["resnet10t"])
     assert "train: {" in lab.refusal(models=[{"name": "resnet10t", "kwargs": {"num_classes": 3}}])
+
+
+def test_a_training_split_that_holds_the_test_images_is_refused(lab):
+    train, day = (builders.class_folders(lab.path / name, per_class=n) for name, n in (("train", 4), ("day", 2)))
+    dataset = pack("image-folder", [train, day], lab.path / "overlapping").location
+    assert "holds 6 of the 6 images of day" in lab.refusal(**GRID, dataset=dataset)

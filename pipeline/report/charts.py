@@ -7,16 +7,16 @@ from typing import Any
 
 from pipeline.files import Damaged
 from pipeline.report.evidence import ENTROPY_BINS, PLPD_BINS, Evidence, part_of
-from pipeline.report.summaries import overall
 from pipeline.report.sweeps import Sweep, headline, one_row_each, sweeps_in
 from pipeline.scoring.curves import Curve, curve, window_ends
+from pipeline.scoring.metrics import Metric
 from pipeline.scoring.seeds import mean_of
 from pipeline.store.outcomes import Result
 from pipeline.tables.blocks import Block, Entry, Row, grouped
+from pipeline.tables.columns import Span, numbered, span_figures, visits_of
 from pipeline.tables.headings import told_apart
-from pipeline.tables.layout import numbered, visits_of
-from pipeline.tables.measures import Measure, measure_named
-from pipeline.tables.spans import Span, span_figures
+from pipeline.tables.means import overall
+from pipeline.tables.metrics import metric_named
 
 Record = dict[str, Any]
 
@@ -54,7 +54,7 @@ def charts_of(block: Block) -> list[Chart]:
 
 
 def _sweeps(block: Block, sweeps: list[Sweep]) -> list[Chart]:
-    measure, series = headline(block), {sweep.label: sweep.best for sweep in sweeps}
+    metric, series = headline(block), {sweep.label: sweep.best for sweep in sweeps}
     lines = [record for sweep in sweeps for record in sweep.lines()]
     squares = [record for sweep in sweeps for record in sweep.squares()]
     caption = "Mean and standard deviation over seeds, for all parts together. Marks are the table's."
@@ -63,11 +63,10 @@ def _sweeps(block: Block, sweeps: list[Sweep]) -> list[Chart]:
     )
     caption += f" A strong line holds the other settings at their best: {'; '.join(held)}." if held else ""
     caption += " Faint lines are for their other values." if any(record["line"] > 1 for record in lines) else ""
-    name = measure.title.partition(" (")[0]
     about = "The mean over seeds, for all parts together. The best square is bold, and is an oracle."
     return [
-        Chart("sweeps", f"{name} against each swept setting", caption, lines, series, measure.title),
-        Chart("pairs", f"{name} against two settings", about, squares, series, measure.title),
+        Chart("sweeps", f"{metric.title} against each swept setting", caption, lines, series, metric.heading),
+        Chart("pairs", f"{metric.title} against two settings", about, squares, series, metric.heading),
     ]
 
 
@@ -147,7 +146,7 @@ def _stages(block: Block) -> dict[str, int]:
 
 
 def _by_visit(block: Block) -> Chart:
-    records, error = [], measure_named("error")
+    records, error = [], metric_named("error")
     for row in block.rows:
         for stream, result in ((e.stream, e.result) for e in row.entries if e.result and e.stream.revisited):
             place = {"method": row.label, "seed": stream.seed, "collapsed": result.scores.collapsed}
@@ -253,17 +252,17 @@ def _calibration(evidence: list[Evidence]) -> Chart:
 
 
 def _cost(block: Block) -> Chart:
-    pace = Measure("seconds", "", lambda result: 1000 * result.seconds_per_image, False)
-    cells = [overall(block, measure) for measure in (headline(block), measure_named("passes_per_image"), pace)]
+    pace = Metric("seconds", "", higher_is_better=False, read=lambda result: 1000 * result.seconds_per_image)
+    means = [overall(block, metric) for metric in (headline(block), metric_named("passes_per_image"), pace)]
     series, records, waiting = {}, [], []
-    for row, score, passes, time in zip(block.rows, *cells, strict=True):
+    for row, score, passes, time in zip(block.rows, *means, strict=True):
         if score.mean is None or passes.mean is None:
             waiting.append(row.label)
             continue
-        shared = "¶" if "shared_device" in time.marks else ""
+        shared = "¶" if "shared_device" in time.flags else ""
         series[label := " ".join(filter(None, [row.label, score.signs, shared]))] = row
         cost = {"passes_per_image": passes.mean, "milliseconds_per_image": time.mean}
         records.append({"method": label, "mean": score.mean, "std": score.std, "n": len(score.seeds), **cost})
     caption = "Mean and standard deviation over seeds. A pass is one image going forward or backward."
     caption += f" Left out until a seed has finished every part: {', '.join(waiting)}." if waiting else ""
-    return Chart("cost", "Accuracy against cost", caption, records, series, headline(block).title, wide=False)
+    return Chart("cost", "Accuracy against cost", caption, records, series, headline(block).heading, wide=False)

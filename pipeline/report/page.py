@@ -19,13 +19,15 @@ from pipeline.report.provenance import provenance, settings
 from pipeline.report.short_paths import ShortPaths
 from pipeline.report.summaries import at_a_glance, gains
 from pipeline.store.folder import RunFolder
-from pipeline.tables.against import check_against, compared
 from pipeline.tables.blocks import Block, grouped, load_blocks
+from pipeline.tables.columns import families
 from pipeline.tables.formats.csv import write_csv
-from pipeline.tables.layout import families
-from pipeline.tables.marks import listed
-from pipeline.tables.paper import beside_paper
-from pipeline.tables.table import tables_of
+from pipeline.tables.gains import add_gains, check_against
+from pipeline.tables.labels import listed
+from pipeline.tables.layout import lay_out
+from pipeline.tables.metrics import group_metrics
+from pipeline.tables.paper import add_published
+from pipeline.tables.table import default_frames, frames_of
 
 
 def write_report(
@@ -82,8 +84,6 @@ def write_report(
 def _section(number: int, block: Block, palette: Palette, figures: Path | None, against: str | None) -> dict[str, Any]:
     # Two headings may give the same file name, so each gets a number too.
     name = f"{number}-{_slug(block.heading, 120)}"
-    tables = tables_of(block)
-    published = [beside_paper(replace(table, notes=[])) for table in tables]
     drawn, stems = [], set()
     for position, chart in enumerate(charts_of(block), 1):
         stem = f"{name}-{_slug(f'{chart.kind} {chart.subject}', 60)}"
@@ -94,21 +94,27 @@ def _section(number: int, block: Block, palette: Palette, figures: Path | None, 
             _write(figures / f"{stem}.pdf", pdf, advice)
             _write(figures / f"{stem}.csv", write_csv(chart.records).encode(), advice)
         drawn.append((replace(chart, records=[]), svg))
-    glance = at_a_glance(block)
-    by_group = tables_of(block, "groups") if len(block.data.groups) > 1 else []
+    return {"name": name, "block": block, "figures": drawn, **_tables(block, against)}
+
+
+def _tables(block: Block, against: str | None) -> dict[str, Any]:
+    frames, glance = default_frames(block), at_a_glance(block)
+    glance.notices = [notice for notice in glance.notices if notice not in frames[0].notices]
+    by_group = frames_of(block, group_metrics(block)) if len(block.data.groups) > 1 else []
     if len(by_group) == 1:
         by_group[0].title = "Accuracy in each group (%)"
     if against is None:
-        shown = [each for table in tables for each in (table, gains(table)) if each] + by_group
+        frames = [each for frame in frames for each in (frame, gains(frame)) if each]
     else:
-        shown = [compared(table, against) for table in tables + by_group]
+        for frame in frames + by_group:
+            add_gains(frame, against)
+    published = [replace(frame, notices=[]) for frame in default_frames(block)]
+    for frame in published:
+        add_published(frame)
     return {
-        "name": name,
-        "block": block,
-        "tables": shown,
-        "paper": [table for table in published if any(line.aside for line in table.lines)],
-        "glance": replace(glance, notes=[note for note in glance.notes if note not in tables[0].notes]),
-        "figures": drawn,  # Each chart with its SVG.
+        "tables": [lay_out(frame) for frame in frames + by_group],
+        "paper": [lay_out(frame) for frame in published if any(mean.published for mean in frame.means)],
+        "glance": lay_out(glance),
     }
 
 

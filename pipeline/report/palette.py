@@ -34,7 +34,7 @@ def choose_palette(blocks: list[Block]) -> Palette:
     series: dict[str, tuple[str, ...]] = {}
     neighbours = []
     for block in blocks:
-        swept = {row: ("sweep", sweep.label) for sweep in sweeps_in(block) for row in sweep.cells}
+        swept = {row: ("sweep", sweep.label) for sweep in sweeps_in(block) for row in sweep.means}
         for name, rows in grouped(block.rows, lambda row: row.stream.method.name).items():
             own = {row.label: (name, *swept.get(row, ("row", row.label))) for row in rows}
             series |= own

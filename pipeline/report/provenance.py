@@ -7,7 +7,7 @@ from pipeline.plan.stream import Model
 from pipeline.report.short_paths import ShortPaths
 from pipeline.store.folder import RunFolder
 from pipeline.tables.blocks import Block, Entry, grouped
-from pipeline.tables.marks import listed
+from pipeline.tables.labels import listed
 
 
 def provenance(folder: RunFolder, entries: list[Entry], paths: ShortPaths) -> dict[str, Any]:

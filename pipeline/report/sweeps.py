@@ -6,12 +6,11 @@ from pathlib import PurePath
 from typing import Any
 
 from pipeline.plan.texts import renamed
-from pipeline.report.summaries import overall
+from pipeline.scoring.metrics import Metric
 from pipeline.tables.blocks import Block, Row, grouped
 from pipeline.tables.frame import as_text
-from pipeline.tables.layout import Cell
-from pipeline.tables.measures import Measure, choose_measures
-from pipeline.tables.variants import bare_label
+from pipeline.tables.means import Mean, overall
+from pipeline.tables.metrics import default_metrics
 
 
 @dataclass
@@ -19,20 +18,20 @@ class Sweep:
     """Rows of one method that met the same conditions, and whose labels differ only in their settings."""
 
     label: str
-    cells: dict[Row, Cell]  # Each row's score over all its parts.
+    means: dict[Row, Mean]  # Each row's score over all its parts.
     settings: list[str]  # Those in which the rows differ.
 
     @property
     def best(self) -> Row:
         """Until a row has a score, the one with most results."""
-        return max(self.cells, key=lambda row: (self._score(row), sum(bool(entry.result) for entry in row.entries)))
+        return max(self.means, key=lambda row: (self._score(row), sum(bool(entry.result) for entry in row.entries)))
 
     def _score(self, row: Row) -> float:
-        return -1 if (mean := self.cells[row].mean) is None else mean
+        return -1 if (mean := self.means[row].mean) is None else mean
 
     def slices(self, *free: str) -> list[list[Row]]:
         """The rows with a score, in groups that differ in these settings alone. The best row's group is first."""
-        scored = [row for row, cell in self.cells.items() if cell.mean is not None]
+        scored = [row for row, own in self.means.items() if own.mean is not None]
         groups = grouped(scored, lambda row: self.held(row, *free)).values()
         return sorted(groups, key=lambda rows: -max(map(self._score, rows)))
 
@@ -60,25 +59,25 @@ class Sweep:
         return records
 
     def _point(self, row: Row, *free: str) -> dict[str, Any]:
-        cell = self.cells[row]
-        score = {"mean": cell.mean, "std": cell.std, "n": len(cell.seeds), "marks": cell.signs}
+        own = self.means[row]
+        score = {"mean": own.mean, "std": own.std, "n": len(own.seeds), "marks": own.signs}
         return {"method": self.label, "held": self.held(row, *free), **score}
 
 
-def headline(block: Block) -> Measure:
-    return choose_measures("", block.data.groups)[0]
+def headline(block: Block) -> Metric:
+    return default_metrics(block)[0]
 
 
 def sweeps_in(block: Block) -> list[Sweep]:
     def family(row: Row) -> tuple[object, ...]:
         method = row.stream.method
-        return bare_label(row), method.name, method.plugin and method.plugin.code, row.conditions
+        return row.label_of("method").name, method.name, method.plugin and method.plugin.code, row.conditions
 
     sweeps = []
     for rows in grouped((row for row in block.rows if not row.stream.method.chosen_by), family).values():
         if settings := [key for key in rows[0].stream.method.settings if _count(rows, key) > 1]:
-            cells = overall(replace(block, rows=rows), headline(block))
-            sweeps.append(Sweep(bare_label(rows[0]), dict(zip(rows, cells, strict=True)), settings))
+            means = {mean.row: mean for mean in overall(replace(block, rows=rows), headline(block))}
+            sweeps.append(Sweep(rows[0].label_of("method").name, means, settings))
     for namesakes in grouped(sweeps, lambda sweep: sweep.label).values():
         for sweep in namesakes if len(namesakes) > 1 else ():
             sweep.label = f"{sweep.label}, around {sweep.best.label}"
@@ -87,7 +86,7 @@ def sweeps_in(block: Block) -> list[Sweep]:
 
 def one_row_each(block: Block, sweeps: list[Sweep]) -> Block:
     """The block with only the best row of each sweep."""
-    beaten = {row for sweep in sweeps for row in sweep.cells} - {sweep.best for sweep in sweeps}
+    beaten = {row for sweep in sweeps for row in sweep.means} - {sweep.best for sweep in sweeps}
     return replace(block, rows=[row for row in block.rows if row not in beaten])
 
 

@@ -12,18 +12,30 @@ from pipeline.scoring.predictions import Array, Predictions, percent
 CALIBRATION_BINS = 15
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Metric:
-    compute: Callable[[Predictions], float | None]  # None or NaN where the metric does not apply.
+    """A figure of a finished stream, and how to show it."""
+
+    name: str
     title: str
     unit: str = ""
-    higher_is_better: bool = True
+    higher_is_better: bool | None = True  # None where neither end is the better one.
     decimals: int = 1
+    short_title: str = ""  # Heads its column where several metrics share a table.
+    needs_groups: bool = False
     needs_calibration: bool = False  # It means little unless the outputs are calibrated logits.
     uses_labels: bool = True  # Choosing a setting by it is then an oracle.
+    # Set where it follows from accuracy, which a stream over several parts stores for each of them.
+    from_accuracy: Callable[[float], float] | None = None
+    compute: Callable[[Predictions], float | None] | None = None  # None or NaN where the metric does not apply.
+    read: Callable[[Any], float | None] | None = None  # From a `Result`, if its scores lack a number of this name.
+
+    @property
+    def heading(self) -> str:
+        return f"{self.title} ({self.unit})" if self.unit else self.title
 
     def __call__(self, rows: Predictions) -> float | None:
-        value = self.compute(rows)
+        value = self.compute(rows) if self.compute else None
         return float(value) if value is not None and np.isfinite(value) else None
 
 
@@ -32,15 +44,19 @@ METRICS: dict[str, Metric] = {}
 
 def metric(title: str, unit: str = "", **traits: Any) -> Callable[[Callable[[Predictions], float | None]], Metric]:
     """Make a function a metric. Its name becomes the column's name, and what `--metric` takes."""
-    return lambda compute: METRICS.setdefault(compute.__name__, Metric(compute, title, unit, **traits))
+
+    def register(compute: Callable[[Predictions], float | None]) -> Metric:
+        return METRICS.setdefault(compute.__name__, Metric(compute.__name__, title, unit, compute=compute, **traits))
+
+    return register
 
 
-@metric("Accuracy", "%")
+@metric("Accuracy", "%", from_accuracy=lambda accuracy: accuracy)
 def accuracy(rows: Predictions) -> float:
     return percent(rows.correct)
 
 
-@metric("Error", "%", higher_is_better=False)
+@metric("Error", "%", higher_is_better=False, from_accuracy=lambda accuracy: 100 - accuracy)
 def error(rows: Predictions) -> float:
     return percent(~rows.correct)
 
@@ -81,12 +97,12 @@ def information(rows: Predictions) -> float | None:
     return float(-(shares * np.log(shares)).sum()) - entropy
 
 
-@metric("Group mean accuracy", "%")
+@metric("Group mean accuracy", "%", short_title="Group mean", needs_groups=True)
 def group_mean_accuracy(rows: Predictions) -> float | None:
     return fmean(rows.accuracy_by("group").values()) if rows.groups else None
 
 
-@metric("Worst-group accuracy", "%")
+@metric("Worst-group accuracy", "%", short_title="Worst group", needs_groups=True)
 def worst_group_accuracy(rows: Predictions) -> float | None:
     return min(rows.accuracy_by("group").values()) if rows.groups else None
 

@@ -20,10 +20,10 @@ class Scores(Frozen):
     """All that is computed from a stream's predictions, and from its probes."""
 
     metrics: dict[str, float | None]  # accuracy, nll, worst_group_accuracy and so on. Never NaN or infinite.
-    recorded: dict[str, float | None] | None = None  # mean_plpd and so on. None in results of the first release.
+    recorded: dict[str, float | None] | None = None  # mean_plpd and so on. None if stored without them.
     group_accuracy: dict[str, float] = {}  # Empty groups are left out.
     corruption_accuracy: dict[str, float] = {}  # For streams over several parts. A part's visits are pooled.
-    # Each visit's accuracy, for the parts that were visited more than once. None in results of the first release.
+    # Each visit's accuracy, for the parts that were visited more than once. None if stored without them.
     visit_accuracy: dict[str, list[float]] | None = None
     severity_accuracy: dict[int, float] = {}  # For a stream over several severities.
     curve: Curve

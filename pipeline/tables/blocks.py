@@ -2,19 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import itemgetter
 from typing import TypeVar
 
 from pipeline.digests import fingerprint
-from pipeline.plan.resolved import Data
+from pipeline.notices import Notice
+from pipeline.plan.resolved import Data, Label
 from pipeline.plan.selection import select
 from pipeline.plan.stream import Stream
 from pipeline.scoring.metrics import METRICS
 from pipeline.store.folder import RunFolder
 from pipeline.store.outcomes import Failure, Result
-from pipeline.tables.traits import Traits, caveats, conditions, differences, strengths, without_setting
+from pipeline.tables.labels import Traits, bracketed, caveats, conditions, differences, strengths, texts, without
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -34,16 +35,36 @@ class Entry:
 class Row:
     """The streams that differ in nothing but their seed and their part."""
 
-    label: str
     traits: Traits
     entries: list[Entry]
+    # What its label adds to the method's, each with the name of the setting that it states, if any.
+    additions: list[tuple[str | None, str]] = field(default_factory=list)
+    spread: str = ""  # With --columns, the setting that varies along it. Its labels leave that out.
+
+    @cached_property
+    def label(self) -> str:
+        return str(self.label_of("method")) + self.suffix
+
+    @property
+    def suffix(self) -> str:
+        return bracketed(words for name, words in self.additions if name != self.spread)
+
+    def label_of(self, axis: str) -> Label:
+        """That of its method, model or scenario. If any of its folders gives a `latex_label`, that serves."""
+        places = dict.fromkeys((entry.folder, getattr(entry.stream, axis).label) for entry in self.entries)
+        labels = (without(folder.plan.label(axis, text), self.spread) for folder, text in places)
+        return max(labels, key=lambda label: bool(label.latex))
+
+    def states(self, setting: str) -> bool:
+        """Whether its label gives this setting's value."""
+        return setting in self.label_of("method").settings or setting in dict(self.additions)
 
     @property
     def stream(self) -> Stream:
         """One of its streams, to read what they all share."""
         return self.entries[0].stream
 
-    @property
+    @cached_property
     def seeds(self) -> list[int]:
         return sorted({entry.stream.seed for entry in self.entries})
 
@@ -55,15 +76,19 @@ class Row:
         found = {key: value for key, value in self.traits.items() if "." in key} | added
         return {key: value for key, value in found.items() if value is not None}
 
-    @property
+    @cached_property
     def conditions(self) -> str:
         """Equal for the rows that differ in their method alone, and so may be ranked against each other."""
         return fingerprint(conditions(self.traits))
 
     @property
-    def caveats(self) -> list[str]:
-        notes = dict.fromkeys(notice.text for entry in self.entries for notice in entry.stream.model.notices)
-        return [*notes, *caveats(self.traits, any(entry.stream.partial_data for entry in self.entries))]
+    def partial_data(self) -> bool:
+        return any(entry.stream.partial_data for entry in self.entries)
+
+    @property
+    def caveats(self) -> list[Notice]:
+        of_model = dict.fromkeys(notice for entry in self.entries for notice in entry.stream.model.notices)
+        return [*of_model, *caveats(self.traits, self.partial_data)]
 
 
 @dataclass
@@ -72,7 +97,7 @@ class Block:
 
     data: Data
     rows: list[Row]
-    caveats: list[str]  # Those that hold for every row. The others are in the rows' labels.
+    caveats: list[Notice]  # Those that hold for every row. The others are in the rows' labels.
     spread: str = ""  # With --columns, the setting that varies along a row. The heading leaves it out.
 
     @property
@@ -84,15 +109,23 @@ class Block:
         return [entry for row in self.rows for entry in row.entries]
 
     @property
-    def heading(self) -> str:
-        return " · ".join(self.heading_parts)
+    def probed(self) -> bool:
+        return any(entry.stream.probe for entry in self.entries)
 
     @property
-    def heading_parts(self) -> list[str]:
-        stream = self.stream
-        labels = [without_setting(entry.label, self.spread) for entry in (stream.model, stream.scenario)]
+    def part_and_group_names(self) -> set[str]:
+        return {part.name for entry in self.entries for part in entry.stream.parts}.union(self.data.groups)
+
+    @property
+    def heading(self) -> str:
+        return " · ".join(map(str, self.heading_parts))
+
+    @property
+    def heading_parts(self) -> list[Label]:
+        stream, row = self.stream, replace(self.rows[0], spread=self.spread)
         severity = [] if stream.severity is None or self.spread == "severity" else [f"severity {stream.severity}"]
-        return [stream.dataset, *labels, *severity, *self.caveats]
+        rest = [Label(name=words) for words in (*severity, *texts(self.caveats))]
+        return [Label(name=stream.dataset), row.label_of("model"), row.label_of("scenario"), *rest]
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
@@ -157,34 +190,33 @@ def _block(entries: list[Entry], outcomes: dict[str, dict[str | None, Entry]]) -
 
     rows = []
     namesakes = grouped(entries, lambda entry: (entry.stream.method.label, fingerprint(traits(entry))))
-    for (label, _), alike in namesakes.items():
+    for alike in namesakes.values():
         unique = list({entry.stream.id: entry for entry in alike}.values())
         digests = dict.fromkeys(digest for entry in unique for digest in outcomes[entry.stream.id] if digest)
         for digest in digests or (None,):
             found = [(e, outcomes[e.stream.id]) for e in unique]
             own = [replace(known.get(digest) or known.get(None) or e, stream=e.stream) for e, known in found]
-            rows.append(Row(label, traits(unique[0]), own))
-    _note_weights(rows)
-    rows = [row for peers in grouped(rows, lambda row: row.conditions).values() for row in peers]
-    return Block(entries[0].folder.plan.data, rows, _label(rows))
+            rows.append(Row(traits(unique[0]), own))
+    rows = [row for peers in grouped(_with_weights(rows), lambda row: row.conditions).values() for row in peers]
+    each = [texts(row.caveats) for row in rows]
+    shared = [caveat for caveat in rows[0].caveats if all(caveat.text in own for own in each)]
+    return Block(entries[0].folder.plan.data, _told_apart(rows, shared), shared)
 
 
-def _note_weights(rows: list[Row]) -> None:
-    """Where one name stood for two sets of weights, their digests tell the rows apart."""
-    for peers in grouped(rows, lambda row: row.conditions).values():
-        used = [next((e.result.usage.weights_digest for e in row.entries if e.result), None) for row in peers]
-        if len(set(used) - {None}) > 1:
-            for row, digest in zip(peers, used, strict=True):
-                row.traits |= {"weights_digest": digest} if digest else {}
+def _with_weights(rows: list[Row]) -> list[Row]:
+    """Where one name stood for two sets of weights, their digests become a trait."""
+    used = {row: next((e.result.usage.weights_digest for e in row.entries if e.result), None) for row in rows}
+    peers = grouped(rows, lambda row: row.conditions).values()
+    mixed = {row for own in peers if len({used[row] for row in own} - {None}) > 1 for row in own if used[row]}
+    return [replace(row, traits=row.traits | {"weights_digest": used[row]}) if row in mixed else row for row in rows]
 
 
-def _label(rows: list[Row]) -> list[str]:
-    """Add to each row's label what sets it apart, and return the caveats that all rows share."""
-    own = [row.caveats for row in rows]
-    shared = [caveat for caveat in own[0] if all(caveat in others for others in own)]
-    namesakes = grouped(rows, lambda row: row.label)
-    for row, marks in zip(rows, own, strict=True):
-        words = differences(row.traits, [r.traits for r in rows], [r.traits for r in namesakes[row.label]])
-        if words := words + [caveat for caveat in marks if caveat not in shared]:
-            row.label = f"{row.label} ({', '.join(words)})"
-    return shared
+def _told_apart(rows: list[Row], shared: list[Notice]) -> list[Row]:
+    """The rows, with what sets each apart added to its label."""
+    namesakes, traits = grouped(rows, lambda row: row.stream.method.label), [row.traits for row in rows]
+
+    def additions(row: Row) -> list[tuple[str | None, str]]:
+        settings = differences(row.traits, traits, [other.traits for other in namesakes[row.stream.method.label]])
+        return [*settings, *((None, words) for words in texts(row.caveats) if words not in texts(shared))]
+
+    return [replace(row, additions=additions(row)) for row in rows]

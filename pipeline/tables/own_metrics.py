@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any, SupportsFloat
 
 from pipeline.errors import InputError, expanded, unknown
+from pipeline.scoring.metrics import Metric
 from pipeline.tables.blocks import Entry
-from pipeline.tables.measures import MAX_DECIMALS, Measure, decimals_for
+from pipeline.tables.metrics import MAX_DECIMALS, decimals_for
 
 
-def own_measure(reference: str, entries: Iterable[Entry]) -> Measure:
+def own_metric(reference: str, entries: Iterable[Entry]) -> Metric:
     """The function's attributes `title`, `higher_is_better` and `decimals`, if any, say how to show it."""
     file, _, name = reference.rpartition(":")
     if not file.endswith(".py") or not name:
@@ -39,12 +40,12 @@ def own_measure(reference: str, entries: Iterable[Entry]) -> Measure:
             with _users_code(path, place := f"--metric {reference}, on {entry.stream.title}"):
                 value = function(predictions)
             values[digest] = _number(value, place)
-    return Measure(
+    return Metric(
         reference,
         str(getattr(function, "title", name)),
-        lambda result: values[result.predictions_digest],
-        higher_is_better,
-        decimals_for(values.values()) if decimals is None else decimals,
+        higher_is_better=higher_is_better,
+        decimals=decimals_for(values.values()) if decimals is None else decimals,
+        read=lambda result: values[result.predictions_digest],
     )
 
 

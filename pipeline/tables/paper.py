@@ -1,15 +1,20 @@
 """Our figures beside those in Tables 1, 2, 3 and 5 of Lee et al. (ICLR 2024)."""
 
 import csv
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from importlib.resources import files
+from operator import itemgetter
 
 from pipeline.data.corruptions import CORRUPTIONS
-from pipeline.scoring.seeds import differences, mean_of
+from pipeline.notices import Notice
+from pipeline.scoring.seeds import OverSeeds, differences, mean_of
 from pipeline.tables.blocks import Row, grouped
-from pipeline.tables.layout import Cell, Column, Line, Table, explain_best, mark_best
-from pipeline.tables.marks import listed, seeds_in_words
+from pipeline.tables.columns import Column
+from pipeline.tables.labels import listed, seeds_in_words, texts
+from pipeline.tables.means import Frame, Mean, Published, by_row, rank
+from pipeline.tables.notes import explain_best
 
 Record = dict[str, str]
 
@@ -25,63 +30,62 @@ def published() -> list[Record]:
     return list(csv.DictReader(text.splitlines()))
 
 
-def beside_paper(table: Table) -> Table:
-    """Under each row that the paper has too, add the published figures and how far ours lie from them."""
-    block, table = table.block, replace(table, beside_paper=True)
-    setting = f"{block.data.kind} in the {block.stream.scenario.name} scenario"
-    models = grouped(
-        (r for r in published() if (r["dataset"], r["scenario"]) == (block.data.kind, block.stream.scenario.name)),
-        lambda record: record["model"],
-    )
+def add_published(frame: Frame) -> None:
+    """Give each row that the paper has too the published figures, and how far ours lie from them."""
+    frame.beside_paper, block = True, frame.block
+    dataset, scenario = block.data.kind, block.stream.scenario.name
+    setting = f"{dataset} in the {scenario} scenario"
+    place = dataset, scenario
+    models = grouped((r for r in published() if (r["dataset"], r["scenario"]) == place), itemgetter("model"))
     if not models:
-        return replace(table, notes=[*table.notes, f"The paper has no figures for {setting}."])
+        frame.notices.append(Notice("unpublished", "table", f"The paper has no figures for {setting}."))
+        return
 
-    lines, notes = [], []
-    for line in table.lines:
-        lines.append(line)
-        stream = line.row.stream
-        model = next(iter(models)) if len(models) == 1 else stream.model.preset
+    notices = []
+    for row, means in by_row(frame.means).items():
+        method, preset = row.stream.method, row.stream.model.preset
+        model = next(iter(models)) if len(models) == 1 else preset
         if model not in models:
-            notes.append(f"Not the paper's model: for {setting} it has {' and '.join(models)}, so none is shown.")
+            text = f"Not the paper's model: for {setting} it has {' and '.join(models)}, so none is shown."
+            notices.append(Notice("unpublished_model", "table", text))
             continue
-        records = [r for r in models[model] if r["method"] == stream.method.name and not stream.method.plugin]
-        theirs = [_published_cell(records, column, table.columns) for column in table.columns]
-        if any(cell.mean is not None for cell in theirs):
-            label = "paper" if model == stream.model.preset else f"paper, {model}"
-            gaps = [_difference(*pair) for pair in zip(line.cells, theirs, strict=True)]
-            lines += [
-                Line(line.row, theirs, label, _departures(line.row, block.data.kind, model)),
-                Line(line.row, gaps, "difference"),
-            ]
-            notes.append(f"Published figures: Table {records[0]['table']} of Lee et al. (ICLR 2024).")
-    if not notes:
-        notes.append("The paper has no figures for these methods, parts and this metric.")
-    elif block.data.groups:  # The paper gives two decimals for these.
-        lines = [replace(line, cells=[replace(cell, decimals=2) for cell in line.cells]) for line in lines]
-        mark_best(own := [line for line in lines if not line.aside], table.columns)
-        notes += [note for note in explain_best(own) if note not in table.notes]  # More decimals can break a tie.
-    return replace(table, lines=lines, notes=[*table.notes, *dict.fromkeys(notes), *_explain(lines)])
+        records = [record for record in models[model] if record["method"] == method.name and not method.plugin]
+        figures = [_figure(records, column, frame.columns) for column in frame.columns]
+        if any(figure.mean is not None for figure in figures):
+            label, departures = "paper" if model == preset else f"paper, {model}", _departures(row, dataset, model)
+            for ours, theirs in zip(means, figures, strict=True):
+                ours.published = Published(label, departures, theirs.mean, theirs.std, _difference(ours, theirs.mean))
+            text = f"Published figures: Table {records[0]['table']} of Lee et al. (ICLR 2024)."
+            notices.append(Notice("published", "table", text))
+    if not notices:
+        text = "The paper has no figures for these methods, parts and this metric."
+        notices.append(Notice("unpublished", "table", text))
+    elif block.data.groups:  # The paper gives two decimals for these, and the second can break a tie.
+        for column in frame.columns:
+            column.metric = replace(column.metric, decimals=2)
+        rank(frame.means)
+        notices += explain_best(by_row(frame.means))
+    frame.notices += [*notices, *_explain_departures(frame.means)]
 
 
-def _published_cell(records: list[Record], column: Column, columns: list[Column]) -> Cell:
-    name = column.measure.name
+def _figure(records: list[Record], column: Column, columns: list[Column]) -> OverSeeds:
     parts = [other for other in columns if other.visit]
     if column.average and {part.name for part in parts} != set(CORRUPTIONS):  # The published average is over all 15.
-        means = [_published_cell(records, part, columns).mean for part in parts]
-        return Cell(mean=mean_of(means))
+        return OverSeeds(mean=mean_of(_figure(records, part, columns).mean for part in parts))
+    metric = column.metric
+    name, convert = ("accuracy", metric.from_accuracy) if metric.from_accuracy else (metric.name, float)
     for record in records:
         # The biased datasets' records name no part. They are of the test split.
-        if record["metric"] == name.replace("error", "accuracy") and (record["corruption"] or "test") == column.name:
-            mean = float(record["mean"])
-            return Cell({}, 100 - mean if name == "error" else mean, float(record["std"]) if record["std"] else None)
-    return Cell()
+        if record["metric"] == name and (record["corruption"] or "test") == column.name:
+            return OverSeeds(mean=convert(float(record["mean"])), std=float(record["std"]) if record["std"] else None)
+    return OverSeeds()
 
 
-def _difference(ours: Cell, theirs: Cell) -> Cell:
-    if ours.mean is None or theirs.mean is None:
-        return Cell()
-    seeds = differences(ours.seeds, dict.fromkeys(ours.seeds, theirs.mean))
-    return replace(ours, seeds=seeds, mean=ours.mean - theirs.mean, std=None, signed=True, best=False, second=False)
+def _difference(ours: Mean, theirs: float | None) -> Mean | None:
+    if ours.mean is None or theirs is None:
+        return None
+    seeds = differences(ours.seeds, dict.fromkeys(ours.seeds, theirs))
+    return Mean(seeds, ours.mean - theirs, row=ours.row, column=ours.column, flags=ours.flags, signed=True)
 
 
 def _departures(row: Row, dataset: str, model: str) -> list[str]:
@@ -92,22 +96,23 @@ def _departures(row: Row, dataset: str, model: str) -> list[str]:
         words.insert(0, f"the model is {stream.model.label}, not {model}, so the published rows are context only")
     if stream.severity not in (None, SEVERITY):
         words.append(f"severity {stream.severity}, not {SEVERITY}")
-    words += row.caveats
+    words += texts(row.caveats)
     sizes = {part.size for entry in row.entries for part in entry.stream.parts} - {IMAGES[dataset]}
-    if sizes and "partial data" not in words:
+    if sizes and not row.partial_data:
         words.append(f"parts of {listed(f'{size:,}' for size in sorted(sizes))} images, not {IMAGES[dataset]:,}")
     if row.seeds != SEEDS:
         words.append(f"{seeds_in_words(row.seeds, 6)}, not {listed(SEEDS)}")
     return words + REMARKS.get(stream.method.name, [])
 
 
-def _explain(lines: list[Line]) -> list[str]:
-    own = [(line.row.label, line.departures) for line in lines if line.aside.startswith("paper")]
-    shared = [word for word in own[0][1] if all(word in words for _, words in own)] if len(own) > 1 else []
-    notes = [f"Not as in the paper: {'; '.join(shared)}."] if shared else []
-    for label, words in own:
+def _explain_departures(means: list[Mean]) -> Iterator[Notice]:
+    rows = {mean.row: mean.published.departures for mean in means if mean.published}
+    own = list(rows.values())
+    if own and not any(own):
+        text = "The model, the settings, the seeds and the number of images are the paper's."
+        yield Notice("as_in_paper", "table", text)
+    if shared := [word for word in own[0] if all(word in words for words in own)] if len(own) > 1 else []:
+        yield Notice("not_as_in_paper", "table", f"Not as in the paper: {'; '.join(shared)}.")
+    for row, words in rows.items():
         if rest := [word for word in words if word not in shared]:
-            notes.append(f"Not as in the paper, for {label}: {'; '.join(rest)}.")
-    if own and not notes:
-        return ["The model, the settings, the seeds and the number of images are the paper's."]
-    return notes
+            yield Notice("not_as_in_paper", "table", f"Not as in the paper, for {row.label}: {'; '.join(rest)}.")

@@ -1,16 +1,21 @@
 """`--columns`: a swept setting's values as the columns, in place of the parts."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from pipeline.data.corruptions import CORRUPTIONS
 from pipeline.errors import InputError, unknown
-from pipeline.tables.against import with_gains
+from pipeline.notices import Notice
 from pipeline.tables.blocks import Block, Row, grouped
-from pipeline.tables.layout import Cell, Line, Table, explain_best
-from pipeline.tables.marks import MARKS, SWEEP_ORACLE, listed
-from pipeline.tables.traits import without_setting
-from pipeline.tables.variants import differing, setting_keys, short_name, shown
+from pipeline.tables.columns import Column
+from pipeline.tables.flags import SWEEP_ORACLE
+from pipeline.tables.headings import setting_title
+from pipeline.tables.labels import listed, texts
+from pipeline.tables.layout import Table, lay_out
+from pipeline.tables.means import Frame, Mean
+from pipeline.tables.notes import explain_best
+from pipeline.tables.sweeps import differing, setting_keys, short_name, shown
 
 
 def setting_named(name: str, blocks: list[Block]) -> str:
@@ -28,28 +33,26 @@ def setting_named(name: str, blocks: list[Block]) -> str:
     return fitting[0]
 
 
-def by_setting(tables: list[Table], key: str) -> list[Table]:
-    """Tables and rows whose labels differ in this setting alone become one. A cell is the figure for all parts."""
+def by_setting(frames: list[Frame], key: str) -> list[Table]:
+    """Frames and rows whose labels differ in this setting alone become one. A cell is the figure for all parts."""
     pieces = [
-        _narrowed(table, index, short_name(key))
-        for table in tables
-        for index in {column.measure.name: index for index, column in enumerate(table.columns)}.values()  # The last.
+        replace(
+            frame,
+            block=replace(frame.block, spread=short_name(key)),
+            title=_title(frame, last),
+            columns=[last],
+            means=[mean for mean in frame.means if mean.column is last],
+        )
+        for frame in frames
+        for last in {column.metric: column for column in frame.columns}.values()
     ]
     return [_joined(own, key) for own in grouped(pieces, lambda piece: (piece.block.heading, piece.title)).values()]
 
 
-def _narrowed(table: Table, index: int, name: str) -> Table:
-    """One of its columns alone. Each cell remembers its row."""
-    lines = [Line(line.row, [replace(line.cells[index], row=line.row)]) for line in table.lines if not line.aside]
-    block, title = replace(table.block, spread=name), _title(table, index)
-    return replace(table, block=block, title=title, columns=[table.columns[index]], lines=lines)
-
-
-def _title(table: Table, index: int) -> str:
-    column = table.columns[index]
-    title = table.title if all(each.measure is column.measure for each in table.columns) else column.measure.title
+def _title(frame: Frame, column: Column) -> str:
+    title = frame.title if all(each.metric is column.metric for each in frame.columns) else column.metric.heading
     if column.average:
-        names = [(c.span and c.span.part) or c.name for c in table.columns[:index]]
+        names = [(each.span and each.span.part) or each.name for each in frame.columns if each is not column]
         standard = sorted(names) == sorted(CORRUPTIONS)
         return f"{title}, average of {f'the {len(names)} corruptions' if standard else listed(names, 20)}"
     return f"{title}, {f'on {column.name}' if column.visit else 'over all images'}"
@@ -59,51 +62,53 @@ def _value(row: Row, key: str) -> Any:
     return row.stream.severity if key == "severity" else row.settings.get(key)
 
 
-def _joined(pieces: list[Table], key: str) -> Table:
+def _joined(pieces: list[Frame], key: str) -> Table:
     first, name = pieces[0], short_name(key)
-    singles = [line for piece in pieces for line in piece.lines]
-    values = list({shown(value := _value(line.row, key)): value for line in singles}.values())
+    means = [mean for piece in pieces for mean in piece.means]
+    columns = _columns([_value(mean.row, key) for mean in means], name, first)
+    rows, changes = {}, []
+    for label, own in grouped(means, lambda mean: replace(mean.row, spread=name).label).items():
+        row = replace(own[0].row, spread=name, entries=[entry for mean in own for entry in mean.row.entries])
+        slots = grouped(own, lambda mean: shown(_value(mean.row, key)))
+        rows[row] = [replace(_only(slots[v], name), column=column) for v, column in columns.items() if v in slots]
+        if others := [short_name(other) for other in differing([mean.row for mean in own]) if other != key]:
+            changes.append(Notice("other_settings", "table", f"Along the row {label}, {listed(others)} changes too."))
+
+    notices = [*_notices(pieces, key), *explain_best(rows), *changes]
+    if key.startswith("method."):  # Its values were rows of one column, and were ranked and tested as such.
+        if any(mean.rank == 1 for mean in means):
+            notices.append(Notice("joint_best", "table", "The best is that of all columns together."))
+        if first.against:
+            notices.append(Notice("joint_correction", "table", "Here Holm's correction is over all columns together."))
+    block, means = replace(first.block, rows=list(rows)), [mean for own in rows.values() for mean in own]
+    return lay_out(Frame(block, first.title, list(columns.values()), means, notices, against=first.against), rows)
+
+
+def _columns(values: list[Any], name: str, first: Frame) -> dict[str, Column]:
+    """By each value as it is shown. Numbers are sorted, and words keep the grid's order."""
+    values = list({shown(value): value for value in values}.values())
     if all(isinstance(value, int | float | None) for value in values):
         values.sort(key=lambda value: (value is not None, value))
-    columns = [
-        replace(
-            first.columns[0], title=shown(value) or f"no {name}", family="" if value is None else first.title_of(key)
-        )
+    column, family = first.columns[0], setting_title(name, first.block.part_and_group_names)
+    return {
+        shown(value): replace(column, title=shown(value) or f"no {name}", family="" if value is None else family)
         for value in values
-    ]
-    rows = grouped(singles, lambda line: without_setting(line.label, name))
-    lines = [_line(label, own, key, values) for label, own in rows.items()]
-
-    notes = _notes(pieces, key) + explain_best(lines)
-    for label, own in rows.items():
-        if others := [short_name(other) for other in differing([line.row for line in own]) if other != key]:
-            notes.append(f"Along the row {label}, {listed(others)} changes too.")
-    if key.startswith("method."):  # Its values were rows of one column, and were ranked and tested as such.
-        if any(line.cells[0].best for line in singles):
-            notes.append("The best is that of all columns together.")
-        if first.against:
-            notes.append("Here Holm's correction is over all columns together.")
-    block = replace(first.block, rows=[line.row for line in lines])
-    return replace(first, block=block, columns=columns, lines=with_gains(lines), notes=notes, settings=[])
+    }
 
 
-def _line(label: str, singles: list[Line], key: str, values: list[Any]) -> Line:
-    """One line from several lines of one cell. A value that none of them has gets an empty cell."""
-    slots = grouped(singles, lambda line: shown(_value(line.row, key)))
-    for first, *others in slots.values():
-        if any(other.row.traits != first.row.traits for other in others):
-            labels = listed(line.label for line in (first, *others))
-            raise InputError(f"--columns {short_name(key)}: {labels} would share a cell. Leave one out with --only.")
-    row = replace(singles[0].row, label=label, entries=[entry for line in singles for entry in line.row.entries])
-    return Line(row, [slots[shown(value)][0].cells[0] if shown(value) in slots else Cell() for value in values])
+def _only(means: list[Mean], name: str) -> Mean:
+    """The one mean of a cell. Several are one if they are the same streams under other labels."""
+    if any(mean.row.traits != means[0].row.traits for mean in means):
+        labels = listed(mean.row.label for mean in means)
+        raise InputError(f"--columns {name}: {labels} would share a cell. Leave one out with --only.")
+    return means[0]
 
 
-def _notes(pieces: list[Table], key: str) -> list[str]:
-    """A note that holds for only some of the joined tables names its column."""
-    sign, words = MARKS[SWEEP_ORACLE]
-    notes = []
+def _notices(pieces: list[Frame], key: str) -> Iterator[Notice]:
+    """One that holds for only some of the joined frames names its column."""
+    shared = set.intersection(*(set(texts(piece.notices)) for piece in pieces))
     for piece in pieces:
-        place = f"{short_name(key)}={shown(_value(piece.lines[0].row, key))}"
-        kept = [note for note in piece.notes if not note.startswith(f"{sign} {words}")]
-        notes += [note if all(note in each.notes for each in pieces) else f"{place}: {note}" for note in kept]
-    return list(dict.fromkeys(notes))
+        place = f"{short_name(key)}={shown(_value(piece.means[0].row, key))}"
+        for notice in piece.notices:
+            if notice.code != SWEEP_ORACLE:  # It names rows, so it is made again for the joined ones.
+                yield notice if notice.text in shared else replace(notice, text=f"{place}: {notice.text}")

@@ -1,21 +1,24 @@
-"""`deyo table`: the results of some run folders, in the paper's layout."""
+"""`deyo table`: from run folders to frames of means, and from those to text in some format."""
 
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
 from pipeline.errors import InputError, unknown
-from pipeline.scoring.forgetting import PROBE_METRICS
+from pipeline.scoring.metrics import Metric
 from pipeline.store.folder import RunFolder
-from pipeline.tables.against import check_against, compared
 from pipeline.tables.blocks import Block, load_blocks
+from pipeline.tables.columns import views_of
 from pipeline.tables.formats import FORMATS, Options
-from pipeline.tables.layout import Table, further_tables, lay_out
-from pipeline.tables.low_starts import mark_low_starts
-from pipeline.tables.measures import check_metric, choose_measures, recorded_measures
-from pipeline.tables.own_metrics import own_measure
-from pipeline.tables.paper import beside_paper
+from pipeline.tables.gains import add_gains, check_against
+from pipeline.tables.layout import Table, lay_out
+from pipeline.tables.means import Frame, flag_low_starts, means_of
+from pipeline.tables.metrics import check_metric, default_metrics, group_metrics, metric_named, recorded_metrics
+from pipeline.tables.notes import notices_of
+from pipeline.tables.own_metrics import own_metric
+from pipeline.tables.paper import add_published
 from pipeline.tables.pivot import by_setting, setting_named
+from pipeline.tables.sweeps import ablated
 
 
 def render_table(
@@ -31,39 +34,56 @@ def render_table(
     """`options` are those of `Options`. The result ends with a newline."""
     if format not in FORMATS:
         raise InputError(f"--format: {unknown('format', format, FORMATS)}")
+    tables = make_tables(folders, metrics, only, paper, against, columns)
+    return str(import_module(f"pipeline.tables.formats.{format}").render(tables, Options(**options)))
+
+
+def make_tables(
+    folders: Sequence[RunFolder],
+    metrics: Sequence[str] = (),
+    only: Sequence[str] = (),
+    paper: bool = False,
+    against: str | None = None,
+    columns: str | None = None,
+) -> list[Table]:
     if paper and columns:
         raise InputError("--paper has no figures for a sweep's values. Give either --paper or --columns.")
     blocks = load_blocks(folders, only, metrics)
     if against is not None:
         check_against(against, blocks)
     setting = columns is not None and setting_named(columns, blocks)
-    tables = [table for name in dict.fromkeys(metrics or [""]) for table in _tables(blocks, name)]
-    if paper:
-        tables = [beside_paper(table) for table in tables]
-    if against is not None:
-        tables = [compared(table, against) for table in tables]
-    if setting:
-        tables = by_setting(tables, setting)
-    return str(import_module(f"pipeline.tables.formats.{format}").render(tables, Options(**options)))
+    frames = [frame for name in dict.fromkeys(metrics or [""]) for frame in _frames_named(name, blocks)]
+    for frame in frames:
+        if paper:
+            add_published(frame)
+        if against is not None:
+            add_gains(frame, against)
+    return by_setting(frames, setting) if setting else [lay_out(frame) for frame in frames]
 
 
-def _tables(blocks: list[Block], metric: str) -> list[Table]:
+def _frames_named(name: str, blocks: list[Block]) -> list[Frame]:
+    """What one `--metric` shows."""
+    if not name:
+        return [frame for block in blocks for frame in default_frames(block)]
     entries = [entry for block in blocks for entry in block.entries]
-    recorded = recorded_measures([entry.result for entry in entries if entry.result])
-    if measure := own_measure(metric, entries) if ".py" in metric else recorded.get(metric):
-        return [table for block in blocks for table in lay_out(block, [measure])]
-    if metric in PROBE_METRICS and not any(entry.stream.probe for entry in entries):
-        raise InputError(f"--metric {metric} needs a run whose grid has a `probe_dataset`.")
-    if metric:
-        check_metric(metric, [group for block in blocks for group in block.data.groups], recorded)
-    return [table for block in blocks for table in tables_of(block, metric)]
+    recorded = recorded_metrics([entry.result for entry in entries if entry.result])
+    if not (metric := own_metric(name, entries) if ".py" in name else recorded.get(name)):
+        check_metric(name, blocks, recorded)
+    if name == "groups":
+        return [frame for block in blocks for frame in frames_of(block, group_metrics(block))]
+    return [frame for block in blocks for frame in frames_of(block, [metric or metric_named(name)])]
 
 
-def tables_of(block: Block, metric: str = "") -> list[Table]:
-    """Without a metric: accuracy, or the group mean and the worst group. With a probe, forgetting too."""
-    measures = choose_measures(metric, block.data.groups)
-    tables = [*lay_out(block, measures), *(table for measure in measures for table in further_tables(block, measure))]
-    if metric == "forgetting":
-        mark_low_starts(tables[0])
-    probed = not metric and any(entry.stream.probe for entry in block.entries)
-    return tables + (tables_of(block, "forgetting") if probed else [])
+def default_frames(block: Block) -> list[Frame]:
+    frames = frames_of(block, default_metrics(block))
+    return frames + frames_of(block, [metric_named("forgetting")]) if block.probed else frames
+
+
+def frames_of(block: Block, metrics: list[Metric]) -> list[Frame]:
+    frames = []
+    for title, columns in views_of(block, metrics):
+        means = means_of(block, columns)
+        frames.append(frame := Frame(block, title, columns, means, notices_of(block, means), ablated(block.rows)))
+        if columns[0].metric.name == "forgetting":
+            flag_low_starts(frame)
+    return frames

@@ -15,7 +15,6 @@ from pipeline.store.outcomes import Result
 from pipeline.tables.blocks import grouped
 from pipeline.tables.formats import printable
 from pipeline.tables.layout import Cell
-from pipeline.tables.measures import measure_named
 from pipeline.tuning.candidates import Candidate
 
 CRITERIA: dict[Criterion, str] = {"accuracy": "accuracy", "entropy": "mean_entropy", "information": "information"}
@@ -89,15 +88,15 @@ class Ranking:
         )
 
     def __str__(self) -> str:
-        measure, keys, rows = measure_named(self.metric), list(self.tried), []
+        metric, keys, rows = METRICS[self.metric], list(self.tried), []
         for place in self.places:
-            cell = Cell(**vars(place.score), decimals=measure.decimals + 1)
+            cell = Cell(**vars(place.score), decimals=metric.decimals + 1)
             tied = place.score.mean == self.best.score.mean
             remarks = ["chosen" if place is self.best else "tied" if tied else "", *place.flags]
             settings = printable(", ".join(f"{key}={place.settings[key]}" for key in keys))
             figure = " ± ".join(filter(None, [cell.figure, cell.spread]))
             rows.append((settings, figure, ", ".join(filter(None, remarks))))
         left, right = (max(len(row[column]) for row in rows) for column in (0, 1))
-        heading = f"{self.title}: {measure.title} on {', '.join(self.choice.parts)}, n = {len(self.best.score.seeds)}"
+        heading = f"{self.title}: {metric.heading} on {', '.join(self.choice.parts)}, n = {len(self.best.score.seeds)}"
         lines = [f"{rank:>3}  {a:<{left}}  {b:<{right}}  {c}".rstrip() for rank, (a, b, c) in enumerate(rows, 1)]
         return "\n".join([printable(heading), *lines])

@@ -4,6 +4,7 @@ folder = make_run(tmp_path, make_grid(methods=["source", "deyo"]), accuracy=lamb
 """
 
 import itertools
+import re
 import time
 import uuid
 
@@ -15,7 +16,7 @@ from pipeline.data.manifest import Part
 from pipeline.data.preprocessing import Preprocessing
 from pipeline.digests import fingerprint, sha256
 from pipeline.files import write_atomically
-from pipeline.plan.resolved import Data, Plan
+from pipeline.plan.resolved import Data, Label, Plan
 from pipeline.plan.scenarios import SCENARIOS
 from pipeline.plan.stream import Method, Model, Stream
 from pipeline.scoring.scores import score
@@ -133,12 +134,23 @@ def make_predictions(stream, accuracy=50.0, classes=10, groups=(), *, nan=0, col
     return pa.table(columns)
 
 
+def make_labels(streams):
+    """A label that is written as "tent (lr=0.1)" stands for one that a sweep gave."""
+    labels = {"method": {}, "model": {}, "scenario": {}}
+    for axis, text in {(axis, stream.axes[axis]) for stream in streams for axis in labels}:
+        if swept := re.fullmatch(r"(.*?) \((\w+=.*)\)", text):
+            settings = dict(pair.split("=", 1) for pair in re.split(r", (?=\w+=)", swept[2]))
+            labels[axis][text] = Label(name=swept[1], settings=settings, swept=True)
+    return labels
+
+
 def make_folder(path, streams, *, name="synthetic", classes=10, groups=(), kind="image-folder", **fields):
     """A folder with a plan and no results; a second call changes its plan. `fields` are `Plan`'s."""
     folder = RunFolder(path)
     run_id = folder.plan.run_id if folder.plan_file.exists() else uuid.uuid4().hex[:12]
     data = Data(location="shards", name=streams[0].dataset, kind=kind, classes=classes, groups=groups)
     defaults = {"run_id": run_id, "grid": {"name": name}, "environment": {"python": "3.11"}}
+    defaults["labels"] = make_labels([*streams, *fields.get("aliases", ())])
     folder.save_plan(Plan(name=name, data=data, streams=streams, **defaults | fields))
     return folder
 

@@ -1,61 +1,51 @@
-"""Tables as CSV: a record for each cell, unrounded."""
+"""Tables as CSV: a record for each mean, unrounded."""
 
 import csv
 import io
-from itertools import groupby
 
-from pipeline.scoring.significance import Gain
+from pipeline.scoring.seeds import Gain
 from pipeline.tables.blocks import Row
-from pipeline.tables.cautions import cautions
-from pipeline.tables.choices import how_chosen
 from pipeline.tables.formats import Options, printable
 from pipeline.tables.frame import as_text
-from pipeline.tables.layout import Cell, Column, Table
+from pipeline.tables.labels import texts
+from pipeline.tables.layout import Table
+from pipeline.tables.means import Mean
+from pipeline.tables.notes import how_chosen, warnings_of
 
 
 def render(tables: list[Table], options: Options) -> str:
-    records = []
-    for table in tables:
-        for row, lines in groupby(table.lines, lambda line: line.row):
-            own, *asides = lines
-            published = [line for line in asides if line.aside.startswith(("paper", "difference"))]
-            for index, (column, cell) in enumerate(zip(table.columns, own.cells, strict=True)):
-                if not cell.expected:  # With --columns, a value that this row did not try.
-                    continue
-                record = _record(table, cell.row or row, column, cell)
-                if table.beside_paper:
-                    theirs, gap = (line.cells[index] for line in published) if published else (Cell(), Cell())
-                    record |= {"paper_mean": theirs.mean, "paper_std": theirs.std, "difference": gap.mean}
-                    record["not_as_in_paper"] = "; ".join(published[0].departures) if published else ""
-                if table.against:
-                    gain = cell.gain or Gain({})
-                    record |= {"gain": gain.mean, "gain_low": gain.low, "gain_high": gain.high}
-                    record |= {"p": gain.p, "p_holm": gain.p_holm, "pairs": cell.gain and len(gain.seeds)}
-                if warnings := cautions((cell.row or row).entries, column.measure):
-                    record["warnings"] = " ".join(warnings)
-                records.append(record | _settings(cell.row or row))
-    return write_csv(records)
+    return write_csv([_record(table, mean) for table in tables for mean in table.means])
 
 
-def _record(table: Table, row: Row, column: Column, cell: Cell) -> dict[str, object]:
-    flags = [*table.block.caveats, *cell.marks, "incomplete" if cell.incomplete else ""]
-    if gain := cell.gain:
-        flags += ["unpaired_seeds" if len(gain.seeds) < gain.planned else "", gain.untested]
-    return {
+def _record(table: Table, mean: Mean) -> dict[str, object]:
+    row, paper, gain = mean.row, mean.published, mean.gain or Gain({})
+    flags = [*texts(table.block.caveats), *mean.flags, "incomplete" if mean.incomplete else ""]
+    flags += ["unpaired_seeds" if gain.unpaired else "", gain.untested]
+    record: dict[str, object] = {
         "dataset": row.stream.dataset,
         "model": row.stream.model.label,
         "scenario": row.stream.scenario.label,
         "severity": row.stream.severity,
         "method": row.label,
-        "corruption": column.name,
-        "metric": column.measure.name,
-        "mean": cell.mean,
-        "std": cell.std,
-        "n": len(cell.seeds),
-        "planned": cell.expected,
-        "best": cell.best,
+        "corruption": mean.column.name,
+        "metric": mean.column.metric.name,
+        "mean": mean.mean,
+        "std": mean.std,
+        "n": len(mean.seeds),
+        "planned": mean.planned,
+        "best": mean.rank == 1,
         "flags": "; ".join(filter(None, flags)),
     }
+    if table.beside_paper:
+        record |= {"paper_mean": paper and paper.mean, "paper_std": paper and paper.std}
+        record["difference"] = paper and paper.difference and paper.difference.mean
+        record["not_as_in_paper"] = paper and "; ".join(paper.departures)
+    if table.against:
+        record |= {"gain": gain.mean, "gain_low": gain.low, "gain_high": gain.high}
+        record |= {"p": gain.p, "p_holm": gain.p_holm, "pairs": mean.gain and len(gain.seeds)}
+    if warnings := warnings_of(row.entries, mean.column.metric):
+        record["warnings"] = " ".join(texts(warnings))
+    return record | _settings(row)
 
 
 def _settings(row: Row) -> dict[str, object]:

@@ -8,10 +8,12 @@ from dataclasses import replace
 from itertools import groupby
 
 from pipeline.errors import InputError
-from pipeline.tables.blocks import Block, Row, grouped
+from pipeline.plan.resolved import Label
+from pipeline.tables.blocks import grouped
+from pipeline.tables.columns import families
 from pipeline.tables.formats import LEGEND, Options, printable
-from pipeline.tables.layout import Cell, Line, Table, families
-from pipeline.tables.marks import listed
+from pipeline.tables.labels import bracketed, listed
+from pipeline.tables.layout import Cell, Line, Table
 
 _LINES_ON_A_PAGE = 44  # A float cannot break, and what is too long for its page is cut off.
 BEYOND_PDFLATEX = re.compile(r"[^\n -~\xa0-žȘ-ț‐-—‘’“”•…™€←-↓]|[«»ÐÞðþĄąĐđĘęĦħĮįĸĿŀŉŊŋŦŧŲų]")
@@ -132,29 +134,27 @@ def _tabular(tables: list[Table]) -> Iterable[str]:
     yield _row([*stub, *(escape(column.title) for column in columns)])
     for table in tables:
         yield r"\midrule"
-        yield _row([rf"\multicolumn{{{width}}}{{l}}{{\textit{{{_heading(table.block)}}}}}"])
+        heading = escape(" · ").join(map(_label, table.block.heading_parts))
+        yield _row([rf"\multicolumn{{{width}}}{{l}}{{\textit{{{heading}}}}}"])
         for line in table.lines:
-            label = rf"\quad\textit{{{escape(line.label)}}}" if line.aside else _label(line.label, "method", line.row)
-            yield _row([label, *map(escape, table.settings_of(line)), escape(line.n), *map(_cell, line.cells)])
+            yield _row([_stub(line), *map(escape, table.settings_of(line)), escape(line.n), *map(_cell, line.cells)])
     yield r"\bottomrule"
     yield r"\end{tabular}"
 
 
-def _heading(block: Block) -> str:
-    dataset, model, scenario, *rest = block.heading_parts
-    labels = _label(model, "model", block.rows[0]), _label(scenario, "scenario", block.rows[0])
-    return escape(" · ").join([escape(dataset), *labels, *map(escape, rest)])
+def _stub(line: Line) -> str:
+    if line.aside:
+        return rf"\quad\textit{{{escape(line.label)}}}"
+    return _label(line.row.label_of("method")) + escape(line.row.suffix)
 
 
-def _label(label: str, axis: str, row: Row) -> str:
-    """With the entry's `latex_label` in place of its name. What follows the name, such as a swept value, is escaped."""
-    for entry in row.entries:
-        given = entry.folder.plan.label(axis, entry.stream.axes[axis])
-        if given.latex and label.startswith(replaced := given.name if given.swept else str(given)):
-            # The last line's end would take a leading [ or * as its own.
-            guard = "{}" if given.latex.startswith(("[", "*")) else ""
-            return guard + given.latex + escape(label.removeprefix(replaced))
-    return escape(label)
+def _label(label: Label) -> str:
+    """The entry's `latex_label` if it has one, which alone is not escaped."""
+    if not label.latex:
+        return escape(str(label))
+    guard = "{}" if label.latex.startswith(("[", "*")) else ""  # The last line's end would take these as its own.
+    swept = bracketed(f"{name}={value}" for name, value in label.settings.items() if label.swept)
+    return guard + label.latex + escape(swept)
 
 
 def _joint_notes(tables: list[Table]) -> list[str]:

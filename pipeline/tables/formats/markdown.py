@@ -2,8 +2,9 @@
 
 import re
 
+from pipeline.tables.columns import families
 from pipeline.tables.formats import LEGEND, Options, printable
-from pipeline.tables.layout import Cell, Table, families
+from pipeline.tables.layout import Cell, Table
 
 
 def render(tables: list[Table], options: Options) -> str:

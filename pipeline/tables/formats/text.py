@@ -1,12 +1,16 @@
-"""Tables as text that fits a terminal."""
+"""Tables as text that fits a terminal.
+
+rich's `Table` has no headings that span columns, and it shrinks a wide table's cells where we cut it into panels.
+"""
 
 import textwrap
 from itertools import accumulate, chain, zip_longest
 
 from rich.cells import cell_len, chop_cells
 
+from pipeline.tables.columns import Column, families
 from pipeline.tables.formats import Options, printable
-from pipeline.tables.layout import Cell, Column, Table, families
+from pipeline.tables.layout import Cell, Table
 
 _GAP = "  "
 
@@ -56,8 +60,8 @@ class _Page:
         room = self.width - stub_width
         # Settings are columns like the others, so that many of them are cut into panels too.
         settings = zip(table.setting_titles, *map(table.settings_of, table.lines), strict=True)
-        measure = table.columns[0].measure
-        columns = [(Column(name, name, measure), [Cell(text=t or " ") for t in texts]) for name, *texts in settings]
+        metric = table.columns[0].metric
+        columns = [(Column(name, name, metric), [Cell(text=t or " ") for t in texts]) for name, *texts in settings]
         columns += [(column, [line.cells[i] for line in table.lines]) for i, column in enumerate(table.columns)]
         heads = [column for column, _ in columns]
         strips = [self.strip(column, cells, stacked, room - len(_GAP)) for column, cells in columns]

@@ -10,7 +10,8 @@ from pipeline.report.charts import charts_of
 from pipeline.report.palette import choose_palette
 from pipeline.report.summaries import at_a_glance, gains
 from pipeline.tables.blocks import load_blocks
-from pipeline.tables.table import tables_of
+from pipeline.tables.layout import lay_out
+from pipeline.tables.table import default_frames
 from tests.pipeline.synthetic import (
     finish,
     make_folder,
@@ -116,32 +117,37 @@ def test_a_row_without_a_corruption_is_marked_or_left_out(tmp_path, planned):
     assert "deyo" in found["cost"].caption
 
 
+def gain_table(*folders):
+    frame = gains(default_frames(load_blocks(folders)[0])[0])
+    return frame and lay_out(frame)
+
+
 def test_the_gain_is_paired_by_seed(tmp_path):
     grid = make_grid(corruptions=["noise"], seeds=[1, 2, 3])
     folder = make_run(tmp_path, grid, lambda s: 20 * s.seed + 5 * (s.method.name == "deyo"), missing=grid[:1])
-    ((cell,),) = (line.cells for line in gains(tables_of(load_blocks([folder])[0])[0]).lines)
+    ((cell,),) = (line.cells for line in gain_table(folder).lines)
     assert (cell.figure, cell.spread, cell.signs) == ("+5.0", "0.0", "(2)")
 
 
 def test_the_gain_of_a_sweeps_best_row_is_explained_as_an_oracle(tmp_path):
     methods = ["source", *(make_method("tent", f"tent (lr={lr})", lr=lr) for lr in (1, 2))]
     folder = make_run(tmp_path, make_grid(methods, ["fog"], [1]), lambda s: 50 + 10 * s.method.settings.get("lr", 0))
-    table = gains(tables_of(load_blocks([folder])[0])[0])
+    table = gain_table(folder)
     assert [line.cells[0].signs for line in table.lines] == ["", "◊"]
-    assert table.notes[0].startswith("◊ An oracle")
+    assert [notice.code for notice in table.notices] == ["sweep_oracle"]
 
 
 def test_no_gain_is_claimed_over_a_source_that_saw_other_images(tmp_path):
     folders = [make_run(tmp_path / "a", make_grid()), make_run(tmp_path / "b", make_grid(["memo"], limit=200))]
-    table = gains(tables_of(load_blocks(folders)[0])[0])
+    table = gain_table(*folders)
     assert [line.label for line in table.lines] == ["deyo"]
     assert "memo (limit 200)" in table.notes[0]
-    assert gains(tables_of(load_blocks(folders[1:])[0])[0]) is None
+    assert gain_table(folders[1]) is None
 
 
 def test_the_baseline_is_known_by_what_it_declares_and_not_by_its_name(tmp_path):
     copy = make_method("source").model_copy(update={"name": "mine.py:Frozen", "label": "frozen"})
-    table = gains(tables_of(load_blocks([make_run(tmp_path, make_grid(["bn", copy], ["fog"], [1]))])[0])[0])
+    table = gain_table(make_run(tmp_path, make_grid(["bn", copy], ["fog"], [1])))
     assert (table.title, [line.label for line in table.lines]) == ("Gain over frozen (points, paired by seed)", ["bn"])
 
 
@@ -152,10 +158,10 @@ def test_the_papers_methods_keep_their_colours_in_any_order(tmp_path):
 
 
 def test_the_summary_flags_uncalibrated_outputs(tmp_path):
-    table = at_a_glance(load_blocks([make_run(tmp_path, make_grid([make_method("roid", calibrated=False)]))])[0])
-    signs = {column.measure.name: cell.signs for column, cell in zip(table.columns, table.lines[0].cells, strict=True)}
+    frame = at_a_glance(load_blocks([make_run(tmp_path, make_grid([make_method("roid", calibrated=False)]))])[0])
+    signs = {mean.column.metric.name: mean.signs for mean in frame.means}
     assert (signs["ece"], signs["nll"], signs["seconds"]) == ("§", "§", "")
-    assert "not calibrated" in table.notes[0]
+    assert frame.notices[0].code == "uncalibrated"
 
 
 def test_no_two_rows_of_a_large_sweep_look_alike(tmp_path):

@@ -3,7 +3,7 @@
 import csv
 import io
 
-from pipeline.tables.table import render_table
+from pipeline.tables.table import make_tables, render_table
 
 AWKWARD = ["=1+1", 'a<b> & "c"', "50%_of|it's", r"$x^2$ \d {e} #f ~g", "[h] *i* `j` --k", "_α été", "</svg><script>x()"]
 
@@ -24,6 +24,15 @@ def means(*folders, **options):
     return {
         key: round(float(cell["mean"]), 6) if cell["mean"] else None for key, cell in cells(*folders, **options).items()
     }
+
+
+def notices(*folders, **options):
+    """The texts beneath all the tables, by their codes."""
+    found = {}
+    for table in make_tables(folders, **options):
+        for notice in table.notices:
+            found[notice.code] = f"{found.get(notice.code, '')} {notice.text}".strip()
+    return found
 
 
 def line_of(text, label):

@@ -1,19 +1,18 @@
 """--against: gains paired by seed, their intervals and their tests."""
 
 import html
-import re
 
 import numpy as np
 import pytest
 from scipy import stats
 
 import pipeline
-from pipeline.scoring.significance import Gain, correct_by_holm, paired
+from pipeline.scoring.seeds import Gain, correct_by_holm, paired
 from pipeline.tables.formats import FORMATS
 from pipeline.tables.table import render_table
 from tests.pipeline.lab import deyo
 from tests.pipeline.synthetic import finish, make_grid, make_method, make_run
-from tests.pipeline.tables.reading import cells, line_of, records
+from tests.pipeline.tables.reading import cells, line_of, notices, records
 
 FIGURES = ("gain", "gain_low", "gain_high", "p", "p_holm")
 SCORES = {"source": [20, 20, 20], "tent": [60, 70, 80], "sar": [70, 60, 85], "deyo": [62, 72.5, 82]}
@@ -68,9 +67,9 @@ def test_the_text_shows_the_gain_beneath_its_row(run):
     text = render_table([run], only=["method=tent,deyo", "corruption=noise"], against="Tent")
     shown = [line_of(text, label) for label in ("deyo", "gain", "95% interval", "p (Holm)")]
     assert shown == ["deyo 3 72.2 ± 10.0*", "gain +2.2", "95% interval [1.4, 2.9]", "p (Holm) 0.006"]
-    assert "Both cover the order and the random draws, not the choice of images." in text
-    assert "negative gain" not in text
-    assert "a negative gain is the better one" in render_table([run], metrics=["error"], against="tent")
+    assert "not the choice of images" in text
+    assert "negative" not in notices(run, against="tent")["gain"]
+    assert "negative" in notices(run, metrics=["error"], against="tent")["gain"]
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -91,7 +90,7 @@ def test_the_report_takes_it(run, tmp_path):
 def test_one_seed_gives_a_gain_and_no_test(run):
     cell = cells(run, only=["seed=2023"], against="tent")["deyo", "noise"]
     assert [cell[key] for key in (*FIGURES, "flags")] == ["2.0", "", "", "", "", "one_pair"]
-    assert "No interval or test where only one seed" in render_table([run], only=["seed=2023"], against="tent")
+    assert "one_pair" in notices(run, only=["seed=2023"], against="tent")
 
 
 def test_only_the_seeds_that_both_rows_have_are_paired(tmp_path):
@@ -102,7 +101,7 @@ def test_only_the_seeds_that_both_rows_have_are_paired(tmp_path):
     assert float(cell["p"]) == pytest.approx(stats.ttest_rel([72.5, 82], [70, 80]).pvalue)
     text = render_table([folder], against="tent")
     assert line_of(text, "gain") == "gain +2.2(2)"
-    assert "Only the seeds that both rows have are paired" in text
+    assert "unpaired_seeds" in notices(folder, against="tent")
 
 
 @pytest.mark.parametrize("gain", [0, 0.1])
@@ -111,7 +110,7 @@ def test_a_gain_that_never_varies_has_no_test(tmp_path, gain):
     folder = make_run(tmp_path, grid, lambda s: 30.3 * (s.seed - 2022) + gain * (s.method.name == "deyo"))
     cell = cells(folder, against="tent")["deyo", "noise"]
     assert (float(cell["gain"]), cell["p"], cell["flags"]) == (pytest.approx(gain), "", "constant_gain")
-    assert "the gain is the same for every seed: deyo." in render_table([folder], against="tent")
+    assert notices(folder, against="tent")["constant_gain"].endswith(": deyo.")
 
 
 def test_a_seed_without_a_figure_leaves_no_gain(tmp_path):
@@ -128,9 +127,10 @@ def test_rows_are_paired_only_under_the_same_conditions(run, tmp_path):
     gains = {(cell["model"], cell["method"]): cell["gain"] for cell in records(run, short, alone, elsewhere, **options)}
     assert gains["cnn", "deyo (limit 200)"] == gains["cnn", "deyo"] != ""
     assert gains["cnn", "sar (bf16)"] == gains["vit", "deyo"] == ""
-    text = render_table([run, short, alone, elsewhere], **options)
-    assert re.search(r"did not run under the same conditions: sar \(bf16\)", text)
-    assert "this table has no row tent" in text
+    found = notices(run, short, alone, elsewhere, **options)
+    assert found["unpaired_rows"].endswith(": sar (bf16).")
+    assert found["no_baseline"].endswith(" tent.")
+    assert "other_conditions" in found
 
 
 def test_a_label_must_name_one_row(tmp_path):

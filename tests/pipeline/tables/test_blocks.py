@@ -16,7 +16,7 @@ from tests.pipeline.synthetic import (
     make_scenario,
     make_stream,
 )
-from tests.pipeline.tables.reading import cells, means, records
+from tests.pipeline.tables.reading import cells, means, notices, records
 
 IMAGENET_MEAN = replace(make_model("cnn").preprocessing, mean=(0.485, 0.456, 0.406))
 
@@ -57,7 +57,7 @@ def test_other_images_under_the_same_name_get_their_own_row(tmp_path):
     one = make_run(tmp_path / "one", [make_stream(seed=1)], 20)
     other = make_run(tmp_path / "other", [with_other_images(make_stream(seed=2))], 80)
     assert means(one, other) == {("deyo (data #1)", "noise"): 20, ("deyo (data #2)", "noise"): 80}
-    assert "The runs read different images" in render_table([one, other])
+    assert "other_images" in notices(one, other)
 
 
 def test_streams_over_other_corruptions_get_their_own_row(tmp_path):
@@ -105,7 +105,7 @@ def test_shards_merge_into_the_table_of_the_whole_grid(tmp_path):
         make_run(tmp_path / str(i), grid, accuracy, missing=[s for s in grid if s not in grid[i::3]]) for i in range(3)
     ]
     assert render_table(shards) == render_table([whole])
-    assert "Incomplete: 8 of 12" in render_table(shards[:2])
+    assert "8 of 12" in notices(*shards[:2])["incomplete"]
 
 
 def test_a_result_in_one_folder_outweighs_a_failure_in_another(tmp_path):

@@ -6,7 +6,7 @@ from pipeline.store.folder import RunFolder
 from pipeline.tables.table import render_table
 from tests.pipeline.data import builders
 from tests.pipeline.synthetic import finish, make_folder, make_grid, make_model
-from tests.pipeline.tables.reading import line_of, records
+from tests.pipeline.tables.reading import line_of, notices, records
 
 
 def test_forgetting_is_marked_where_a_row_had_less_to_lose(tmp_path):
@@ -22,7 +22,7 @@ def test_forgetting_is_marked_where_a_row_had_less_to_lose(tmp_path):
     assert marked == [("neo", "forgetting")] * 3
     text = render_table([folder], metrics=["forgetting"])
     assert line_of(text, "neo") == "neo 1 -75.0*‖ -75.0*‖ -75.0*‖"
-    assert "had less to forget: neo at 10.0, against 90.0." in text
+    assert ": neo at 10.0, against 90.0." in notices(folder, metrics=["forgetting"])["low_start"]
     assert "‖" not in render_table([folder], "latex")
 
 

@@ -1,5 +1,7 @@
 """The figures in a table's cells, and the marks beside them."""
 
+import re
+
 import pyarrow as pa
 import pytest
 
@@ -16,7 +18,7 @@ from tests.pipeline.synthetic import (
     make_run,
     make_stream,
 )
-from tests.pipeline.tables.reading import cells, line_of, means, records
+from tests.pipeline.tables.reading import cells, line_of, means, notices, records
 
 GROUPS = ("a", "b", "c", "d")
 
@@ -29,7 +31,8 @@ def test_a_collapsed_seed_is_counted_and_flagged(tmp_path):
     text = render_table([folder])
     assert float(records(folder)[0]["std"]) == pytest.approx(26.04995)  # The root of 2714.4 / 4, just under 26.05.
     assert line_of(text, "sar") == "sar 5 38.6 ± 26.0†"
-    assert "† Collapsed, and counted like any other seed: sar on noise (seed 1)." in text
+    assert re.fullmatch(r"† .*: sar on noise \(seed 1\)\.", collapsed := notices(folder)["collapsed"])
+    assert collapsed in text
 
 
 def test_the_average_is_taken_within_each_seed_first(tmp_path):
@@ -49,7 +52,7 @@ def test_the_average_leaves_out_a_seed_that_lacks_a_corruption_and_says_so(tmp_p
     folder = make_run(tmp_path, grid, lambda stream: 10 * stream.seed, failed=[grid[2]])
     text = render_table([folder])
     assert line_of(text, "tent") == "tent 2–3/3 15.0 ± 7.1!(2) 20.0 ± 10.0 15.0 ± 7.1!(2)"
-    assert "tent on noise (seed 3)" in text
+    assert "tent on noise (seed 3)" in notices(folder)["failed"]
     assert cells(folder)["tent", "average"]["flags"] == "failed; incomplete"
 
 
@@ -59,7 +62,7 @@ def test_a_row_without_a_corruption_has_no_average(tmp_path, planned):
     folder = make_run(tmp_path, grid if planned else grid[:-1], missing=grid[-1:])
     text = render_table([folder])
     assert line_of(text, "deyo") == "deyo 0–1/1 50.0* – –"
-    assert ("3 of 4 streams have a result" if planned else "not every row was run on every part") in text
+    assert ("3 of 4 streams" if planned else "not every row") in notices(folder)["incomplete"]
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -121,7 +124,7 @@ def test_an_empty_group_is_noted(tmp_path):
     finish(folder, stream, predictions=make_predictions(stream, [20, 40], groups=GROUPS[:2]))
     text = render_table([folder])
     assert line_of(text, "deyo") == "deyo 1 30.0° 20.0°"
-    assert "° A group without images is left out: c; d." in text
+    assert notices(folder)["empty_groups"].endswith(": c; d.")
 
 
 @pytest.mark.parametrize(("scenario", "order"), [("continual", ["fog", "snow"]), ("mixed", ["snow", "fog"])])
@@ -145,6 +148,7 @@ def test_a_seed_without_a_figure_is_not_dropped_from_the_mean(tmp_path):
     folder = make_run(tmp_path, grid)
     finish(folder, grid[0], nan=10)
     assert line_of(render_table([folder], metrics=["nll"]), "tent") == "tent 3 n/a†"
+    assert list(notices(folder, metrics=["nll"])) == ["collapsed", "undefined"]
 
 
 @pytest.mark.parametrize("format", FORMATS)

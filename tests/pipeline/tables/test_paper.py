@@ -17,7 +17,7 @@ from tests.pipeline.synthetic import (
     make_scenario,
     make_stream,
 )
-from tests.pipeline.tables.reading import cells, line_of, records
+from tests.pipeline.tables.reading import cells, line_of, notices, records
 from tests.shared import ROOT, shared
 
 RESNET = make_model("resnet50-bn", preset="resnet50-bn")
@@ -60,14 +60,13 @@ def test_the_difference_and_an_average_over_the_same_corruptions(tmp_path, monke
     assert re.search(r'title="(seed \d+: -20\.6&#10;){3}">-20\.6', page)
     assert cells(folder, paper=True)["bn", "fog"]["paper_mean"] == ""
     assert float(cells(folder, paper=True, metrics=["error"])["deyo", "fog"]["paper_mean"]) == pytest.approx(39.4)
-    assert "no figures" in render_table([folder], paper=True, metrics=["nll"])
+    assert "unpublished" in notices(folder, paper=True, metrics=["nll"])
 
 
 def test_the_papers_setup_is_called_so(tmp_path):
-    text = render_table([planned(tmp_path)], paper=True)
-    assert "Table 1 of Lee et al." in text
-    assert "are the paper's" in text
-    assert "Not as in the paper" not in text
+    found = notices(planned(tmp_path), paper=True)
+    assert "Table 1 " in found["published"]
+    assert ("as_in_paper" in found, "not_as_in_paper" in found) == (True, False)
 
 
 @pytest.mark.parametrize(
@@ -88,15 +87,15 @@ def test_the_papers_setup_is_called_so(tmp_path):
 )
 def test_each_departure_is_named(tmp_path, changes, words):
     folder = planned(tmp_path, **changes)
-    text = render_table([folder], paper=True)
-    assert f"Not as in the paper, for deyo: {words}." in text
-    assert "are the paper's" not in text
+    found = notices(folder, paper=True)
+    assert found["not_as_in_paper"].endswith(f"for deyo: {words}.")
+    assert "as_in_paper" not in found
     assert cells(folder, paper=True)["deyo", "average"]["not_as_in_paper"] == words
 
 
 def test_a_swapped_model_gets_no_figures_where_the_paper_has_two(tmp_path):
     folder = planned(tmp_path, models=["resnet18"], scenarios=["label_shift"])
-    assert "it has resnet50-gn and vit-base-ln" in render_table([folder], paper=True)
+    assert "resnet50-gn and vit-base-ln" in notices(folder, paper=True)["unpublished_model"]
     assert {cell["paper_mean"] for cell in records(folder, paper=True)} == {""}
 
 
@@ -120,5 +119,4 @@ def test_a_biased_dataset_has_two_decimals_and_our_own_sentry(tmp_path):
 
 
 def test_a_dataset_that_the_paper_lacks(tmp_path):
-    text = render_table([make_folder(tmp_path, make_grid())], paper=True)
-    assert "The paper has no figures for image-folder in the mild scenario." in text
+    assert "image-folder in the mild" in notices(make_folder(tmp_path, make_grid()), paper=True)["unpublished"]

@@ -5,12 +5,12 @@ import pytest
 from pipeline.data.corruptions import CORRUPTIONS
 from pipeline.errors import InputError
 from pipeline.plan.choice import Choice
+from pipeline.store.folder import RunFolder
 from pipeline.tables.formats import FORMATS
 from pipeline.tables.table import render_table
-from pipeline.tables.traits import without_setting
 from tests.pipeline.lab import deyo
 from tests.pipeline.synthetic import make_grid, make_method, make_run, make_scenario, make_stream
-from tests.pipeline.tables.reading import cells, line_of, records
+from tests.pipeline.tables.reading import cells, line_of, notices, records
 
 BY_LR = {0.01: 40, 0.001: 60, 0.0001: 50, None: 10}
 
@@ -50,7 +50,7 @@ def test_a_swept_setting_becomes_the_columns(sweep, name):
         "tent 2 – 54.0 ± 2.8 64.0 ± 2.8 44.0 ± 2.8",
         "deyo (plpd_threshold=0.3) 2 – – 74.0 ± 2.8*◊ 54.0 ± 2.8",
     ]
-    assert "The best is that of all columns together." in text
+    assert list(notices(sweep, columns=name)) == ["sweep_oracle", "joint_best"]
 
 
 def test_the_columns_hold_the_averages_and_gains_of_the_plain_table(sweep):
@@ -74,10 +74,10 @@ def test_a_scenarios_setting_joins_its_tables_and_methods_compete_in_each_column
         for size, lr in ((64, 0.001), (8, 0.01))
         for method in ("source", make_method("tent", lr=lr))
     ]
-    text = render_table([make_run(tmp_path, grid, scoring)], columns="batch_size")
+    text = render_table([run := make_run(tmp_path, grid, scoring)], columns="batch_size")
     assert text.startswith("digits · cnn · mild · severity 5: Accuracy (%), on fog\n")
     assert [line_of(text, label) for label in ("Method", "tent")] == ["Method n 8 64", "tent 1 40.0* 60.0*"]
-    assert "Along the row tent, lr changes too." in text
+    assert "tent, lr " in notices(run, columns="batch_size")["other_settings"]
 
 
 def test_the_title_counts_the_standard_corruptions(tmp_path):
@@ -112,16 +112,30 @@ def test_what_cannot_be_laid_out_is_refused(sweep, tmp_path):
 @pytest.mark.parametrize(
     ("label", "shorter"),
     [
-        ("a (lr=1e-05)", "a"),
-        ("a (lr=1, b=2)", "a (b=2)"),
-        ("a (base_lr=1, lr=2) (limit 5)", "a (base_lr=1) (limit 5)"),
-        ("a (lr=1, limit 5)", "a (limit 5)"),
-        ("a (lr=[[1, 2], [3]], b=[4])", "a (b=[4])"),
-        ("f ()", "f ()"),
+        ("a (lr=1e-05)", "a (limit 200)"),
+        ("a (lr=1, b=2)", "a (b=2) (limit 200)"),
+        ("a (base_lr=1, lr=2)", "a (base_lr=1) (limit 200)"),
+        ("a (lr=[[1, 2], [3]], b=[4])", "a (b=[4]) (limit 200)"),
+        ("f ()", "f () (limit 200)"),
     ],
 )
-def test_a_label_loses_one_setting(label, shorter):
-    assert without_setting(label, "lr") == shorter
+def test_a_label_loses_one_setting(tmp_path, label, shorter):
+    cut = make_run(tmp_path / "cut", [make_stream(make_method("tent", label), limit=200)])
+    whole = make_run(tmp_path / "whole", [make_stream("source")])
+    assert line_of(render_table([cut, whole], columns="lr"), shorter) == f"{shorter} 1 – 50.0"
+
+
+def test_a_setting_that_tells_two_runs_apart_leaves_the_label_too(tmp_path):
+    runs = [make_run(tmp_path / str(lr), [make_stream(make_method("tent", lr=lr), limit=200)]) for lr in (1, 2)]
+    runs.append(make_run(tmp_path / "whole", [make_stream("source")]))
+    assert line_of(render_table(runs, columns="lr"), "tent") == "tent (limit 200) 1 – 50.0* 50.0*"
+
+
+def test_a_swept_list_leaves_its_label_and_a_typed_label_stays_as_typed(lab):
+    swept = {"name": "tent", "layers": {"sweep": ["all", ["bn1", "layer[12]"]]}}
+    RunFolder(lab.out).save_plan(lab.plan(methods=[swept, {"name": "sar", "label": "sar (layers=mine)"}]))
+    lines = deyo("table", lab.out, "--columns", "layers", "--format", "markdown").out.splitlines()
+    assert [line.split(" | ")[0] for line in lines[4:6]] == ["| tent", "| sar (layers=mine)"]
 
 
 def test_an_ablation_gets_a_column_for_each_setting_that_differs(ablation, sweep):

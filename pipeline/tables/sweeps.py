@@ -1,6 +1,5 @@
 """Rows of one method with different settings: sweeps and ablations."""
 
-import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -36,7 +35,7 @@ def ablated(rows: list[Row]) -> list[str]:
     keys: list[str] = []
     for own in grouped(rows, lambda row: (row.stream.method.name, row.conditions)).values():
         varied = differing(own)
-        if not (_numeric(varied, own) and all(f"{short_name(key)}=" in row.label for key in varied for row in own)):
+        if not (_numeric(varied, own) and all(row.states(short_name(key)) for key in varied for row in own)):
             keys += varied
     return list(dict.fromkeys(keys))
 
@@ -47,12 +46,7 @@ def one_sweep(row: Row, other: Row) -> bool:
         return False
     if bool(row.stream.method.chosen_by) != bool(other.stream.method.chosen_by):  # A tuned row beside the default.
         return False
-    return bare_label(row) == bare_label(other) or _numeric(keys, [row, other])
-
-
-def bare_label(row: Row) -> str:
-    """The method's label without the settings that a grid adds to it."""
-    return re.sub(r" \(\w+=.*", "", row.stream.method.label)
+    return row.label_of("method").name == other.label_of("method").name or _numeric(keys, [row, other])
 
 
 def _numeric(keys: list[str], rows: list[Row]) -> bool:

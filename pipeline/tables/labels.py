@@ -1,9 +1,11 @@
-"""Putting into words what sets a row of a table apart from its neighbours."""
+"""The labels of rows: what sets a row apart from its neighbours, and from the full benchmark."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
-from pipeline.plan.resolved import Data
+from pipeline.notices import Notice
+from pipeline.plan.resolved import Data, Label
 
 Traits = dict[str, Any]  # A stream's `setup`, and which data and weights it met.
 
@@ -25,17 +27,20 @@ def strengths(data: Data) -> str | None:
     return "ImageNet-C's strengths" + ("" if size == 224 else f" on {size} px in place of 224")
 
 
-def caveats(traits: Traits, partial_data: bool) -> list[str]:
+def caveats(traits: Traits, partial_data: bool) -> list[Notice]:
     """What makes a figure other than the full benchmark's. These are always shown, whatever the other rows hold."""
-    words = [traits["strengths"]] if "strengths" in traits else []
-    words += [f"{key} {_short(traits[key])}" for key in ("limit", "subset") if key in traits]
+    found = [Notice("strengths", "dataset", traits["strengths"])] if "strengths" in traits else []
+    found += [Notice(key, "stream", f"{key} {_short(traits[key])}") for key in ("limit", "subset") if key in traits]
     if traits["precision"] != "float32":
-        words.append(traits["precision"])
-    return [*words, "partial data"] if partial_data else words
+        found.append(Notice("precision", "stream", traits["precision"]))
+    return [*found, Notice("partial_data", "dataset", "partial data")] if partial_data else found
 
 
-def differences(traits: Traits, block: list[Traits], namesakes: list[Traits]) -> list[str]:
-    """The conditions that vary within the block, and the settings that vary among the rows with the same label."""
+def differences(traits: Traits, block: list[Traits], namesakes: list[Traits]) -> list[tuple[str, str]]:
+    """The conditions that vary within the block, and the settings that vary among the rows with the same label.
+
+    Each comes as its name and its words: ("lr", "lr=0.1").
+    """
     shared = conditions(traits)
     keys = [key for key in traits if key not in _CAVEATS and _varies(key, block if key in shared else namesakes)]
     # Another method or network differs in most of its settings too. Show only its name, if that tells the rows apart.
@@ -46,22 +51,41 @@ def differences(traits: Traits, block: list[Traits], namesakes: list[Traits]) ->
     return [_describe(key, traits[key]) for key in keys]
 
 
-def without_setting(label: str, name: str) -> str:
-    """From "deyo (lr=0.1, destroy=pixel)" and "lr" to "deyo (destroy=pixel)"."""
-    value = r"[\[{].*?[\]}](?=, \w+=|\))|[^,()]*"
-    shorter, count = re.subn(rf"(?<=[( ]){re.escape(name)}=(?:{value})(?:, )?", "", label)
-    return shorter.replace(", )", ")").replace(" ()", "") if name and count else label
+def without(label: Label, setting: str) -> Label:
+    """LaTeX that stood for the whole label, this setting's value included, no longer fits."""
+    if setting not in label.settings:
+        return label
+    rest = {name: value for name, value in label.settings.items() if name != setting}
+    return label.model_copy(update={"settings": rest, "latex": label.latex if label.swept else None})
+
+
+def bracketed(words: Iterable[str]) -> str:
+    return f" ({text})" if (text := ", ".join(words)) else ""
+
+
+def listed(words: Iterable[object], most: int = 4, separator: str = ", ") -> str:
+    unique = [str(word) for word in dict.fromkeys(words)]
+    return separator.join(unique[:most]) + (f" and {len(unique) - most} more" if len(unique) > most else "")
+
+
+def seeds_in_words(seeds: list[int], most: int) -> str:
+    return f"{'seeds' if len(seeds) > 1 else 'seed'} {listed(seeds, most)}"
+
+
+def texts(notices: Iterable[Notice]) -> list[str]:
+    """Each once. Several runs or rows may give the same one."""
+    return list(dict.fromkeys(notice.text for notice in notices))
 
 
 def _varies(key: str, rows: list[Traits]) -> bool:
     return any(row.get(key) != rows[0].get(key) for row in rows)
 
 
-def _describe(key: str, value: Any) -> str:
+def _describe(key: str, value: Any) -> tuple[str, str]:
     if key == "data":
-        return f"data #{value}"
+        return key, f"data #{value}"
     name = key.replace(".", " ") if key.endswith((".code", ".name")) else key.split(".")[-1]
-    return f"{name}={_short(value)}"
+    return name, f"{name}={_short(value)}"
 
 
 def _short(value: Any) -> str:

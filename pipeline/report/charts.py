@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import Any
 
 from pipeline.files import Damaged
-from pipeline.report.evidence import ENTROPY_BINS, PLPD_BINS, Evidence, part_of
+from pipeline.report.pooled_predictions import ENTROPY_BINS, PLPD_BINS, PooledPredictions, part_of
 from pipeline.report.sweeps import Sweep, headline, one_row_each, sweeps_in
 from pipeline.scoring.curves import Curve, curve, window_ends
 from pipeline.scoring.metrics import Metric
@@ -39,13 +39,12 @@ class Chart:
 def charts_of(block: Block) -> list[Chart]:
     parts = len({entry.stream.corruption for entry in block.entries})
     block = one_row_each(block, sweeps := sweeps_in(block))
-    evidence = [found for row in block.rows if (found := Evidence(row, parts)).streams]
-    series = {found.label: found.row for found in evidence}
-    pooled = [*_recorded(block, evidence, series), _quartiles(block, evidence, series)]
-    pooled += [_plane(evidence, series), _calibration(evidence)]
-    charts = [
-        chart for chart in (*_curves(block), _by_visit(block), _probes(block), *pooled, _cost(block)) if chart.records
-    ]
+    pools = [found for row in block.rows if (found := PooledPredictions(row, parts)).streams]
+    series = {found.label: found.row for found in pools}
+    from_pools = [*_recorded(block, pools, series), _quartiles(block, pools, series)]
+    from_pools += [_plane(pools, series), _calibration(pools)]
+    every = [*_curves(block), _by_visit(block), _probes(block), *from_pools, _cost(block)]
+    charts = [chart for chart in every if chart.records]
     if sum(not chart.wide for chart in charts) % 2:
         charts[-1].wide = True  # It would stand beside a gap.
     for chart in charts if sweeps else ():
@@ -70,9 +69,9 @@ def _sweeps(block: Block, sweeps: list[Sweep]) -> list[Chart]:
     ]
 
 
-def _recorded(block: Block, evidence: list[Evidence], series: dict[str, Row]) -> list[Chart]:
+def _recorded(block: Block, pools: list[PooledPredictions], series: dict[str, Row]) -> list[Chart]:
     records: dict[str, list[Record]] = defaultdict(list)
-    for found in evidence:
+    for found in pools:
         for (name, part, images), seeds in sorted(found.recorded.items(), key=lambda item: item[0][2]):
             if (mean := mean_of(seeds)) is not None:
                 place = {"method": found.label, "corruption": part, "images": images}
@@ -124,7 +123,7 @@ def _curve(entry: Entry, result: Result) -> Curve:
         return stored
     try:
         return curve(entry.folder.predictions(stream, ["label", "prediction", "selected"]), stream.scenario)
-    except Damaged:  # `Evidence` names the file.
+    except Damaged:  # `PooledPredictions` names the file.
         return []
 
 
@@ -177,9 +176,9 @@ def _share(images: float, right: float) -> Record:
     return {"images": int(images), "accuracy": float(100 * right / images)}
 
 
-def _quartiles(block: Block, evidence: list[Evidence], series: dict[str, Row]) -> Chart:
+def _quartiles(block: Block, pools: list[PooledPredictions], series: dict[str, Row]) -> Chart:
     records, worst = [], []
-    for found in evidence:
+    for found in pools:
         keys: dict[tuple[str, str | None], str] = {("All images", None): "quartiles"}
         if (group := found.worst_group(len(block.data.groups))) is not None:
             keys[("Worst group", block.data.groups[group])] = f"quartiles {group}"
@@ -199,9 +198,9 @@ def _quartiles(block: Block, evidence: list[Evidence], series: dict[str, Row]) -
     return Chart("quartiles", "Accuracy by entropy quartile", caption, records, series, wide=bool(worst))
 
 
-def _plane(evidence: list[Evidence], series: dict[str, Row]) -> Chart:
+def _plane(pools: list[PooledPredictions], series: dict[str, Row]) -> Chart:
     records: list[Record] = []
-    for found in evidence:
+    for found in pools:
         if "plane" not in found.counts or not found.counts["plane"].any():
             continue
         entropy, plpd = found.thresholds or (None, None)
@@ -233,9 +232,9 @@ def mostly_unmeasured(records: list[Record]) -> bool:
     return bool(2 * high.get("not measured", 0) > sum(high.values()))
 
 
-def _calibration(evidence: list[Evidence]) -> Chart:
+def _calibration(pools: list[PooledPredictions]) -> Chart:
     series, records = {}, []
-    for found in evidence:
+    for found in pools:
         series[label := found.label if found.row.stream.method.calibrated else f"{found.label} §"] = found.row
         for images, confidence, right in found.counts["calibration"].T:
             if images:

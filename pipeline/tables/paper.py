@@ -45,7 +45,7 @@ def add_published(frame: Frame) -> None:
     for row, means in by_row(frame.means).items():
         method, preset = row.stream.method, row.stream.model.preset
         model = next(iter(models)) if len(models) == 1 else preset
-        if model not in models:
+        if model is None or model not in models:
             text = f"Not the paper's model: for {setting} it has {' and '.join(models)}, so none is shown."
             notices.append(Notice("unpublished_model", "table", text))
             continue

@@ -20,7 +20,7 @@ PLPD_BINS = 20  # From -1 to 1.
 _COLUMNS = ["label", "prediction", "confidence", "entropy", "group", "plpd"]
 
 
-class Evidence:
+class PooledPredictions:
     """Sums over all the row's finished streams.
 
     `counts` has the number of images and of right ones, [2, bins], under these keys:

@@ -62,12 +62,12 @@ def shard_loader(home: Path) -> None:
     from pipeline.data.dataset import Dataset
     from pipeline.data.loader import open_images
     from pipeline.models.speed import Normaliser
-    from pipeline.worker import machine
+    from pipeline.worker.device import prepared_device
 
     dataset = Dataset.open(str(home / "shards"))
     preprocessing = dataset.preprocessing(material.PAPER_PREPROCESSING, {})
     position, order = 0, np.array(material.stream_order())
-    with machine.prepared(False, torch.get_num_threads()) as device, open_images(dataset, dataset.parts) as images:
+    with prepared_device(False, torch.get_num_threads()) as device, open_images(dataset, dataset.parts) as images:
         # The other loader's batches are normalised too.
         for batch in map(Normaliser(preprocessing, device), images.batches(order, 64, preprocessing, 2)):
             report(position := position + len(batch))

@@ -12,15 +12,15 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from cluster import Options
-from pipeline.driver import estimating, footprint, launch
+from pipeline.driver import disk_estimate, estimating, launch
 from pipeline.driver.planning import Request
-from pipeline.worker import pacing
+from pipeline.worker import rehearsal
 from pipeline.worker.allocator import use_one_heap
 
 
 def main() -> None:
     use_one_heap()
-    pacing.time = footprint.time = SimpleNamespace(perf_counter=time.process_time)
+    rehearsal.time = disk_estimate.time = SimpleNamespace(perf_counter=time.process_time)
     with tempfile.TemporaryDirectory() as out:
         request = Request(sys.argv[1], out, settings=[*sys.argv[2:], "threads_per_worker=1", "gpus_per_worker=0"])
         where = launch.Where(Options(in_process=True))

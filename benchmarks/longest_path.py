@@ -7,7 +7,6 @@ from torch import nn
 import deyo
 from deyo.catalogue import BUILT_IN
 from deyo.defaults import setting_names
-from pipeline.doctor.specimens import with_one_clean_batch
 
 THRESHOLDS = {
     "entropy_threshold": 1.0,
@@ -22,7 +21,7 @@ class Unsuited(Exception):
 
 
 def eager(name: str, network: nn.Module, batch_size: int, **settings: Any) -> deyo.Method:
-    kind = with_one_clean_batch(BUILT_IN[name])
+    kind = BUILT_IN[name]
     thresholds = {key: value for key, value in THRESHOLDS.items() if key in setting_names(kind)}
     try:
         return kind(network, batch_size=batch_size, **thresholds | settings)

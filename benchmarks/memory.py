@@ -90,7 +90,7 @@ def peak(name: str, network: nn.Module, batch: int, side: int, large: float = LA
         network = copy.deepcopy(network)
         method = eager(name, network, batch, **settings)
         images = method.normalise(torch.randint(256, (batch, 3, side, side), dtype=torch.uint8))
-        method.prepare([(images, torch.zeros(batch, dtype=torch.long))])
+        method.prepare([(images, torch.zeros(batch, dtype=torch.long))], at_most=batch)
         for _ in range(2):  # The second step has the optimizer's state.
             method(images[: images_a_step(name, method)])
     return counter.peak

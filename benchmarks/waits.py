@@ -34,7 +34,7 @@ def step(name: str) -> str:
     except Unsuited:  # It needs a ViT. This one has the layers of ViT-B/16.
         method = eager(name, timm.create_model("vit_tiny_patch16_224", img_size=SIDE).cuda(), BATCH)
     images = method.normalise(torch.randint(256, (BATCH, 3, SIDE, SIDE), dtype=torch.uint8).cuda())
-    method.prepare([(images, torch.arange(BATCH, device="cuda"))])
+    method.prepare([(images, torch.arange(BATCH, device="cuda"))], at_most=BATCH)
     return row(f"`{name}`", lambda: method(images[: images_a_step(name, method)]))
 
 

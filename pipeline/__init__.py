@@ -12,7 +12,7 @@ from pipeline.worker.allocator import use_one_heap
 if TYPE_CHECKING:
     import pandas as pd
 
-    from pipeline.driver.reopening import OpenStream
+    from pipeline.driver.open_stream import OpenStream
 
 __all__ = ["InputError", "StreamsFailed", "load_results", "open_stream", "run"]
 
@@ -78,6 +78,6 @@ def load_results(out: str | Path | Iterable[str | Path], *others: str | Path) ->
 
 def open_stream(out: str | Path, *only: str, device: str = "cpu") -> "AbstractContextManager[OpenStream]":
     """In a `with` block, rebuild the model, method and batches of the stream that `only` picks, as `--only` does."""
-    from pipeline.driver.reopening import reopened
+    from pipeline.driver.open_stream import opened
 
-    return reopened(out, only, device)
+    return opened(out, only, device)

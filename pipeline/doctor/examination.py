@@ -13,10 +13,9 @@ from cluster import Options
 from cluster.machine import usable_cores, usable_memory
 from cluster.sizing import Machine, choose_shapes
 from deyo.catalogue import BUILT_IN
-from pipeline.doctor import arithmetic, rates, specimens
-from pipeline.doctor.findings import Finding
+from pipeline.doctor import Verdict, arithmetic, throughput, toy_models
 from pipeline.environment import environment
-from pipeline.worker import machine
+from pipeline.worker.device import device_name, prepared_device
 from pipeline.worker.gpu import gpu_fault, gpu_granted, gpus_hidden
 
 Check = dict[str, Any]
@@ -34,7 +33,7 @@ class Examination:
     def facts(self) -> dict[str, Any]:
         versions = {name: value for name, value in environment().items() if name not in ("host", "cpu")}
         return {
-            "device": machine.device_name(torch.device("cuda" if self.use_gpu else "cpu")),
+            "device": device_name(torch.device("cuda" if self.use_gpu else "cpu")),
             "gpus": self.gpus,
             "driver": self.driver,
             "cpu": environment()["cpu"],
@@ -47,42 +46,42 @@ class Examination:
     def checks(self) -> Iterator[Check]:
         if self.gpu_check:
             yield self.gpu_check
-        with machine.prepared(self.use_gpu, self.threads) as device:
-            for network in specimens.NETWORKS:
+        with prepared_device(self.use_gpu, self.threads) as device:
+            for network in toy_models.NETWORKS:
                 yield _run(network, arithmetic.check_network, network, device)
             yield _run("views", arithmetic.check_views, device)
             for name, kind in BUILT_IN.items():
                 yield _run(name, arithmetic.check_method, kind, device)
-            for network in list(specimens.NETWORKS)[1:]:
+            for network in list(toy_models.NETWORKS)[1:]:
                 yield _run(f"deyo on {network}", arithmetic.check_method, deyo.DeYO, device, network)
         fastest = 0.0
         for precision in ("float32", "tf32", "bf16") if self.use_gpu else ("float32", "bf16"):  # A CPU has no TF32.
             yield (check := _run(precision, self._check_step, precision))
             fastest = max(fastest, check.get("images_per_second", 0))
-        yield _run("decoding", rates.check_decoding, self.threads if self.use_gpu else 1, fastest)
+        yield _run("decoding", throughput.check_decoding, self.threads if self.use_gpu else 1, fastest)
 
-    def _check_step(self, precision: str) -> Finding:
-        with machine.prepared(self.use_gpu, self.threads, precision) as device:
-            return rates.check_step(precision, device)
+    def _check_step(self, precision: str) -> Verdict:
+        with prepared_device(self.use_gpu, self.threads, precision) as device:
+            return throughput.check_step(precision, device)
 
 
-def _run(name: str, check: Callable[..., Finding], *arguments: Any) -> Check:
+def _run(name: str, check: Callable[..., Verdict], *arguments: Any) -> Check:
     """An error fails this check alone."""
     with warnings.catch_warnings(record=True) as caught:
         try:
-            finding = check(*arguments)
+            verdict = check(*arguments)
         except Exception as error:
             first_line = traceback.format_exception_only(error)[0].splitlines()[0]
-            finding = Finding(False, first_line, {"traceback": traceback.format_exc()})
+            verdict = Verdict(False, first_line, {"traceback": traceback.format_exc()})
     said = list(dict.fromkeys(str(warning.message) for warning in caught))
-    return {"name": name, "ok": finding.ok, "detail": finding.detail, **finding.figures, "warnings": said}
+    return {"name": name, "ok": verdict.ok, "detail": verdict.detail, **verdict.figures, "warnings": said}
 
 
-def _check_gpu() -> Finding:
+def _check_gpu() -> Verdict:
     if fault := gpu_fault():
-        return Finding(False, f"torch cannot use it: {fault} The other checks run on the CPU.")
+        return Verdict(False, f"torch cannot use it: {fault} The other checks run on the CPU.")
     # Asking for the version fails if another cuDNN than torch's own comes first on the library path.
-    return Finding(True, f"torch can compute on it, with cuDNN {torch.backends.cudnn.version()}")
+    return Verdict(True, f"torch can compute on it, with cuDNN {torch.backends.cudnn.version()}")
 
 
 def _driver() -> str | None:

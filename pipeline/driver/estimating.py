@@ -11,13 +11,14 @@ import pyarrow as pa
 from rich.filesize import decimal
 
 from cluster import Unfit
-from cluster.sizing import own_shape
+from cluster.link import Link, Mailbox
+from cluster.sizing import Shape, own_shape
 from pipeline.digests import fingerprint
-from pipeline.driver import footprint
+from pipeline.driver.disk_estimate import FRAME, FRAME_ROW, Footprint, footprint, mirror_bytes
 from pipeline.driver.launch import Where
 from pipeline.driver.ledger import Ledger
 from pipeline.driver.planning import Planned, Request, make_plan, try_out
-from pipeline.driver.unpacked import with_stand_ins
+from pipeline.driver.stand_ins import with_stand_ins
 from pipeline.errors import InputError
 from pipeline.grid.inputs import blaming
 from pipeline.messages import counted, say
@@ -26,8 +27,10 @@ from pipeline.models.state_dicts import to_bytes
 from pipeline.plan.stream import Model, Stream
 from pipeline.tracking.database import OWN
 from pipeline.tracking.target import Target
-from pipeline.worker.machine import device_name
-from pipeline.worker.pacing import Pace, Pacer
+from pipeline.worker.actor import Worker
+from pipeline.worker.device import device_for, device_name
+from pipeline.worker.gpu import require_gpu
+from pipeline.worker.rehearsal import Pace, time_stream, time_training
 from pipeline.worker.tasks import StreamTask, TrainingTask
 
 
@@ -115,26 +118,29 @@ class _Estimator:
             f"{self.plan.name}: {ledger.total:,} of {counted(len(planned.selected), 'stream')} to run"
         )
         self.files = dict(planned.files)  # And the weights of the model that is being timed.
+        self.fetch, self.worker = self.files.__getitem__, Worker()
         self.paces: dict[Hashable, Pace] = {}
-        self.footprints: dict[Hashable, footprint.Footprint] = {}
+        self.footprints: dict[Hashable, Footprint] = {}
         self.studied: set[Hashable] = set()
 
     @functools.cached_property
-    def pacer(self) -> Pacer:
+    def shape(self) -> Shape:
+        """The threads and the share of a GPU that a worker would have here."""
         threads, gpus = self.plan.execution.threads_per_worker, self.plan.execution.gpus_per_worker
         try:
-            pacer = Pacer(own_shape(threads, gpus), self.files.__getitem__)
+            shape = own_shape(threads, gpus)
+            require_gpu(Link(Mailbox(), shape, self.fetch))
         except Unfit as error:
             raise InputError(str(error)) from None
-        if not pacer.on_gpu and gpus is None:
-            say("This machine has no GPU. For a GPU's hours, give the same command on a node that has one.")
-        return pacer
+        return shape
 
     def add_work(self) -> None:
         """Time each model's jobs, as the workers would get them: shared work once, and no finished stream."""
-        pacer, work = self.pacer, self.ledger.work()
-        cpu = f"the CPU with {counted(pacer.shape.threads, 'thread')}"
-        self.found.device = device_name(pacer.device) if pacer.on_gpu else cpu
+        device, work = device_for(self.shape.gpus > 0), self.ledger.work()
+        if device.type == "cpu" and self.plan.execution.gpus_per_worker is None:
+            say("This machine has no GPU. For a GPU's hours, give the same command on a node that has one.")
+        cpu = f"the CPU with {counted(self.shape.threads, 'thread')}"
+        self.found.device = cpu if device.type == "cpu" else device_name(device)
         for stream in self.pending:
             self.found.rows.setdefault(stream.method.label, Row()).streams += 1
         # Finished computations may be timed too. All that is left could be one image that carries a probe.
@@ -144,7 +150,7 @@ class _Estimator:
             for job in (job for job in work if job.model.weights == name):
                 self._add_job(job, longest[_kind(job)], real)
             del self.files[name]
-            pacer.worker.networks.clear()
+            self.worker.networks.clear()
 
     def add_results(self, mirror: Target | None) -> None:
         folder, disk, points = self.planned.folder, self.found.disk, 0
@@ -160,10 +166,10 @@ class _Estimator:
                 stored = self._footprint(stream, stream)
             points += stored.points
         if mirror and mirror.database == folder.path / OWN:
-            disk["MLflow"] = footprint.mirror_bytes(self.pending, points, is_new=not mirror.database.exists())
-        disk["other"] = footprint.FRAME_ROW * len(self.pending)
+            disk["MLflow"] = mirror_bytes(self.pending, points, is_new=not mirror.database.exists())
+        disk["other"] = FRAME_ROW * len(self.pending)
         if not folder.plan_file.exists():
-            disk["other"] += footprint.FRAME + len(self.plan.model_dump_json()) + sum(map(len, self.files.values()))
+            disk["other"] += FRAME + len(self.plan.model_dump_json()) + sum(map(len, self.files.values()))
 
     def _take_weights(self, model: Model) -> bool:
         """Find weights to time the model with, and time its training. Returns whether they are the run's own."""
@@ -173,15 +179,15 @@ class _Estimator:
         at_hand = not model.from_hub or (self.real_images and is_cached(model))
         with blaming(f"models.{model.label}", Exception):
             if at_hand:
-                weights = starting_weights(model, self.files.__getitem__)
+                weights = starting_weights(model, self.fetch)
             else:
-                with built(model, self.files.__getitem__) as network:
+                with built(model, self.fetch) as network:
                     weights = to_bytes(network.state_dict())
             self.files[model.weights] = weights
             self.found.disk["weights"] += len(weights)
             if model.recipe:
                 say(f"Timing the training of {model.label}")
-                pace = self.pacer.training(TrainingTask(model, self.plan.data, weights))
+                pace = time_training(TrainingTask(model, self.plan.data, weights), self.shape, self.fetch)
                 seconds = pace.fixed + pace.per_image * model.recipe.epochs * model.recipe.part.size
                 self.found.rows[f"training {model.label}"] = Row(0, seconds, seconds, pace.peak_memory_mb)
         return at_hand and not model.recipe
@@ -192,7 +198,7 @@ class _Estimator:
             plan, alone = self.plan, timed.model_copy(update={"probe": None})
             task = StreamTask(alone, plan.data, plan.clean_data, plan.execution, job.model.weights, None)
             with blaming(f"methods.{job.method.label} on {job.model.label} could not be timed", Exception):
-                self.paces[kind] = self.pacer.stream(task)
+                self.paces[kind] = time_stream(task, self.worker, self.shape, self.fetch)
         pace, row = self.paces[kind], self.found.rows.setdefault(job.method.label, Row())
         assert pace.sample
         stored = self._footprint(job, job)
@@ -221,11 +227,9 @@ class _Estimator:
         pace = self.paces.get(_kind(job))
         return pace.sample.predictions if pace and pace.sample else self.planned.folder.predictions(job)
 
-    def _footprint(self, stream: Stream, job: Stream) -> footprint.Footprint:
+    def _footprint(self, stream: Stream, job: Stream) -> Footprint:
         if (key := (_kind(job), stream.scenario.label, stream.samples)) not in self.footprints:
-            self.footprints[key] = footprint.footprint(
-                stream, self._sample(job), self.plan.data, self.files.__getitem__
-            )
+            self.footprints[key] = footprint(stream, self._sample(job), self.plan.data, self.fetch)
         return self.footprints[key]
 
 

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipeline.digests import digest_of, sha256
-from pipeline.driver.deriving import look_up, repeated_probe
+from pipeline.driver.shared_work import look_up, repeated_probe
 from pipeline.errors import InputError
 from pipeline.files import Damaged, replacing, write_atomically
 from pipeline.messages import log, say

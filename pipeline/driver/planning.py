@@ -57,7 +57,7 @@ def make_plan(request: Request, scratch: Path | None = None) -> Planned:
             grid.dataset = _digits(folder.path / "digits", scratch)
         if grid.probe_dataset == DIGITS:
             grid.probe_dataset = _digits(folder.path / "digits", scratch)
-            if not Path(grid.probe_dataset, "clean").exists():  # An earlier release packed these digits.
+            if not Path(grid.probe_dataset, "clean").exists():  # The folder's digits may be stored without this part.
                 grid.probe_dataset = _digits(folder.path / "probe-digits", scratch)
         held = _take_over(folder, grid, written, home := expanded(request.grid).resolve().parent)
 
@@ -107,13 +107,13 @@ def _stored_runs(folder: RunFolder) -> Iterator[RunFolder]:
 
 def try_out(planned: Planned, request: Request) -> None:
     """Give a trial step to each method that has work left. It forks, so call it before taking the folder's lease."""
-    from pipeline.grid.trial import try_methods
+    from pipeline.driver.preflight import try_methods
 
     (folder := RunFolder(planned.folder.path)).adopt(planned.plan)
     left = [stream for stream in planned.selected if request.rerun or not folder.has_result(stream)]
     plugins = any(stream.model.plugin or stream.method.plugin for stream in left)
     with blaming(str(request.grid)), _watching_plugins(plugins, lambda: planned.plan):
-        try_methods(left, planned.plan.data.location, planned.files.__getitem__)
+        try_methods(left, planned.plan.data, planned.files.__getitem__)
 
 
 def _watching_plugins(any_plugins: bool, plan: Callable[[], Plan]) -> AbstractContextManager[None]:

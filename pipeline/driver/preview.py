@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pipeline.driver.ledger import Ledger
 from pipeline.driver.planning import Request, make_plan, try_out
-from pipeline.driver.unpacked import with_stand_ins
+from pipeline.driver.stand_ins import with_stand_ins
 from pipeline.plan.stream import Model, Stream
 from pipeline.store.folder import RunFolder
 

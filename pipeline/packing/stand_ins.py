@@ -1,6 +1,6 @@
-"""Stand-ins for the benchmarks that bundled grids read, so that a grid can be planned and timed before they are packed.
+"""Small datasets that take a real one's place: a benchmark that is not packed yet, or the trial step's few images.
 
-A stand-in has its benchmark's parts, classes and numbers of images. All its rows point at a few random images.
+A benchmark's stand-in has its parts, classes and numbers of images. All its rows point at a few random images.
 """
 
 import hashlib
@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image
 
 from pipeline.data.corruptions import CORRUPTIONS, EXTRA, SEVERITIES
+from pipeline.data.decoding import encode
 from pipeline.data.index import PartIndex, Shard, checksum
 from pipeline.data.manifest import INDEX, MANIFEST, Manifest, Part, shard_name
 from pipeline.data.names import TRAINING
@@ -58,16 +59,22 @@ def write_stand_in(name: str, out: Path) -> None:
     for (part, severity), size in benchmark.sizes.items():
         if size not in digests:  # Parts of one size share a folder. The training split needs images of its own.
             images = [_random_image(benchmark.image_size, random) for _ in range(IMAGES)]
-            index = _index(benchmark, images, random.permutation(size))
-            (out / str(size)).mkdir(parents=True)
-            (out / str(size) / INDEX).write_bytes(index.to_bytes())
-            (out / str(size) / shard_name(0)).write_bytes(b"".join(images))
-            digests[size] = index.digest()
+            numbers = random.permutation(size)
+            digests[size] = _write_part(out / str(size), benchmark.manifest, benchmark.key, images, numbers)
         parts.append(Part(part, severity, part == TRAINING, size, size, digests[size]))
         (out / parts[-1].folder).symlink_to(str(size))
     sizes = {part.folder: [benchmark.image_size] for part in parts}
     manifest = benchmark.manifest.model_copy(update={"parts": parts, "image_sizes": sizes})
     (out / MANIFEST).write_text(manifest.model_dump_json())
+
+
+def write_pictures(pictures: list[Image.Image], like: Manifest, out: Path) -> Part:
+    """A dataset of one part with these pictures. It has the classes of `like`, and labels that mean nothing."""
+    images = [encode(np.asarray(picture)) for picture in pictures]
+    digest = _write_part(out / "test", like, "{1}", images, np.arange(len(images)))
+    part = Part("test", None, False, len(pictures), None, digest)
+    (out / MANIFEST).write_text(like.model_copy(update={"parts": [part]}).model_dump_json())
+    return part
 
 
 def _random_image(size: tuple[int, int], random: np.random.RandomState) -> bytes:
@@ -77,12 +84,13 @@ def _random_image(size: tuple[int, int], random: np.random.RandomState) -> bytes
     return file.getvalue()
 
 
-def _index(benchmark: _Benchmark, images: list[bytes], numbers: np.ndarray) -> PartIndex:
-    classes, groups, rows = benchmark.manifest.classes, benchmark.manifest.groups, np.arange(len(numbers))
+def _write_part(folder: Path, manifest: Manifest, key: str, images: list[bytes], numbers: np.ndarray) -> str:
+    """A row for each number, which shows the images in turn. Returns the part's digest."""
+    classes, groups, rows = manifest.classes, manifest.groups, np.arange(len(numbers))
     labels, shown = rows * len(classes) // len(rows), rows % len(images)
     lengths = np.array([len(image) for image in images])
-    return PartIndex(
-        keys=np.array([benchmark.key.format(classes[i], n) for i, n in zip(labels, numbers.tolist(), strict=True)]),
+    index = PartIndex(
+        keys=np.array([key.format(classes[i], n) for i, n in zip(labels, numbers.tolist(), strict=True)]),
         labels=labels,
         groups=rows * len(groups) // len(rows) if groups else None,
         checksums=np.array([checksum(image) for image in images], np.uint64)[shown],
@@ -91,3 +99,7 @@ def _index(benchmark: _Benchmark, images: list[bytes], numbers: np.ndarray) -> P
         lengths=lengths[shown],
         shards=[Shard(int(lengths.sum()), hashlib.sha256(b"".join(images)).hexdigest())],
     )
+    folder.mkdir(parents=True)
+    (folder / INDEX).write_bytes(index.to_bytes())
+    (folder / shard_name(0)).write_bytes(b"".join(images))
+    return index.digest()

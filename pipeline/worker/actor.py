@@ -1,6 +1,8 @@
 """The object that lives in each actor."""
 
 import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +17,9 @@ from pipeline.models.network import built
 from pipeline.models.speed import speed_up
 from pipeline.models.state_dicts import from_bytes, load_weights
 from pipeline.store.checkpoints import Checkpoint
-from pipeline.worker import machine
 from pipeline.worker.allocator import collecting_garbage
-from pipeline.worker.gpu import require_gpu
-from pipeline.worker.gpu_errors import told_to_the_pool
+from pipeline.worker.device import prepared_device
+from pipeline.worker.gpu import classifying_gpu_errors, require_gpu
 from pipeline.worker.loop import Preparations, StreamRun
 from pipeline.worker.tasks import StreamTask, TrainingTask
 from pipeline.worker.training import train
@@ -39,7 +40,7 @@ class Worker:
                 raise Unfit(f"there is no {data.location}. Mount it there, or put the dataset in a store such as S3.")
         require_gpu(link)
         try:
-            with told_to_the_pool(link.shared_device):
+            with classifying_gpu_errors(link.shared_device):
                 return train(task, link) if isinstance(task, TrainingTask) else self._stream(task, link)
         except InputError as error:
             if error.__cause__:  # A remote store's error, which may pass.
@@ -47,12 +48,18 @@ class Worker:
             raise Permanent(str(error)) from error
 
     def _stream(self, task: StreamTask, link: Link) -> Checkpoint | None:
+        with self.set_up(task, link) as (network, device):
+            return StreamRun(task, link, device).run(network, self.preparations)
+
+    @contextmanager
+    def set_up(self, task: StreamTask, link: Link) -> Iterator[tuple[nn.Module, torch.device]]:
+        """Give the stream's network and device. What the stream leaves in memory is freed afterwards."""
         # The thread count decides the order of sums, so a resumed stream keeps the one that it began with.
         threads = task.checkpoint.usage.threads if task.checkpoint else link.threads
-        with machine.prepared(link.gpus > 0, threads, task.stream.precision) as device:
+        with prepared_device(link.gpus > 0, threads, task.stream.precision) as device:
             network = self.network(task, link, device)
             with collecting_garbage():
-                return StreamRun(task, link, device).run(network, self.preparations)
+                yield network, device
 
     def network(self, task: StreamTask, link: Link, device: torch.device) -> nn.Module:
         model, precision = task.stream.model, task.stream.precision

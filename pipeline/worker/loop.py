@@ -1,7 +1,7 @@
 """The stream loop: shards, batches, method, predictions."""
 
 import time
-from collections.abc import Generator, Iterator, MutableMapping
+from collections.abc import Callable, Generator, Iterator, MutableMapping
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
@@ -23,7 +23,7 @@ from pipeline.plan.stream import Clean
 from pipeline.plugins.loading import loaded
 from pipeline.store.checkpoints import Checkpoint
 from pipeline.store.outcomes import Usage
-from pipeline.worker import machine
+from pipeline.worker.device import device_name, peak_memory_mb, wait_for
 from pipeline.worker.probing import Prober
 from pipeline.worker.recorder import Recorder
 from pipeline.worker.tasks import StreamTask
@@ -31,13 +31,14 @@ from pipeline.worker.tasks import StreamTask
 SAVING_SHARE = 0.04  # Of a stream's time, at most. A large state is therefore saved less often.
 MAX_HELD_BYTES = 2**26  # Of predictions. They are then sent, so that a fast stream's do not pile up in memory.
 Preparations = MutableMapping[Any, dict[str, Tensor]]
+Study = Callable[[deyo.Method, deyo.Batches], None]
 
 
 class StreamRun:
-    """Runs a stream from its start or a checkpoint, until it ends or the driver asks it to stop."""
+    """Runs a stream from its start or a checkpoint. `study` shows the method its clean images."""
 
-    def __init__(self, task: StreamTask, link: Link, device: torch.device) -> None:
-        self.task, self.stream, self.link, self.device = task, task.stream, link, device
+    def __init__(self, task: StreamTask, link: Link, device: torch.device, study: Study = deyo.Method.prepare) -> None:
+        self.task, self.stream, self.link, self.device, self.study = task, task.stream, link, device, study
         self.dataset = open_dataset(task.data.location, task.stream.parts)
         self.start = task.checkpoint.position if task.checkpoint else 0
         self.probing_seconds = 0.0  # Not part of the method's cost.
@@ -66,8 +67,13 @@ class StreamRun:
             yield method, listing, stack.enter_context(closing(batches))
 
     def run(self, network: nn.Module, preparations: Preparations) -> Checkpoint | None:
+        with self.opened(network, preparations) as opened:
+            return self.feed(*opened)
+
+    def feed(self, method: deyo.Method, images: Listing, batches: Iterator[Tensor]) -> Checkpoint | None:
+        """Go on until the stream ends, and return its last checkpoint. If the driver asks to stop, send one instead."""
         link, execution = self.link, self.task.execution
-        with self.opened(network, preparations) as (method, images, batches), self._prober(images) as prober:
+        with self._prober(images) as prober:
             batch_size, save_logits = self.stream.scenario.batch_size, execution.save_logits
             recorder = Recorder(images, self.start, self.task.data.classes, batch_size, save_logits)
 
@@ -98,7 +104,7 @@ class StreamRun:
         position = self.start
         while True:
             if prober.is_due(position):
-                machine.wait_for(self.device)  # What is still queued there counts as the stream's time.
+                wait_for(self.device)  # What is still queued there counts as the stream's time.
                 since = time.perf_counter()
                 for _ in prober.steps(method, position):
                     self.probing_seconds += time.perf_counter() - since
@@ -155,16 +161,16 @@ class StreamRun:
             open_images(clean_dataset, clean.parts, lambda: self.link.progress(0)) as images,
             closing(self._batches(images, order, clean.preprocessing)) as batches,
         ):
-            method.prepare(with_labels(batches))
+            self.study(method, with_labels(batches))
         if own_key is not None:
             preparations[key] = from_bytes(to_bytes(method.state_dict()))
 
     def _usage(self, method: deyo.Method, started: float) -> Usage:
-        here = environment() | {"device": machine.device_name(self.device), "compile": str(self.task.execution.compile)}
+        here = environment() | {"device": device_name(self.device), "compile": str(self.task.execution.compile)}
         usage = Usage(
             seconds=time.perf_counter() - started,
             weights_moved=not all(map(torch.equal, method.learning, method.source_values)),
-            peak_memory_mb=machine.peak_memory_mb(self.device),
+            peak_memory_mb=peak_memory_mb(self.device),
             shared_device=self.link.shared_device,
             threads=torch.get_num_threads(),
             weights_digest=self.task.weights_digest,

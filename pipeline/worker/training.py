@@ -14,7 +14,7 @@ from pipeline.models.network import built
 from pipeline.models.speed import Normaliser, speed_up
 from pipeline.models.state_dicts import from_bytes, load_weights, to_bytes
 from pipeline.plan.images import index_of, open_dataset
-from pipeline.worker import machine
+from pipeline.worker.device import prepared_device
 from pipeline.worker.tasks import Epoch, TrainingTask
 
 
@@ -26,7 +26,7 @@ def train(task: TrainingTask, link: Link) -> bytes | None:
     dataset = open_dataset(task.data.location, [recipe.part])
     labels = torch.tensor(index_of(task.data.location, recipe.part).labels)
     with ExitStack() as stack:
-        device = stack.enter_context(machine.prepared(link.gpus > 0, threads))
+        device = stack.enter_context(prepared_device(link.gpus > 0, threads))
         stack.enter_context(torch.random.fork_rng(devices=[]))
         with link.patient():
             images = stack.enter_context(open_images(dataset, [recipe.part]))

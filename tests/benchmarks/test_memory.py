@@ -6,7 +6,7 @@ import pytest
 import timm
 
 from benchmarks.memory import peak
-from pipeline.doctor.specimens import network
+from pipeline.doctor.toy_models import network
 
 
 @pytest.mark.parametrize(("method", "model"), [("deyo", "ResNet-BN"), ("sentry", "ResNet-GN"), ("cotta", "ViT")])

@@ -15,7 +15,7 @@ import deyo
 from cluster import Link
 from deyo.catalogue import BUILT_IN
 from deyo.network import Network
-from pipeline.doctor import specimens
+from pipeline.doctor import toy_models
 from pipeline.store.folder import RunFolder
 from pipeline.worker.actor import Worker
 from pipeline.worker.recorder import Recorder
@@ -148,7 +148,7 @@ def test_the_doctor_passes_a_sound_gpu(monkeypatch):
     """With torchvision's own resizing, and with the methods that make uint8 views, which differ most on a GPU."""
     monkeypatch.setattr(_geometry, "_do_native_uint8_resize_on_cpu", RESIZES_BYTES)
     shorten(monkeypatch, {name: cls for name, cls in BUILT_IN.items() if "to_pixels" in inspect.getsource(cls)})
-    monkeypatch.setattr(specimens, "stream", lambda cls: specimens.pictures(6).split(2))
+    monkeypatch.setattr(toy_models, "stream", lambda cls: toy_models.pictures(6).split(2))
     monkeypatch.setattr(torch.backends.cudnn, "version", lambda: 90000)
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda: True)
     with plugged_in(), counting() as usage:

@@ -6,7 +6,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from pipeline.driver import deriving
+from pipeline.driver import shared_work
 from pipeline.report.charts import charts_of
 from pipeline.store import prediction_files
 from pipeline.store.folder import RunFolder
@@ -146,7 +146,7 @@ def test_dirichlet_has_a_column_for_each_corruption_and_warns_of_a_small_subset(
 def test_a_long_stream_is_stored_in_groups_wherever_its_checkpoints_fall(lab, monkeypatch):
     grid = {"scenarios": [RECURRING], "domains": "all", "methods": ["source", TENT]}
     lab.run(out=lab.path / "whole", **grid)
-    for module in (prediction_files, deriving):
+    for module in (prediction_files, shared_work):
         monkeypatch.setattr(module, "GROUP_ROWS", 50)
     lab.run(**grid)
     lab.run(out=lab.path / "hasty", checkpoint_seconds=0, **grid)

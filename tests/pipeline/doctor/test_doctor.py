@@ -9,7 +9,7 @@ import torch
 
 import deyo
 from deyo.catalogue import BUILT_IN
-from pipeline.doctor import arithmetic, examination, rates, specimens
+from pipeline.doctor import arithmetic, examination, throughput, toy_models
 from pipeline.models import speed
 from tests.pipeline import lab as labs
 from tests.shared import ROOT
@@ -25,10 +25,10 @@ def shorten(monkeypatch, methods):
     """Examine these methods alone, on one core, and time a small network."""
     monkeypatch.setattr(examination, "BUILT_IN", methods)
     monkeypatch.setattr(examination, "usable_cores", lambda: 1)
-    monkeypatch.setattr(specimens, "NETWORKS", {"ResNet-BN": specimens.NETWORKS["ResNet-BN"]})
-    monkeypatch.setattr(rates, "_network", lambda: specimens.network("ResNet-BN"))
+    monkeypatch.setattr(toy_models, "NETWORKS", {"ResNet-BN": toy_models.NETWORKS["ResNet-BN"]})
+    monkeypatch.setattr(throughput, "_network", lambda: toy_models.network("ResNet-BN"))
     for name, value in {"SIDE": 32, "SECONDS": 0.01, "BATCH_SIZES": {"cpu": 2, "cuda": 2}}.items():
-        monkeypatch.setattr(rates, name, value)
+        monkeypatch.setattr(throughput, name, value)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
 
 
@@ -41,7 +41,7 @@ def examined():
 @pytest.mark.slow
 def test_this_machine_passes_with_torch_and_a_few_small_wheels(tmp_path):
     code = f"import sys; sys.modules.update(dict.fromkeys({NOT_ON_A_BARE_MACHINE})); sys.path.insert(0, {str(ROOT)!r})"
-    code += "; from pipeline.doctor import rates; rates.SIDE = 64"  # Emulated bf16 takes a minute at 224 px.
+    code += "; from pipeline.doctor import throughput; throughput.SIDE = 64"  # Emulated bf16 takes a minute at 224 px.
     command = [sys.executable, "-c", f"{code}; import deyo_command; deyo_command.main()", "doctor", "--json"]
     ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert ended.returncode == 0, ended.stderr
@@ -56,8 +56,8 @@ def test_this_machine_passes_with_torch_and_a_few_small_wheels(tmp_path):
 @pytest.mark.parametrize("kind", BUILT_IN.values())
 def test_every_method_that_can_learn_does_so_on_the_doctors_pictures(kind):
     """Otherwise its check would never reach a backward pass."""
-    method = specimens.prepared(kind, specimens.network(specimens.suited(kind)))
-    for pixels in specimens.stream(kind)[:-1]:
+    method = toy_models.prepared(kind, toy_models.network(toy_models.suited(kind)))
+    for pixels in toy_models.stream(kind)[:-1]:
         method(method.normalise(pixels))
     assert bool(method.backward_images) == bool(method.learning)
 
@@ -75,8 +75,8 @@ def test_a_method_that_needs_a_vit_and_many_clean_images_is_checked_too():
         def step(self, images):
             return super().step(images) - self.centre
 
-    finding = arithmetic.check_method(Later, CPU)
-    assert finding.ok and finding.figures["network"] == "ViT"
+    verdict = arithmetic.check_method(Later, CPU)
+    assert verdict.ok and verdict.figures["network"] == "ViT"
 
 
 def test_planted_faults_fail_their_own_checks_and_the_command(monkeypatch):
@@ -132,8 +132,8 @@ def test_a_timed_step_must_repeat_its_bits(monkeypatch):
     shorten(monkeypatch, {})
     calls = itertools.count()
     monkeypatch.setattr(speed, "_batch_to_channels_last", lambda network, inputs: inputs[0] + next(calls) / 100)
-    finding = rates.check_step("bf16", CPU)
-    assert not finding.ok and finding.detail.endswith("does not repeat its bits")
+    verdict = throughput.check_step("bf16", CPU)
+    assert not verdict.ok and verdict.detail.endswith("does not repeat its bits")
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that finds no GPU")
@@ -153,5 +153,5 @@ def test_a_card_that_torch_cannot_use_fails_unless_it_was_hidden(visible, code, 
 @pytest.mark.parametrize(("needed", "keeps_up"), [(0.001, True), (1e9, False)])
 def test_slow_decoding_is_named_and_fails_nothing(needed, keeps_up, monkeypatch):
     shorten(monkeypatch, {})
-    finding = rates.check_decoding(2, needed)
-    assert finding.ok and finding.figures["keeps_up"] == keeps_up == ("more cores" not in finding.detail)
+    verdict = throughput.check_decoding(2, needed)
+    assert verdict.ok and verdict.figures["keeps_up"] == keeps_up == ("more cores" not in verdict.detail)

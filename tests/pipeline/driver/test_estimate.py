@@ -24,7 +24,7 @@ def clock(monkeypatch):
         return forward(network, images)
 
     monkeypatch.setattr(ResNet, "forward", counted)
-    monkeypatch.setattr("pipeline.worker.pacing.time", SimpleNamespace(perf_counter=lambda: clock.now))
+    monkeypatch.setattr("pipeline.worker.rehearsal.time", SimpleNamespace(perf_counter=lambda: clock.now))
     return clock
 
 

@@ -22,9 +22,11 @@ GRID = {"methods": ["source", "tent", LEARNING], "domains": "all", "seeds": [1, 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     # These GPUs exist for Ray alone, so the node's workers are told not to try them.
-    unchecked = "sys.modules['pipeline.worker.gpu'] = types.SimpleNamespace(require_gpu=lambda link: None)"
+    unchecked = "types.SimpleNamespace(require_gpu=lambda link: None, classifying_gpu_errors=contextlib.nullcontext)"
     site = tmp_path_factory.mktemp("site")
-    (site / "sitecustomize.py").write_text(f"import sys, types; {unchecked}")
+    (site / "sitecustomize.py").write_text(
+        f"import contextlib, sys, types; sys.modules['pipeline.worker.gpu'] = {unchecked}"
+    )
     with LocalCluster(job_server=True) as cluster:
         cluster.add_node("gpus", cpus=2, gpus=2, environment={"PYTHONPATH": str(site)})
         yield cluster

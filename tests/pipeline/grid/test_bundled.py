@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import re
 
 import pytest
 import timm
@@ -9,7 +10,7 @@ import timm
 from deyo.catalogue import BUILT_IN
 from pipeline.data.corruptions import CORRUPTIONS
 from pipeline.driver.planning import Request, make_plan
-from pipeline.driver.unpacked import NAMED
+from pipeline.driver.stand_ins import DATASETS
 from pipeline.grid.reading import bundled_grids, read_grid
 from pipeline.grid.schema import Grid
 from pipeline.packing.kinds import colored_mnist
@@ -117,7 +118,8 @@ def test_continual_runs_the_corruptions_in_the_order_of_the_tables(plan_of):
 
 def test_each_names_datasets_that_have_a_stand_in():
     for name, path in bundled_grids().items():
-        named = dict(NAMED.findall(path.read_text()))
+        named = dict(re.findall(r"(\w*dataset)[ =]shards/([\w-]+)", path.read_text()))  # In its example command.
+        assert named == DATASETS.get(name, {}), name
         assert "dataset" in {*named, *read_grid(name)} and set(named.values()) <= benchmarks().keys(), name
 
 
@@ -132,7 +134,7 @@ def test_a_dry_run_needs_no_data_but_does_not_hide_a_wrong_path(lab):
 
 
 def test_an_estimate_needs_neither_data_nor_weights(lab, monkeypatch):
-    monkeypatch.setattr("pipeline.worker.pacing.SECONDS", 0)
+    monkeypatch.setattr("pipeline.worker.rehearsal.SECONDS", 0)
     monkeypatch.setattr("pipeline.driver.estimating.starting_weights", None)  # It would download them.
     ended = deyo("run", "table2", "--estimate", "--only", "method=eata", "--set", "threads_per_worker=1")
     assert ended.code == 0, ended.err

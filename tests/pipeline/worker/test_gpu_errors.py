@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from cluster import NeedsWholeGpu, Spoiled
-from pipeline.worker.gpu_errors import told_to_the_pool
+from pipeline.worker.gpu import classifying_gpu_errors
 from tests.pipeline.lab import deyo
 
 ILLEGAL = "CUDA error: an illegal memory access was encountered"
@@ -39,7 +39,7 @@ class Warns(deyo.Tent):
 )
 def test_what_the_pool_is_told(error, shared, whole):
     for shared_device, expected in ((True, shared), (False, whole)):
-        with pytest.raises(expected, match=str(error)), told_to_the_pool(shared_device):
+        with pytest.raises(expected, match=str(error)), classifying_gpu_errors(shared_device):
             raise error
 
 
@@ -49,7 +49,7 @@ def test_any_error_after_which_the_gpu_does_not_answer_has_spoiled_the_process(m
 
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
     monkeypatch.setattr(torch.cuda, "synchronize", synchronize)
-    with pytest.raises(Spoiled, match="ValueError: in other words"), told_to_the_pool(False):
+    with pytest.raises(Spoiled, match="ValueError: in other words"), classifying_gpu_errors(False):
         raise ValueError("in other words")
 
 

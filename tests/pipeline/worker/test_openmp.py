@@ -32,7 +32,7 @@ WORKER = """
 import json, os, subprocess, sys, time
 os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
 import torch
-from pipeline.worker import machine, openmp
+from pipeline.worker import device, openmp
 from tests.waiting import wait_until
 
 def spins():
@@ -51,7 +51,7 @@ def compute_and_see_them_sleep():
         sums.add(values.sum().item())
     return not spins()
 
-with machine.prepared(False, 2):
+with device.prepared_device(False, 2):
     values, sums = torch.randn(2**20), set()
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as neighbour:
         try:

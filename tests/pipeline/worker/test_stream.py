@@ -17,7 +17,7 @@ from cluster.sizing import Shape
 from deyo.catalogue import BUILT_IN
 from pipeline.packing import imagenet
 from pipeline.store.folder import RunFolder
-from pipeline.worker import actor, machine
+from pipeline.worker import actor, loop
 from tests.deyo.support import cheap
 from tests.pipeline.data import builders
 from tests.pipeline.lab import LEARNING, predictions, toy_model, toy_network, toy_vit
@@ -130,8 +130,8 @@ def test_shared_work_is_done_once_and_counted_once(lab):
 def test_a_stream_over_several_computations_reports_how_all_of_them_ran(lab, monkeypatch):
     lab.run(methods=["source"], domains=["day"], gpus_per_worker=0)
     monkeypatch.setattr(in_process, "own_shape", lambda threads, gpus: Shape(threads, 0.5, gpu_optional=True))
-    monkeypatch.setattr(machine, "device_name", lambda device: "another")
-    monkeypatch.setattr(machine, "peak_memory_mb", lambda device: 1e9)
+    monkeypatch.setattr(loop, "device_name", lambda device: "another")
+    monkeypatch.setattr(loop, "peak_memory_mb", lambda device: 1e9)
     lab.run(methods=["source"], domains=["day", "night"], scenarios=["continual"])
     (row,) = lab.results().itertuples()
     assert (row.shared_device, row.environment_device, row.peak_memory_mb) == (True, "cpu | another", 1e9)

@@ -1,7 +1,6 @@
-"""`--dry-run` and `--estimate` for a bundled grid whose data is not packed yet."""
+"""Random images and weights for `--dry-run` and `--estimate`, where a bundled grid has not been given its own."""
 
 import json
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -9,17 +8,25 @@ from typing import Any
 
 from pipeline.driver.planning import Request
 from pipeline.errors import InputError, expanded
-from pipeline.grid.reading import bundled_grids, read_grid
+from pipeline.grid.reading import read_grid
 from pipeline.messages import say
 
-# The command at the top of a bundled grid names each dataset that it needs, as in `--dataset shards/imagenet-c`.
-NAMED = re.compile(r"(\w*dataset)[ =]shards/([\w-]+)")
+_IMAGENET_C = {"dataset": "imagenet-c", "clean_dataset": "imagenet-val"}
+# The benchmarks that each bundled grid is to be given, by their keys in the grid.
+DATASETS = {
+    **dict.fromkeys(("table1", "table5", "leaderboard", "continual", "gradual", "ptta", "recurring"), _IMAGENET_C),
+    "ablations": {"dataset": "imagenet-c"},
+    "table2": {"dataset": "colored-mnist"},
+    "table3": {"dataset": "waterbirds"},
+    "cifar10c": {"dataset": "cifar10-c"},
+    "cifar100c": {"dataset": "cifar100-c"},
+}
 
 
 def with_stand_ins(request: Request, scratch: Path) -> Request:
     """If the grid is bundled and was given no dataset, the request with stand-ins for the datasets that it lacks."""
-    path = bundled_grids().get(str(request.grid))
-    if not path or expanded(request.grid).is_file() or request.dataset is not None:
+    needed = DATASETS.get(str(request.grid))
+    if not needed or expanded(request.grid).is_file() or request.dataset is not None:
         return request
     try:
         given = read_grid(request.grid, request.settings)
@@ -30,7 +37,7 @@ def with_stand_ins(request: Request, scratch: Path) -> Request:
 
     from pipeline.packing.stand_ins import write_stand_in
 
-    lacking = {key: name for key, name in NAMED.findall(path.read_text(encoding="utf-8")) if key not in given}
+    lacking = {key: name for key, name in needed.items() if key not in given}
     for name in (names := dict.fromkeys(lacking.values())):
         write_stand_in(name, scratch / name)
     say(

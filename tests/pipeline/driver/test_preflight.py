@@ -79,7 +79,7 @@ def test_an_exit_in_a_plug_in_is_refused_by_its_file(lab, place, call):
 )
 def test_a_method_that_needs_a_whole_batch_gets_a_warning_and_runs(lab, step, monkeypatch):
     if "sleep" in step:
-        monkeypatch.setattr("pipeline.grid.trial.SECONDS", 1)
+        monkeypatch.setattr("pipeline.driver.preflight.SECONDS", 1)
     said = lab.run(**plug_in(lab, step)).err
     assert "Warning: methods.Ours on toy" in said
     assert lab.counts() == {"done": 1}
@@ -106,7 +106,7 @@ def test_each_class_is_tried_once_for_each_model_and_not_when_it_is_done(lab):
 
 
 def test_a_costly_step_is_cut_short(lab, monkeypatch):
-    monkeypatch.setattr("pipeline.grid.trial.MAX_ACTIVATIONS", 0)
+    monkeypatch.setattr("pipeline.driver.preflight.MAX_ACTIVATIONS", 0)
     assert "Warning" not in lab.run("--dry-run", **plug_in(lab, "self.model(x.repeat(32, 1, 1, 1)); 1 / 0")).err
     assert "ZeroDivision" in lab.run("--dry-run", **plug_in(lab, "self.model(x.repeat(2, 1, 1, 1)); 1 / 0")).err
 
@@ -120,6 +120,24 @@ def test_the_trial_leaves_no_trace(lab):
     assert "noise" not in lab.run("--dry-run", **grid).out
     assert generators() == before
     assert not hasattr(sys, "steps")
+
+
+def test_the_trial_copies_no_shards(lab, monkeypatch):
+    monkeypatch.setenv("DEYO_STAGE_DATA", "1")
+    monkeypatch.setenv("DEYO_CACHE_DIR", str(lab.path / "cache"))
+    grid = plug_in(lab, "self.modle(x)")
+    assert "'modle'" in lab.refusal("--dry-run", **grid)
+    assert not (lab.path / "cache").exists()
+
+
+def test_a_state_that_cannot_be_saved_shows_before_launch(lab):
+    ended = lab.run("--dry-run", **plug_in(lab, "self.source = iter([])"))
+    assert "Warning: methods.Ours on toy" in ended.err and "self.source" in ended.err
+
+
+def test_trial_settings_that_the_method_refuses_do_not_stop_the_run(lab):
+    lab.write("ours.py", "import deyo\n@deyo.workload(trial={'lr': -1})\nclass Ours(deyo.Tent): pass")
+    assert "Warning: methods.Ours on toy" in lab.run("--dry-run", methods=["ours.py:Ours"]).err
 
 
 def test_no_built_in_method_or_example_fails_its_trial(lab):

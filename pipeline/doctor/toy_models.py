@@ -49,26 +49,16 @@ def network(name: str) -> nn.Module:
     return cast(nn.Module, model.eval())
 
 
-def with_one_clean_batch(kind: type[deyo.Method]) -> type[deyo.Method]:
-    """The method, content with a single batch if it studies clean images."""
-
-    def setup(self: deyo.Method) -> None:
-        kind.setup(self)
-        self.clean_samples = min(self.clean_samples, self.batch_size)
-
-    return type(kind.__name__, (kind,), {"setup": setup})
-
-
 def build(kind: type[deyo.Method], model: nn.Module) -> deyo.Method:
     """With the cheap settings that the class declares."""
     settings = workload_of(kind).trial
-    return with_one_clean_batch(kind)(model, batch_size=BATCH, mean=[0.5] * 3, std=[0.5] * 3, **settings)
+    return kind(model, batch_size=BATCH, mean=[0.5] * 3, std=[0.5] * 3, **settings)
 
 
 def prepared(kind: type[deyo.Method], model: nn.Module) -> deyo.Method:
     method = build(kind, model)
     clean = method.normalise(pictures(BATCH, seed="clean").to(method.device))
-    method.prepare([(clean, torch.arange(BATCH))])
+    method.prepare([(clean, torch.arange(BATCH))], at_most=BATCH)
     return method
 
 

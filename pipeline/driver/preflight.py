@@ -1,12 +1,11 @@
-"""Before launch, each method takes one step on each model, so that a mistake shows in seconds.
+"""The trial step: before launch, each method takes one step on each model, so that a mistake shows in seconds.
 
-The trial differs from a stream: it has two images, runs on the CPU, and lacks any weights that are yet to be downloaded
-or trained. An error that these differences might cause gives a warning. Any other refuses the grid.
+The trial is a stream of two images, on the CPU, and without any weights that are yet to be downloaded or trained. An
+error that these differences might cause gives a warning. Any other refuses the grid.
 """
 
 import ast
 import io
-import itertools
 import os
 import pickle
 import re
@@ -23,24 +22,27 @@ from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor, nn
 
-import deyo
-from deyo.network import Network, run_as
+from cluster.sizing import Shape
+from deyo.network import Network
 from pipeline.data.dataset import Dataset
+from pipeline.data.manifest import Part
 from pipeline.errors import InputError, is_there
 from pipeline.grid.inputs import plugin_fault
 from pipeline.grid.samples import sample_images
 from pipeline.messages import say
-from pipeline.models.adapting import adapt, method_class
+from pipeline.models.adapting import adapt
 from pipeline.models.network import built, load_checkpoint
-from pipeline.models.speed import Normaliser
 from pipeline.models.threads import using_threads
-from pipeline.plan.stream import Fetch, Stream
+from pipeline.packing.stand_ins import write_pictures
+from pipeline.plan.resolved import Data, Execution
+from pipeline.plan.scenarios import Mild
+from pipeline.plan.stream import Clean, Fetch, Stream
 from pipeline.plugins.bundle import syntax_nodes
+from pipeline.worker.rehearsal import Stopwatch, rehearse
+from pipeline.worker.tasks import StreamTask
 
 IMAGES = 2
 SECONDS = 60
@@ -48,27 +50,27 @@ SECONDS = 60
 MAX_ROWS, MAX_ACTIVATIONS = 16, 10**8
 
 
-class Finding(NamedTuple):
+class Fault(NamedTuple):
     words: str
-    certain: bool = False
+    certain: bool = False  # The real stream would meet it too.
 
 
 class _CostsTooMuch(BaseException):
     """Not an Exception, which a plug-in might catch."""
 
 
-def try_methods(streams: Iterable[Stream], location: str, fetch: Fetch) -> None:
+def try_methods(streams: Iterable[Stream], data: Data, fetch: Fetch) -> None:
     """One trial for each model and method class among `streams`, however many settings, seeds and scenarios it has."""
     chosen: dict[str, dict[object, Stream]] = defaultdict(dict)
     for stream in sorted(streams, key=lambda stream: stream.scenario.batch_size < IMAGES):
         chosen[stream.model.weights].setdefault((stream.method.name, stream.method.plugin), stream)
     trials = [list(by_method.values()) for by_method in chosen.values()]
     files = {name: fetch(name) for streams in trials for stream in streams for name in stream.inputs}
-    find = _findings if not trials or _in_a_child(_can_learn) is None else _findings_of_a_new_process
-    for finding in find(trials, location, files):
-        if finding.certain:
-            raise InputError(finding.words)
-        say(f"Warning: {finding.words}")
+    find = _faults if not trials or _in_a_child(_can_learn) is None else _faults_in_a_new_process
+    for fault in find(trials, data, files):
+        if fault.certain:
+            raise InputError(fault.words)
+        say(f"Warning: {fault.words}")
 
 
 def _can_learn() -> None:
@@ -76,38 +78,58 @@ def _can_learn() -> None:
     torch.ones(1, requires_grad=True).backward()
 
 
-def _findings_of_a_new_process(*arguments: Any) -> list[Finding]:
+def _faults_in_a_new_process(*arguments: Any) -> list[Fault]:
     """Not by `multiprocessing`, which would run the user's script again."""
     with tempfile.NamedTemporaryFile() as file:
         Path(file.name).write_bytes(pickle.dumps(arguments))
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         subprocess.run([sys.executable, "-P", "-m", __name__, file.name], env=environment, check=True)
-        return [Finding(*finding) for finding in pickle.loads(Path(file.name).read_bytes())]
+        return [Fault(*fault) for fault in pickle.loads(Path(file.name).read_bytes())]
 
 
 @using_threads(1)
-def _findings(trials: list[list[Stream]], location: str, files: dict[str, bytes]) -> list[Finding]:
+def _faults(trials: list[list[Stream]], data: Data, files: dict[str, bytes]) -> list[Fault]:
     """For each model's streams, up to the first that is certain to fail."""
-    dataset, fetch, findings = Dataset.open(location), files.__getitem__, []
+    dataset, fetch, faults = Dataset.open(data.location), files.__getitem__, []
     for streams in trials:
-        first = streams[0]
-        model = first.model
-        if not (pictures := sample_images(dataset, first.parts[:1], IMAGES)):
+        if not (pictures := sample_images(dataset, streams[0].parts[:1], IMAGES)):
             continue
-        with built(model, fetch) as network:
+        with built(model := streams[0].model, fetch) as network:
             if model.checkpoint and is_there(model.checkpoint):  # Or only the run folder has its weights.
                 load_checkpoint(model, network, fetch)
-            run_as(network, dataset.kept_logits, "float32")
+            _limit_rows(network, max(MAX_ROWS, MAX_ACTIVATIONS // max(model.activations, 1)))
+        # The pictures get a dataset of their own, since a stream would copy all the shards of a remote one.
+        with tempfile.TemporaryDirectory() as scratch:
+            part = write_pictures(pictures, dataset.manifest, Path(scratch))
             for stream in streams:
-                if finding := _in_a_child(_trial, stream, network, pictures, fetch):
-                    words = f"methods.{stream.method.label} on {stream.model.label}: {finding.words}"
-                    findings.append(finding._replace(words=words))
-                    if finding.certain:
-                        return findings
-    return findings
+                task = _one_step(stream, data.model_copy(update={"location": scratch}), part)
+                if fault := _in_a_child(_trial, task, network, fetch):
+                    faults.append(
+                        fault._replace(words=f"methods.{stream.method.label} on {stream.model.label}: {fault.words}")
+                    )
+                    if fault.certain:
+                        return faults
+    return faults
 
 
-def _in_a_child(work: Callable[..., Finding | None], *arguments: Any) -> Finding | None:
+def _one_step(stream: Stream, data: Data, part: Part) -> StreamTask:
+    """The stream as one short batch of `part`, which is also all that the method studies, with its cheap settings."""
+    method, count = stream.method, min(part.size, stream.scenario.batch_size)
+    clean = method.clean and Clean(samples=count, parts=(part,), preprocessing=stream.model.preprocessing)
+    changes = {
+        "method": method.model_copy(update={"settings": method.settings | method.trial, "clean": clean}),
+        "scenario": Mild(label="trial", batch_size=stream.scenario.batch_size),
+        "parts": (part,),
+        "subset": None,
+        "limit": count,
+        "samples": count,
+        "precision": "float32",
+        "probe": None,
+    }
+    return StreamTask(stream.model_copy(update=changes), data, None, Execution(), weights_digest="", checkpoint=None)
+
+
+def _in_a_child(work: Callable[..., Fault | None], *arguments: Any) -> Fault | None:
     """A forked process keeps a step from hanging or ending the driver, and from changing its global state."""
     receiver, sender = Pipe(duplex=False)
     with warnings.catch_warnings(action="ignore"):  # Python warns that a child may hang. The alarm ends it then.
@@ -122,10 +144,10 @@ def _in_a_child(work: Callable[..., Finding | None], *arguments: Any) -> Finding
             os._exit(0)
     sender.close()
     try:
-        finding: Finding | None = receiver.recv()
-        return finding
+        fault: Fault | None = receiver.recv()
+        return fault
     except EOFError:
-        return Finding(f"its trial step ended the process, or took over {SECONDS} s. The run goes on.")
+        return Fault(f"its trial step ended the process, or took over {SECONDS} s. The run goes on.")
     finally:
         receiver.close()
         with suppress(OSError):
@@ -133,30 +155,19 @@ def _in_a_child(work: Callable[..., Finding | None], *arguments: Any) -> Finding
             os.waitpid(child, 0)
 
 
-def _trial(stream: Stream, network: nn.Module, pictures: list[Image.Image], fetch: Fetch) -> Finding | None:
-    fed = stream.model.preprocessing
-    pixels = np.stack([np.asarray(fed.apply(picture)) for picture in pictures[: stream.scenario.batch_size]])
-    images = Normaliser(fed, torch.device("cpu"))(torch.from_numpy(pixels).permute(0, 3, 1, 2))
-    _limit_rows(network, max(MAX_ROWS, MAX_ACTIVATIONS // max(stream.model.activations, 1)))
-    cheap = stream.method.model_copy(update={"settings": stream.method.settings | stream.method.trial})
-    method = None
+def _trial(task: StreamTask, network: nn.Module, fetch: Fetch) -> Fault | None:
+    os.environ.pop("DEYO_STAGE_DATA", None)  # The cache is for the real data, on the workers' nodes.
     try:
-        with method_class(cheap, fetch) as kind:
-            kind = _studying_one_batch(kind) if cheap.clean else kind
-            method = adapt(kind, network, stream.model, cheap, stream.scenario, stream.seed, fetch)
-            method.prepare([(images, torch.arange(len(images)))])
-            method(images)
-            method.state_dict()
+        rehearse(task, network, Stopwatch(Shape(1, 0), fetch))
     except _CostsTooMuch:
         return None
     except (Exception, SystemExit) as error:
-        fault = plugin_fault(error) or "".join(traceback.format_exception_only(error)).strip()
-        # The plan has built this method already, so only the trial's own settings can have failed there.
-        if method is not None and _is_certain(error, stream, fetch):
-            return Finding(fault, certain=True)
-        return Finding(
-            f"a trial step failed. The run goes on, since the trial had a batch of {len(images)}, no GPU, and perhaps "
-            f"other weights. In it, {fault}"
+        words = plugin_fault(error) or "".join(traceback.format_exception_only(error)).strip()
+        if _is_certain(error, task.stream, fetch):
+            return Fault(words, certain=True)
+        return Fault(
+            f"a trial step failed. The run goes on, since the trial had a batch of {task.stream.samples}, no GPU, and "
+            f"perhaps other weights. In it, {words}"
         )
     return None
 
@@ -173,16 +184,11 @@ def _limit_rows(network: nn.Module, limit: int) -> None:
     (Network.of(network).first or network).register_forward_pre_hook(count)
 
 
-def _studying_one_batch(kind: type[deyo.Method]) -> type[deyo.Method]:
-    def study(self: deyo.Method, batches: deyo.Batches) -> None:
-        kind.study(self, list(itertools.islice(batches, 1)))
-
-    return type(kind.__name__, (kind,), {"study": study})
-
-
 def _is_certain(error: BaseException, stream: Stream, fetch: Fetch) -> bool:
     """Whether the stream would meet this error too, whatever its images, weights and device."""
-    if re.search("cuda|gpu", str(error), re.IGNORECASE):
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    # The plan has built this method already, so only the trial's own settings can fail there.
+    if any(frame.f_code is adapt.__code__ for frame in frames) or re.search("cuda|gpu", str(error), re.IGNORECASE):
         return False
     if isinstance(error, AttributeError):
         # Where no image was selected, a loss may still be 0 or None, and an attribute may not have been set yet.
@@ -192,8 +198,7 @@ def _is_certain(error: BaseException, stream: Stream, fetch: Fetch) -> bool:
     if isinstance(error, TypeError):
         return bool(re.search("unexpected keyword|positional argument|multiple values", str(error)))
     if isinstance(error, ValueError):  # The library's own checks, such as that of the classifier.
-        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-        return bool(frame.f_globals.get("__package__") == "deyo")
+        return frames[-1].f_globals.get("__package__") in ("deyo", "deyo.augment", "deyo.tools")
     return isinstance(error, SystemExit)
 
 
@@ -208,4 +213,4 @@ def _is_assigned(name: str | None, stream: Stream, fetch: Fetch) -> bool:
 
 if __name__ == "__main__":
     exchange = Path(sys.argv[1])
-    exchange.write_bytes(pickle.dumps([tuple(found) for found in _findings(*pickle.loads(exchange.read_bytes()))]))
+    exchange.write_bytes(pickle.dumps([tuple(found) for found in _faults(*pickle.loads(exchange.read_bytes()))]))

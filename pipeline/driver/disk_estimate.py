@@ -1,4 +1,4 @@
-"""The disk that a stream's results will take, and the driver's time to store them."""
+"""For `--estimate`: the disk that a stream's results will take, and the driver's time to store them."""
 
 import io
 import time

@@ -1,4 +1,4 @@
-"""Rebuilding one stream of a run folder, for a user's own analysis."""
+"""`pipeline.open_stream`: rebuilding one stream of a run folder, for a user's own analysis."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -29,7 +29,7 @@ class OpenStream(NamedTuple):
 
 
 @contextmanager
-def reopened(out: str | Path, only: Sequence[str], device: str) -> Iterator[OpenStream]:
+def opened(out: str | Path, only: Sequence[str], device: str) -> Iterator[OpenStream]:
     plan = relocated((folder := RunFolder(out)).plan, folder)
     if len(streams := select(plan.streams, only)) != 1:
         listing = "".join(f"\n  {stream.id}  {stream.title}" for stream in streams[:20])

@@ -16,8 +16,8 @@ import deyo
 from deyo.network import run_as
 from pipeline.data.decoding import decode
 from pipeline.data.preprocessing import PreprocessingRule
-from pipeline.doctor.findings import Finding
-from pipeline.doctor.specimens import pictures
+from pipeline.doctor import Verdict
+from pipeline.doctor.toy_models import pictures
 from pipeline.models.presets import PAPER_PREPROCESSING, PRESETS
 from pipeline.models.speed import Normaliser, speed_up
 
@@ -26,7 +26,7 @@ BATCH_SIZES = {"cuda": 64, "cpu": 4}
 SECONDS = 2.0
 
 
-def check_step(precision: str, device: torch.device) -> Finding:
+def check_step(precision: str, device: torch.device) -> Verdict:
     """Time DeYO's costliest step, which selects every image. Kernels of this size must repeat their bits too."""
     model, rows = copy.deepcopy(_network()).to(device), BATCH_SIZES[device.type]
     speed_up(model, SIDE, precision)
@@ -49,10 +49,10 @@ def check_step(precision: str, device: torch.device) -> Finding:
     words = f"{rate:,.1f} images/s for DeYO on {MODEL} at batch {rows}"
     if not ok:
         words += ", but its step does not repeat its bits" if finite else ", but its weights are no longer finite"
-    return Finding(ok, words, {"images_per_second": rate, "batch_size": rows})
+    return Verdict(ok, words, {"images_per_second": rate, "batch_size": rows})
 
 
-def check_decoding(threads: int, needed: float) -> Finding:
+def check_decoding(threads: int, needed: float) -> Verdict:
     """Slow decoding costs time and changes no result, so it fails nothing."""
     corrupted, photos = _decoding_rate((224, 224), threads), _decoding_rate((500, 375), threads)
     words = f"{corrupted:,.0f} images/s as in ImageNet-C, and {photos:,.0f} photographs"
@@ -61,7 +61,7 @@ def check_decoding(threads: int, needed: float) -> Finding:
     else:
         words += f". That is too slow for DeYO's {needed:,.0f}: give each worker more cores"
     figures = {"images_per_second": corrupted, "photographs_per_second": photos, "threads": threads}
-    return Finding(True, words, {**figures, "keeps_up": keeps_up})
+    return Verdict(True, words, {**figures, "keeps_up": keeps_up})
 
 
 @functools.cache

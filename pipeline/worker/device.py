@@ -12,10 +12,14 @@ from pipeline.worker.allocator import keep_freed_memory, release_freed_memory
 from pipeline.worker.openmp import spin_only_on_free_cores
 
 
+def device_for(use_gpu: bool) -> torch.device:
+    return torch.device("cuda" if use_gpu and torch.cuda.is_available() else "cpu")
+
+
 @contextmanager
-def prepared(use_gpu: bool, threads: int, precision: str = "float32") -> Iterator[torch.device]:
+def prepared_device(use_gpu: bool, threads: int, precision: str = "float32") -> Iterator[torch.device]:
     """Give the device for one job. Its memory is handed back afterwards, so the next job's peak is its own."""
-    device = torch.device("cuda" if use_gpu and torch.cuda.is_available() else "cpu")
+    device = device_for(use_gpu)
     keep_freed_memory()
     if threads > 1:
         spin_only_on_free_cores()

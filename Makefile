@@ -4,6 +4,7 @@ WORKERS ?= auto
 PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist loadgroup
 WEIGHTS := resnet18.a1_in1k resnet18.tv_in1k resnet50.tv_in1k vit_base_patch16_224.augreg_in21k_ft_in1k
 TRANSFORMERS := google/vit-base-patch16-224 microsoft/resnet-50
+CLIPS := timm/vit_base_patch16_clip_224.openai timm/resnet50_clip.openai
 
 # Without cached bytecode, every process that a test starts would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -31,7 +32,8 @@ test-slow: install
 test-weights: install
 	$(BIN)/python -c "import sys, timm; [timm.create_model(name, pretrained=True) for name in sys.argv[1:]]" $(WEIGHTS)
 	$(BIN)/python -c "import sys, huggingface_hub as hub; \
-		[hub.snapshot_download(name, allow_patterns=['*.json', '*.safetensors']) for name in sys.argv[1:]]" $(TRANSFORMERS)
+		[hub.snapshot_download(name, allow_patterns=['*config.json', '*model.safetensors']) for name in sys.argv[1:]]" \
+		$(TRANSFORMERS) $(CLIPS)
 
 lint: install
 	$(BIN)/ruff check .

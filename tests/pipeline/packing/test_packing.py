@@ -206,7 +206,7 @@ def test_bad_arguments(tree, tmp_path):
 
 
 def test_the_manuals_new_kind_is_one_file(tmp_path, monkeypatch):
-    manual = (ROOT / "docs/datasets.md").read_text().partition("## A new kind")[2]
+    manual = (ROOT / "docs/architecture.md").read_text().partition("`numbered_files.py`")[2]
     write(tmp_path / "kinds/numbered_files.py", re.search(r"(?s)```python\n(.*?)```", manual)[1].encode())
     monkeypatch.setattr(kinds, "__path__", [str(tmp_path / "kinds")])
     monkeypatch.setattr(kinds, "KINDS", ("numbered-files",))

@@ -99,6 +99,13 @@ def test_a_job_waits_for_drained_nodes(slurm, submit):
     assert not any("Held" in slurm.job(name)["Reason"] for name in slurm.queue())
 
 
+def test_an_array_is_queued_behind_its_training(lab, slurm, submit):
+    submit("--jobs", 2, models=[lab.model | {"train": {"epochs": 1}}])
+    (training,) = [name for name in slurm.queue() if "_" not in name]
+    tasks = [slurm.job(name) for name in slurm.queue() if name != training]
+    assert [task["Dependency"] for task in tasks] == [f"afterok:{training}(unfulfilled)"] * 2
+
+
 @pytest.mark.parametrize("option", ["gres=gpu:4", "mem=99G", "cpus-per-task=32", "time=48:00:00"])
 def test_a_job_that_could_never_start_is_refused(slurm, submit, option):
     assert option in submit("--slurm", "partition=gpu", "--slurm", option, "--jobs", 2, code=2)

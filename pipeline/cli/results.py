@@ -63,9 +63,11 @@ def sync(
     folder: arguments.Folder, tracking_uri: arguments.TrackingUri = None, experiment: arguments.Experiment = None
 ) -> None:
     """Rebuild or complete a run's MLflow mirror from its files."""
-    from pipeline.driver.mirroring import synchronise
+    from pipeline.tracking.choice import target_of_sync
+    from pipeline.tracking.export import sync
 
-    print(f"The mirror is complete. Runs written: {synchronise(open_run(folder), tracking_uri, experiment)}")
+    target = target_of_sync(run := open_run(folder), tracking_uri, experiment)
+    print(f"The mirror is complete. Runs written: {sync(run, target)}")
 
 
 def ui(
@@ -73,6 +75,7 @@ def ui(
     port: Annotated[int | None, Option(min=1, max=65535, metavar="N", help="Default: 5000, or any free one.")] = None,
 ) -> None:
     """Serve a run in MLflow on this machine, and print the links to its results."""
-    from pipeline.driver.mirroring import browse
+    from pipeline.tracking.choice import target_of_ui
+    from pipeline.tracking.ui import browse
 
-    browse(open_run(folder), port)
+    browse(run := open_run(folder), target_of_ui(run), port)

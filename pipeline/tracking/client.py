@@ -1,4 +1,4 @@
-"""Reading and writing runs through MLflow's public client. A driver never imports this: its writer does."""
+"""Reading and writing runs through MLflow's public client. Import it inside `quiet_mlflow`."""
 
 import getpass
 import tempfile
@@ -12,13 +12,14 @@ import sqlalchemy
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 
-from pipeline.digests import fingerprint
+from pipeline.digests import fingerprint, sha256
 from pipeline.tracking import database
+from pipeline.tracking.experiments import View
 from pipeline.tracking.records import Record
 from pipeline.tracking.target import Target, TrackingError
-from pipeline.tracking.views import View
 
 FOLDER, KEY, VERSION = database.OWNER, "deyo_key", "deyo_version"  # The tags by which a run is found again.
+FILES = "deyo_files"  # A digest of a run's artifacts.
 TEMPORARY = ("superseded", "error", "traceback")  # These tags are deleted when they are no longer true.
 PARAMS_PER_CALL, POINTS_PER_CALL = 100, 900  # MLflow's limits.
 RUNS_PER_PAGE = 500
@@ -87,7 +88,7 @@ class Experiment:
         sent = run.metrics if run.status == status else set()
         points = [Metric(key, value, finished, step) for key, value, step in record.points if key not in sent]
         if points or run.status != status:
-            # MLflow refuses to change a parameter, and the first release wrote one of them differently.
+            # MLflow refuses to change a parameter, and a stored run may spell one differently.
             params = [Param(key, value) for key, value in record.params.items() if key not in run.params]
             while params or points:
                 self.client.log_batch(run.id, points[:POINTS_PER_CALL], params[:PARAMS_PER_CALL], synchronous=True)
@@ -113,15 +114,20 @@ class Experiment:
             self._delete([run for run in runs if run.tags.get(VERSION) != versions.get(key)])
 
     def upload(self, key: str, files: Mapping[str, bytes]) -> None:
-        with tempfile.TemporaryDirectory() as directory:
-            for name, data in files.items():
-                (path := Path(directory, name)).parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(data)
-            run = self.client.get_run(self.runs[key][0].id).info
-            try:
-                self.client.log_artifacts(run.run_id, directory)
-            except Exception as error:
-                raise TrackingError(f"the tables cannot go to {run.artifact_uri}: {error}") from None
+        """Make these the artifacts of the key's run, unless they are."""
+        run, digest = self.runs[key][0], fingerprint({name: sha256(data) for name, data in files.items()})
+        place = self.client.get_run(run.id).info.artifact_uri
+        try:
+            if run.tags.get(FILES) == digest and files.keys() <= {a.path for a in self.client.list_artifacts(run.id)}:
+                return
+            self._set(run, run.name, {FILES: "unfinished"})
+            with tempfile.TemporaryDirectory() as directory:
+                for name, data in files.items():
+                    Path(directory, name).write_bytes(data)
+                self.client.log_artifacts(run.id, directory)
+        except Exception as error:
+            raise TrackingError(f"the tables cannot go to {place}: {error}") from None
+        self._set(run, run.name, {FILES: digest})
 
     def _delete(self, runs: list[_Run]) -> None:
         for run in runs:

@@ -1,9 +1,9 @@
-"""All use of MLflow's private API and of its tables. Most of it looks after an SQLite file."""
+"""Looking after an SQLite store, for which MLflow's client has no calls. All use of its private API is here."""
 
+import functools
 import itertools
 import os
 import sqlite3
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -29,7 +29,7 @@ def prepare(path: Path | None, own: bool, tell: Callable[[str], None]) -> None:
             kept = _set_aside(path, "old")
             tell(f"{path} was written by another version of MLflow, so it is rebuilt. The old file is {kept}.")
     if path and not path.exists():
-        create(path, migrate)
+        create(path, blank())
     if path and own:
         _follow_move(path)
         for engine in SqlAlchemyStore._engine_map.values():  # Their connections may lead to a replaced file.
@@ -40,35 +40,35 @@ def prepare(path: Path | None, own: bool, tell: Callable[[str], None]) -> None:
 def web_app(uri: str) -> Any:
     """What `mlflow server` serves for this store, as an ASGI application. It runs no jobs."""
     os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
-    with warnings.catch_warnings(action="ignore"):  # Of what MLflow's own libraries have deprecated.
-        from mlflow.server.fastapi_app import app
-        from mlflow.server.handlers import initialize_backend_stores
+    from mlflow.server.fastapi_app import app
+    from mlflow.server.handlers import initialize_backend_stores
 
     initialize_backend_stores(uri, uri, "mlflow-artifacts:/")
     return app
 
 
-def migrate(connection: sqlite3.Connection) -> None:
+@functools.cache
+def blank() -> bytes:
+    """A new database, built in memory. MLflow builds it on the disk, which is slow, and a kill leaves it unusable."""
     from mlflow.store.db.utils import _initialize_tables
     from sqlalchemy import StaticPool, create_engine
 
-    _initialize_tables(create_engine("sqlite://", creator=lambda: connection, poolclass=StaticPool))
-
-
-def create(path: Path, migrate: Callable[[sqlite3.Connection], None]) -> None:
-    """Build the database in memory. MLflow builds it on the disk, which is slow, and a kill leaves it unusable."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     with closing(sqlite3.connect(":memory:")) as memory:
-        migrate(memory)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            partial.write_bytes(memory.serialize())
-            if not path.exists():  # Drivers of other run folders may share the file, and one may have been faster.
-                for suffix in ("-journal", "-wal", "-shm"):  # SQLite would replay these into the new database.
-                    path.with_name(path.name + suffix).unlink(missing_ok=True)
-                partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        _initialize_tables(create_engine("sqlite://", creator=lambda: memory, poolclass=StaticPool))
+        return memory.serialize()
+
+
+def create(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        partial.write_bytes(content)
+        if not path.exists():  # Drivers of other run folders may share the file, and one may have been faster.
+            for suffix in ("-journal", "-wal", "-shm"):  # SQLite would replay these into the new database.
+                path.with_name(path.name + suffix).unlink(missing_ok=True)
+            partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def is_damaged(path: Path) -> bool:

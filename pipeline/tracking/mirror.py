@@ -1,46 +1,37 @@
-"""The driver's side of the mirror. It starts the writer when there is news, and waits for it only at the end."""
+"""Keeping MLflow up to date during a run. The export has a process of its own, so it cannot delay or end the driver.
 
+The driver sends that process lines: the folder and its store as JSON, the id of each stream that has ended, and an
+empty line when the run has. The lines that come back are messages for the user, and an empty one is a sign of life.
+"""
+
+import json
 import os
-import queue
-import shlex
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from importlib import metadata
-from multiprocessing import Pipe
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO
 
-from pipeline.digests import fingerprint
 from pipeline.errors import command
-from pipeline.files import Damaged, read_record, write_record
 from pipeline.messages import say
 from pipeline.plan.stream import Stream
-from pipeline.scoring.metrics import METRICS
 from pipeline.store.folder import RunFolder
-from pipeline.tracking.database import OWN
-from pipeline.tracking.records import keyed_runs
-from pipeline.tracking.target import DEFAULTS, OFFLINE, Target, TrackingError
-from pipeline.tracking.writer import Finish
+from pipeline.tracking.export import fallen_behind
+from pipeline.tracking.target import Target, TrackingError, is_off
 
-Artifacts = Callable[[], Mapping[str, bytes]]
-
-RECEIPT = "mlflow.json"
-SILENCE_SECONDS = 180  # At the end of a run, a writer that makes no progress for this long is given up.
+SILENCE_SECONDS = 180  # At the end of a run, an export that makes no progress for this long is given up.
 
 
 class Mirror:
-    """Keeps MLflow in step with a run folder whose plan is saved. Only a malformed URI raises an error."""
+    """For a folder whose plan is saved before `start`. Without a `target` it does nothing. It never raises an error."""
 
-    def __init__(
-        self, folder: RunFolder, tracking_uri: str | None, experiment: str | None, notify: Callable[[str], None]
-    ) -> None:
-        self._folder, self._notify = folder, notify
-        self._target = Target.of(folder, tracking_uri, experiment)
-        self._writer: _WriterProcess | None = None
-        self._told = False
+    def __init__(self, folder: RunFolder, target: Target | None, process: "ExportProcess | None" = None) -> None:
+        self._folder, self._target = folder, target
+        self._waiting = process
+        self._process: ExportProcess | None = None
 
     @property
     def ui_command(self) -> str | None:
@@ -48,164 +39,103 @@ class Mirror:
 
     def start(self) -> None:
         """Catch up in the background on whatever earlier drivers left unmirrored."""
-        if self._target and not _Receipt(self._folder, self._target).holds(but="report"):
-            self._announce("")
+        if self._target:
+            with suppress(OSError):  # `finish` tries again, and says so.
+                self._running(self._target)
 
     def update(self, stream: Stream) -> None:
         """Announce that the stream's result or failure was stored."""
-        self._announce(stream.id)
+        if self._process:
+            self._process.send(stream.id)
 
-    def close(self, artifacts: Artifacts | None = None, wait: bool = True) -> bool:
-        """Finish, or with `wait=False` stop at once. Returns whether the mirror is complete or turned off."""
-        try:
-            if self._target and wait and (self._writer or not _Receipt(self._folder, self._target).holds()):
-                self.finish(artifacts)
-            return wait or not self._target
-        except Exception as error:  # The results are safe in the folder, whatever happens to their mirror.
-            self._tell(str(error))
-            return False
-        finally:
-            self._stop()
-
-    def finish(self, artifacts: Artifacts | None) -> int:
-        """Check the whole mirror against the files, and mend it. Returns how many streams' runs were written."""
-        assert self._target
-        receipt = _Receipt(self._folder, self._target)
-        try:
-            if self._writer is None or self._writer.has_ended:
-                self._stop()
-                self._writer = _WriterProcess(self._folder, self._target, self._tell)
-            written = self._writer.finish(artifacts and artifacts())
-        finally:
-            self._stop()
-        receipt.save()
-        return written
-
-    def _announce(self, stream_id: str) -> None:
+    def finish(self) -> None:
+        """Wait for one whole export."""
         if self._target:
             try:
-                self._writer = self._writer or _WriterProcess(self._folder, self._target, self._tell)
-                self._writer.send(stream_id)
-            except OSError as error:
-                self._tell(str(error))
-
-    def _stop(self) -> None:
-        if self._writer:
-            self._writer.stop()
-        self._writer = None
-
-    def _tell(self, cause: str) -> None:
-        if not self._told:
-            self._told = True
-            self._notify(
-                f"MLflow at {self._target} cannot be written to ({cause}). The run is not affected, and "
-                f"`{command('sync', self._folder.path)}` completes the mirror later."
-            )
-
-
-def sync(folder: RunFolder, tracking_uri: str | None, experiment: str | None, artifacts: Artifacts | None) -> int:
-    """`Mirror.finish`, with a message for each failure."""
-    if (target := Target.of(folder, tracking_uri, experiment)) is None:
-        default = shlex.quote(f"sqlite:///{folder.path / OWN}")
-        raise TrackingError(f"Tracking is set to 'none'. Name a store, such as --tracking-uri {default}.")
-    try:
-        return Mirror(folder, tracking_uri, experiment, lambda _: None).finish(artifacts)
-    except TrackingError as error:
-        raise TrackingError(
-            f"MLflow at {target} cannot be written to ({error}). Try again later, or give another --tracking-uri."
-        ) from None
-
-
-class _Receipt:
-    """How the folder looked when its mirror was last complete. While it still looks so, MLflow need not be asked."""
-
-    def __init__(self, folder: RunFolder, target: Target) -> None:
-        self.home, self.database = folder.path, target.database
-        files = ("result.json", "failure.json")
-        runs = keyed_runs(folder.plan).items()
-        streams = [[key, s.axes, [_stamp(folder.directory(s) / name) for name in files]] for key, s in runs]
-        mlflow = [found.version for found in metadata.distributions(name="mlflow")]  # An upgrade outdates a database.
-        self.streams = fingerprint([repr(target), target.experiment, folder.plan.run_id, streams, mlflow, [*METRICS]])
-
-    def holds(self, but: str = "") -> bool:
-        with suppress(OSError, Damaged):
-            stored = read_record(self.home / RECEIPT)
-            return all(stored.get(key) == value for key, value in self._state().items() if key != but)
-        return False
-
-    def save(self) -> None:
-        with suppress(OSError):
-            write_record(self.home / RECEIPT, self._state())
-
-    def _state(self) -> dict[str, Any]:
-        # Others write to a shared database too, so we only note that it exists.
-        database = (path := self.database) and (_stamp(path) if path.parent == self.home else path.exists())
-        return {"streams": self.streams, "database": database, "report": _stamp(self.home / "report.html")}
-
-
-def _stamp(path: Path) -> str:
-    with suppress(OSError):
-        return f"{(status := path.stat()).st_size} {status.st_mtime_ns}"
-    return ""
-
-
-class _WriterProcess:
-    def __init__(self, folder: RunFolder, target: Target, on_down: Callable[[str], None]) -> None:
-        # -P and the explicit root keep a user's own pipeline.py from being imported in place of this package.
-        root = str(Path(__file__).parents[2])
-        code = f"import sys; sys.path.insert(0, {root!r}); from pipeline.tracking.writer import main; main()"
-        with suppress(OSError):  # From here on the mirror may differ from what the receipt says.
-            (folder.path / RECEIPT).unlink(missing_ok=True)
-        self._link, theirs = Pipe()
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", code],
-                stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                env=DEFAULTS | dict(os.environ) | OFFLINE,
-                start_new_session=True,  # The driver handles Ctrl-C.
-            )
-        self._requests: queue.SimpleQueue[object] = queue.SimpleQueue()
-        self._answers: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
-        threading.Thread(target=self._feed, daemon=True).start()
-        threading.Thread(target=self._listen, args=(on_down,), daemon=True).start()
-        self.send((folder.path, target, os.getpid()))  # Not as an argument, where `ps` would show a password.
-
-    @property
-    def has_ended(self) -> bool:
-        return self._process.poll() is not None
-
-    def send(self, request: object) -> None:
-        self._requests.put(request)
-
-    def finish(self, artifacts: Mapping[str, bytes] | None) -> int:
-        self.send(Finish(None if artifacts is None else dict(artifacts)))
-        with suppress(queue.Empty):
-            while True:
-                kind, value = self._answers.get(timeout=SILENCE_SECONDS)
-                if kind == "done":
-                    return int(value)
-                if kind == "failed":
-                    raise TrackingError(value)
-        raise TrackingError(f"no answer for {SILENCE_SECONDS} s")
+                self._running(self._target).finish()
+            except (OSError, TrackingError) as error:
+                say(fallen_behind(self._folder, self._target, error))
+            finally:
+                self.stop()
 
     def stop(self) -> None:
-        self.send(None)
-        self._process.kill()
+        if self._process:
+            self._process.kill()
+
+    def _running(self, target: Target) -> "ExportProcess":
+        if not (self._process and self._process.is_alive):
+            self.stop()
+            self._process = self._waiting if self._waiting and self._waiting.is_alive else ExportProcess()
+            self._process.follow(self._folder, target)
+        return self._process
+
+
+class ExportProcess:
+    """Runs `live.main`."""
+
+    def __init__(self) -> None:
+        # -P and the explicit root keep a user's own pipeline.py from being imported in place of this package.
+        root = str(Path(__file__).parents[2])
+        code = f"import sys; sys.path.insert(0, {root!r}); from pipeline.tracking.live import main; main({os.getpid()})"
+        self._child = subprocess.Popen(
+            [sys.executable, "-P", "-c", code],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,  # The driver handles Ctrl-C.
+        )
+        assert self._child.stdin and self._child.stdout
+        self._requests, self._heard = self._child.stdin, 0.0
+        os.set_blocking(self._requests.fileno(), False)
+        self._listener = threading.Thread(target=self._listen, args=(self._child.stdout,), daemon=True)
+        self._listener.start()
+
+    @property
+    def is_alive(self) -> bool:
+        return not self._requests.closed and self._child.poll() is None
+
+    def follow(self, folder: RunFolder, target: Target) -> None:
+        # Not as arguments, where `ps` would show a password.
+        self.send(json.dumps([str(folder.path), target.uri, target.experiment, str(target.database or "")]))
+
+    def send(self, line: str) -> None:
+        with suppress(OSError, ValueError):  # A full or closed pipe may lose an id. The last export looks at them all.
+            self._requests.write(f"{line}\n".encode())
+
+    def finish(self) -> None:
+        self.send("")
+        self._heard = time.monotonic()
+        while self._listener.is_alive():
+            if (left := self._heard + SILENCE_SECONDS - time.monotonic()) <= 0:
+                raise TrackingError(f"no answer for {SILENCE_SECONDS} s")
+            self._listener.join(left)
+        if status := self._child.wait():
+            raise TrackingError(f"the export ended with status {status}")
+
+    def kill(self) -> None:
+        self._child.kill()
+        self._requests.close()
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(timeout=0.5)
+            self._child.wait(timeout=0.5)
 
-    def _feed(self) -> None:
+    def _listen(self, answers: IO[bytes]) -> None:
+        with answers:
+            for line in answers:
+                self._heard = time.monotonic()
+                if message := os.fsdecode(line).strip():
+                    say(message)
+
+
+@contextmanager
+def early_process(tracking_uri: str | None) -> Iterator[ExportProcess | None]:
+    """For a later `Mirror`. It loads MLflow while the driver loads torch, and writes nothing before `start`."""
+    process = None
+    if not is_off(tracking_uri):
         with suppress(OSError):
-            for request in iter(self._requests.get, None):
-                self._link.send(request)
-
-    def _listen(self, on_down: Callable[[str], None]) -> None:
-        with suppress(EOFError, OSError):
-            while True:
-                kind, value = self._link.recv()
-                if tell := {"down": on_down, "note": say}.get(kind):
-                    tell(value)
-                self._answers.put((kind, value))
-        self._answers.put(("failed", f"its writer ended with status {self._process.wait()}"))
+            process = ExportProcess()
+    try:
+        yield process
+    finally:
+        if process:
+            process.kill()

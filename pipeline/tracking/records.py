@@ -18,7 +18,7 @@ from pipeline.tables.headings import AVERAGE, told_apart
 T = TypeVar("T")
 
 MAX_TEXT = 5000  # Older servers take no longer values.
-# The first release's values. Only they decide a summary's version, so a new metric joins the run that is there.
+# Only these values decide a summary's version, so that a new metric joins the run that is stored. Never add to them.
 _VERSIONED = re.compile(r"seeds(_\w+)?|((top5_|balanced_|group_mean_|worst_group_)?accuracy|error|nll|ece)_(mean|std)")
 
 

@@ -11,10 +11,15 @@ from pipeline.errors import InputError, expanded
 from pipeline.store.folder import RunFolder
 from pipeline.tracking.database import OWN
 
+VARIABLE = "MLFLOW_TRACKING_URI"
 # Without these, MLflow reports its use to its makers and fetches a price list from GitHub.
 OFFLINE = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
-# With MLflow's defaults, one call to a server that is down takes four minutes. The user's environment overrides these.
-DEFAULTS = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "15"}
+# By default, one call to a server that is down takes four minutes, and each run prints a link. Users may set these.
+DEFAULTS = {
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+}
 
 # A password may hold @ and /, so it ends at the last @. In host:5000/a@b there is none: that is a port and a path.
 _PASSWORD = re.compile(r"(?P<user>(?:^|://)[^:/]*):(?!//|\d+/)(?P<secret>.*)(?=@)")
@@ -23,6 +28,14 @@ _IN_QUERY = re.compile(r"(?<=[?&;])(?:password|pwd|token)=(?P<secret>[^&;]*)[&;]
 
 class TrackingError(InputError):
     """The tracking store cannot be used."""
+
+
+def is_off(uri: str | None) -> bool:
+    return _given(uri).lower() == "none"
+
+
+def _given(uri: str | None) -> str:
+    return (uri or os.environ.get(VARIABLE) or "").strip()
 
 
 def without_password(uri: str) -> str:
@@ -39,10 +52,9 @@ class Target:
     @classmethod
     def of(cls, folder: RunFolder, uri: str | None, experiment: str | None) -> "Target | None":
         """None if tracking is off."""
-        uri = (uri or os.environ.get("MLFLOW_TRACKING_URI") or "").strip()
-        database = None
-        if uri.lower() == "none":
+        if is_off(uri):
             return None
+        uri, database = _given(uri), None
         if not uri:
             database = folder.path / OWN
         elif uri.startswith("sqlite:///"):

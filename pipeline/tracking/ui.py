@@ -1,22 +1,33 @@
 """Serves a store in MLflow's UI, to this machine only, and prints the links that open on the results."""
 
-import logging
-import os
 import signal
 import socket
 from contextlib import suppress
 
 from pipeline.messages import say
+from pipeline.store.folder import RunFolder
+from pipeline.store.lease import running_streams
 from pipeline.tracking import database
-from pipeline.tracking.target import DEFAULTS, OFFLINE, Target, TrackingError
-from pipeline.tracking.views import STREAMS, SUMMARY, page
+from pipeline.tracking.experiments import STREAMS, SUMMARY, page
+from pipeline.tracking.export import Export, fallen_behind, quiet_mlflow
+from pipeline.tracking.target import Target, TrackingError
 
 HOST, PORT = "127.0.0.1", 5000
 
 
-def show(target: Target, port: int | None) -> None:
-    """Serve until interrupted. A store that is a server has its own UI, so only the links are printed."""
-    os.environ.update(DEFAULTS | dict(os.environ) | OFFLINE)  # MLflow reads these when it is imported.
+@quiet_mlflow()
+def browse(folder: RunFolder, target: Target, port: int | None) -> None:
+    """Bring the store up to date, and serve it until interrupted."""
+    if not running_streams(folder.path):  # A driver that is at work keeps the store up to date itself.
+        try:
+            Export(folder, target).everything()
+        except TrackingError as error:
+            say(fallen_behind(folder, target, error))
+    _show(target, port)
+
+
+def _show(target: Target, port: int | None) -> None:
+    """A store that is a server has its own UI, so only the links are printed."""
     import uvicorn
 
     from pipeline.tracking.client import connect, database_uri
@@ -43,7 +54,6 @@ def show(target: Target, port: int | None) -> None:
     # This process holds the port and serves it, so nobody can take it meanwhile and no server outlives a kill.
     with suppress(KeyboardInterrupt), _listening(port) as listener:
         say("Starting MLflow. Ctrl-C stops it.")
-        logging.disable()  # The page shows its own errors, and a logged one may quote the store's password.
         try:
             app = database.web_app(database_uri(target))
         except Exception as error:

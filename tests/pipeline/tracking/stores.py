@@ -4,47 +4,52 @@ import os
 import signal
 import subprocess
 import sys
-import threading
 from contextlib import suppress
-from multiprocessing import Pipe
 from urllib.request import urlopen
 
-from pipeline.messages import say
+from pipeline.store.folder import RunFolder
 from pipeline.tables.frame import results_frame
-from pipeline.tracking.target import OFFLINE, TrackingError
-from pipeline.tracking.writer import Finish, Writer
+from pipeline.tracking.export import Export, quiet_mlflow
+from pipeline.tracking.target import OFFLINE
+from tests.pipeline.lab import deyo
 from tests.waiting import free_port, wait_until
 
 
-class WriterHere:
-    """The real writer without its process, which saves importing MLflow again. It does all its work at the end."""
+class ExportHere:
+    """The real export without its process, which saves importing MLflow again. It does all its work at the end."""
 
-    has_ended = False
+    is_alive = True
 
-    def __init__(self, folder, target, on_down=None):
+    def follow(self, folder, target):
         self.folder, self.target = folder, target
 
-    def send(self, request):
+    def send(self, line):
         pass
 
-    def stop(self):
+    def kill(self):
         pass
 
-    def finish(self, artifacts):
-        (requests, driver), answers = Pipe(), []
-        threading.Thread(target=driver.send, args=(Finish(artifacts),), daemon=True).start()
-        Writer(self.folder, self.target, lambda *answer: answers.append(answer)).serve(requests)
-        for kind, value in answers:
-            if kind == "note":
-                say(value)
-        if kind != "done":
-            raise TrackingError(value)
-        return value
+    def finish(self):
+        with quiet_mlflow():
+            Export(RunFolder(self.folder.path), self.target).everything()
 
 
 def mirror_in_this_process(monkeypatch, empty_database):
-    monkeypatch.setattr("pipeline.tracking.mirror._WriterProcess", WriterHere)
-    monkeypatch.setattr("pipeline.tracking.database.migrate", lambda new: new.deserialize(empty_database))
+    monkeypatch.setattr("pipeline.tracking.mirror.ExportProcess", ExportHere)
+    monkeypatch.setattr("pipeline.tracking.database.blank", lambda: empty_database)
+
+
+def sync(folder, uri=None, *flags):
+    """`deyo sync`, which must succeed. Gives the number of runs written."""
+    ended = deyo("sync", folder.path, "--tracking-uri", uri or own_uri(folder), *flags)
+    assert ended.code == 0, ended.err
+    return int(ended.out.split()[-1])
+
+
+def refusal(folder, uri):
+    ended = deyo("sync", folder.path, "--tracking-uri", uri)
+    assert (ended.code, ended.out) == (2, "")
+    return ended.err
 
 
 def client_of(uri):

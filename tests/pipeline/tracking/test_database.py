@@ -8,11 +8,6 @@ from pipeline.tracking import database
 from tests.shared import ROOT
 
 
-def migrate(connection):
-    for table in ("experiments", "alembic_version"):
-        connection.executescript(f"CREATE TABLE {table} (id); INSERT INTO {table} VALUES (0);")
-
-
 def test_mlflow_still_has_the_private_names_and_columns_that_we_use(empty_database):
     """If an upgrade of MLflow fails this, mend pipeline/tracking/database.py."""
     from mlflow.store.db import utils
@@ -34,32 +29,36 @@ def test_no_other_file_reaches_into_mlflow():
     assert users == [ROOT / "pipeline/tracking/database.py"]
 
 
-def test_nothing_is_on_the_disk_until_the_database_is_whole(tmp_path):
-    def interrupted(connection):
-        migrate(connection)
+def test_nothing_is_on_the_disk_until_the_database_is_whole(tmp_path, monkeypatch):
+    def interrupted(engine):
+        with engine.begin() as connection:
+            connection.exec_driver_sql("CREATE TABLE experiments (id)")
         assert not list(tmp_path.iterdir())
         raise KeyboardInterrupt
 
+    monkeypatch.setattr("mlflow.store.db.utils._initialize_tables", interrupted)
+    database.blank.cache_clear()
     with pytest.raises(KeyboardInterrupt):
-        database.create(tmp_path / "mlflow.db", interrupted)
+        database.prepare(tmp_path / "mlflow.db", True, print)
     assert not list(tmp_path.iterdir())
 
 
-def test_the_journal_of_a_deleted_database_is_not_replayed(tmp_path):
+def test_the_journal_of_a_deleted_database_is_not_replayed(tmp_path, empty_database):
     (tmp_path / "mlflow.db-journal").write_bytes(b"old")
-    database.create(tmp_path / "mlflow.db", migrate)
+    database.create(tmp_path / "mlflow.db", empty_database)
     assert [path.name for path in tmp_path.iterdir()] == ["mlflow.db"]
     assert not database.is_damaged(tmp_path / "mlflow.db")
 
 
-def test_a_database_that_someone_else_made_meanwhile_is_kept(tmp_path):
+def test_a_database_that_someone_else_made_meanwhile_is_kept(tmp_path, monkeypatch):
     path = tmp_path / "lab.db"
-    database.create(path, lambda connection: (migrate(connection), path.write_bytes(b"theirs")))
+    monkeypatch.setattr(database, "blank", lambda: path.write_bytes(b"theirs") and b"ours")
+    database.prepare(path, False, print)
     assert path.read_bytes() == b"theirs"
 
 
-def test_a_busy_database_is_not_taken_for_damaged(tmp_path, monkeypatch):
-    database.create(path := tmp_path / "mlflow.db", migrate)
+def test_a_busy_database_is_not_taken_for_damaged(tmp_path, monkeypatch, empty_database):
+    database.create(path := tmp_path / "mlflow.db", empty_database)
     monkeypatch.setattr(database, "BUSY_SECONDS", 0)
     with closing(sqlite3.connect(path)) as other:
         other.execute("BEGIN EXCLUSIVE")

@@ -15,10 +15,11 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from pipeline.tables.frame import results_frame
-from pipeline.tracking.mirror import Mirror, sync
+from pipeline.tracking.mirror import Mirror
+from pipeline.tracking.target import Target
 from tests.pipeline.lab import DEYO
 from tests.pipeline.synthetic import finish, make_grid, make_method, make_run
-from tests.pipeline.tracking.stores import assert_mirrored, mirror_in_this_process, own_uri, runs_in
+from tests.pipeline.tracking.stores import assert_mirrored, mirror_in_this_process, own_uri, runs_in, sync
 from tests.shared import ROOT, missing
 from tests.waiting import free_port
 
@@ -44,7 +45,8 @@ def folder(tmp_path_factory, empty_database):
     pq.write_table(results_frame(folder), path / "results.parquet")
     with pytest.MonkeyPatch.context() as patch:
         mirror_in_this_process(patch, empty_database)
-        sync(folder, own_uri(folder), None, lambda: {"table.md": b"| a |", "report.html": b"<h1>The report</h1>"})
+        (path / "report.html").write_text("<h1>The report</h1>")
+        sync(folder)
     return folder
 
 
@@ -96,7 +98,7 @@ def test_every_column_is_documented(folder):
 @contextmanager
 def served(folder):
     """Run the command that a run prints at its end. Gives the links, and then checks that SIGTERM leaves nothing."""
-    _, *arguments = shlex.split(Mirror(folder, None, None, print).ui_command)
+    _, *arguments = shlex.split(Mirror(folder, Target.of(folder, None, None)).ui_command)
     with subprocess.Popen([DEYO, *arguments, "--port", str(free_port())], stdout=subprocess.PIPE, text=True) as ui:
         try:
             links = [ui.stdout.readline().split()[-1] for _ in range(2)]

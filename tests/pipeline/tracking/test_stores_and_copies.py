@@ -7,7 +7,7 @@ import socket
 import pytest
 
 from pipeline.store.folder import RunFolder
-from pipeline.tracking import identity
+from pipeline.tracking import folder_id
 from tests.pipeline.lab import deyo
 from tests.pipeline.store.test_format_1 import FROZEN
 from tests.pipeline.tracking.stores import assert_mirrored, own_uri, runs_in
@@ -49,7 +49,7 @@ def test_a_copy_keeps_the_runs_in_its_own_database(lab):
     assert ids_in(own_uri(copy)) == ids_in(own_uri(RunFolder(lab.out)))
 
 
-def test_a_store_from_the_first_release_keeps_its_runs(lab):
+def test_a_frozen_store_keeps_its_runs(lab):
     run = shutil.copytree(FROZEN / "run", lab.out)
     (run / "mlflow.db").write_bytes(gzip.decompress((FROZEN / "mlflow.db.gz").read_bytes()))
     before = ids_in(uri := own_uri(RunFolder(run)), "frozen")
@@ -69,21 +69,21 @@ def test_a_store_from_the_first_release_keeps_its_runs(lab):
         ("copied", False),
         ("copied, then the original renamed", False),
         ("copied to another machine", False),
-        ("first release, moved", True),
-        ("first release, copied", False),
+        ("older folder, moved", True),
+        ("older folder, copied", False),
     ],
 )
 def test_a_moved_folder_keeps_its_id_and_a_copy_does_not(tmp_path, monkeypatch, story, keeps):
     (old := tmp_path / "runs/a").mkdir(parents=True)
-    first = identity.run_id(old, "")
-    new = tmp_path / ("runs/b" if "first release" in story else "b")
-    if "first release" in story:
-        (old / identity.HOME).unlink()
-    if story in ("renamed", "first release, moved"):
+    first = folder_id.run_id(old, "")
+    new = tmp_path / ("runs/b" if "older folder" in story else "b")
+    if "older folder" in story:
+        (old / folder_id.HOME).unlink()
+    if story in ("renamed", "older folder, moved"):
         old.rename(new)
     else:
         shutil.copytree(old, new)
-    while story == "first release, copied" and len({(p / "run-id").stat().st_ctime_ns for p in (old, new)}) == 1:
+    while story == "older folder, copied" and len({(p / "run-id").stat().st_ctime_ns for p in (old, new)}) == 1:
         (new / "run-id").touch()  # The file system's clock ticks only every few milliseconds.
     if "original renamed" in story:
         old = old.rename(old.with_name("kept"))
@@ -94,12 +94,12 @@ def test_a_moved_folder_keeps_its_id_and_a_copy_does_not(tmp_path, monkeypatch, 
     if story.endswith(("node", "machine")):
         monkeypatch.setattr("platform.node", lambda: "another")
 
-    if old.exists() and "first release" in story:
-        assert identity.run_id(old, first) == first
-    now = identity.run_id(new, first)
+    if old.exists() and "older folder" in story:
+        assert folder_id.run_id(old, first) == first
+    now = folder_id.run_id(new, first)
     assert (now == first) == keeps
-    assert identity.run_id(new, now) == now
-    assert not old.exists() or identity.run_id(old, first) == first
+    assert folder_id.run_id(new, now) == now
+    assert not old.exists() or folder_id.run_id(old, first) == first
 
 
 @pytest.mark.parametrize("content", [b"\xff\xfe\x00", b"", b"it's"])

@@ -49,11 +49,11 @@ def test_the_option_beats_the_environment_which_beats_the_run_folder(folder, mon
 @pytest.mark.parametrize("uri", ["localhost:5000", "./mlruns", "file:///mlruns", "ann:s3cret@lab.test"])
 def test_a_malformed_uri_is_refused_at_once(folder, uri):
     with pytest.raises(TrackingError, match="http://HOST:PORT") as error:
-        Mirror(folder, uri, None, print)
+        Target.of(folder, uri, None)
     assert "s3cret" not in str(error.value)
 
 
 def test_only_a_mirrored_run_has_a_ui_command(folder):
     for uri in (None, "http://lab.test"):
-        assert Mirror(folder, uri, None, print).ui_command == f"deyo ui {folder.path}"
-    assert Mirror(folder, "none", None, print).ui_command is None
+        assert Mirror(folder, Target.of(folder, uri, None)).ui_command == f"deyo ui {folder.path}"
+    assert Mirror(folder, Target.of(folder, "none", None)).ui_command is None

@@ -7,10 +7,9 @@ from urllib.request import urlopen
 import psutil
 import pytest
 
-from pipeline.tracking.mirror import sync
 from tests.pipeline.lab import DEYO
 from tests.pipeline.synthetic import make_run, make_stream
-from tests.pipeline.tracking.stores import mirror_in_this_process, own_uri
+from tests.pipeline.tracking.stores import mirror_in_this_process, sync
 
 
 @pytest.mark.slow
@@ -18,7 +17,7 @@ def test_two_started_together_each_serve_their_own_run_and_a_kill_leaves_nothing
     mirror_in_this_process(monkeypatch, empty_database)
     folders = {name: make_run(tmp_path / name, [make_stream()], name=name) for name in ("first", "second")}
     for folder in folders.values():
-        sync(folder, own_uri(folder), None, None)
+        sync(folder)
     with ExitStack() as stack:
         uis, family = {}, []
         for name, folder in folders.items():

@@ -1,4 +1,4 @@
-"""How the two experiments present themselves in MLflow's UI.
+"""A run folder's two experiments, and how they present themselves in MLflow's UI.
 
 Left alone, it opens an experiment on its pages for language models, and its list of runs shows no metric.
 """

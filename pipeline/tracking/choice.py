@@ -1,6 +1,7 @@
-"""Which MLflow store a command mirrors a run folder to, and what it uploads there."""
+"""Which store, experiment and id each command uses for a run folder."""
 
 import os
+import shlex
 from contextlib import suppress
 from urllib.parse import quote
 
@@ -8,19 +9,16 @@ from pipeline.errors import InputError, expanded
 from pipeline.messages import say
 from pipeline.plan.resolved import Plan
 from pipeline.store.folder import RunFolder
-from pipeline.store.lease import Lease, running_streams
-from pipeline.tables.table import render_table
+from pipeline.store.lease import Lease
 from pipeline.tracking.database import OWN
-from pipeline.tracking.identity import run_id
-from pipeline.tracking.mirror import Mirror, sync
-from pipeline.tracking.target import Target, without_password
-from pipeline.tracking.ui import show
-
-VARIABLE = "MLFLOW_TRACKING_URI"
+from pipeline.tracking.folder_id import run_id
+from pipeline.tracking.target import VARIABLE, Target, TrackingError, without_password
 
 
-def open_mirror(folder: RunFolder, plan: Plan, uri: str | None, experiment: str | None, resuming: bool) -> Mirror:
-    """Let the folder adopt `plan`, with its id, store and experiment filled in. The caller must hold the lease."""
+def target_of_run(
+    folder: RunFolder, plan: Plan, uri: str | None, experiment: str | None, resuming: bool
+) -> Target | None:
+    """The folder also adopts `plan`, with its id, store and experiment filled in. The caller must hold the lease."""
     earlier = None
     with suppress(InputError):  # A new folder has no plan yet.
         earlier = RunFolder(folder.path).plan
@@ -29,37 +27,38 @@ def open_mirror(folder: RunFolder, plan: Plan, uri: str | None, experiment: str 
     store = _stored(uri or os.environ.get(VARIABLE), folder)
     identity = run_id(folder.path, earlier.run_id if earlier else "")
     folder.adopt(plan.model_copy(update={"run_id": identity, "tracking_uri": store, "experiment": experiment}))
-    mirror = Mirror(folder, uri, experiment, say)
+    target = Target.of(folder, uri, experiment)
     if earlier and not uri:
         _tell_of_change(folder, earlier.tracking_uri, store)
-    return mirror
+    return target
 
 
-def synchronise(folder: RunFolder, uri: str | None, experiment: str | None) -> int:
+def target_of_sync(folder: RunFolder, uri: str | None, experiment: str | None) -> Target:
     plan = _identified(folder)
-    if plan.tracking_uri != "none":  # A run that had no mirror gets the default one.
-        uri = uri or _remembered(folder, plan)
-    if not uri:
+    if not (uri := uri or _former_store(folder, plan)):
         _tell_of_change(folder, plan.tracking_uri, _stored(os.environ.get(VARIABLE), folder))
-    return sync(folder, uri, experiment or plan.experiment, lambda: artifacts_of(folder))
+    return _required(folder, uri, experiment or plan.experiment)
 
 
-def browse(folder: RunFolder, port: int | None) -> None:
-    """Bring the run's store up to date and show it. A run that had no mirror gets the default one."""
+def target_of_ui(folder: RunFolder) -> Target:
     plan = _identified(folder)
-    uri = None if plan.tracking_uri == "none" else _remembered(folder, plan)
-    uri = uri or f"sqlite:///{quote(str(folder.path / OWN))}"
-    if not running_streams(folder.path):  # A driver that is at work keeps the store up to date itself.
-        Mirror(folder, uri, plan.experiment, say).close(lambda: artifacts_of(folder))
-    if target := Target.of(folder, uri, plan.experiment):
-        show(target, port)
+    return _required(folder, _former_store(folder, plan) or _own_store(folder), plan.experiment)
 
 
-def artifacts_of(folder: RunFolder) -> dict[str, bytes]:
-    formats = {"txt": "text", "md": "markdown", "tex": "latex", "csv": "csv"}
-    files = {f"table.{suffix}": render_table([folder], name).encode() for suffix, name in formats.items()}
-    report = folder.path / "report.html"
-    return files | ({report.name: report.read_bytes()} if report.exists() else {})
+def _required(folder: RunFolder, uri: str | None, experiment: str | None) -> Target:
+    if target := Target.of(folder, uri, experiment):
+        return target
+    example = shlex.quote(_own_store(folder))
+    raise TrackingError(f"Tracking is set to 'none'. Name a store, such as --tracking-uri {example}.")
+
+
+def _former_store(folder: RunFolder, plan: Plan) -> str | None:
+    """A run that had no mirror gets the default one."""
+    return None if plan.tracking_uri == "none" else _remembered(folder, plan)
+
+
+def _own_store(folder: RunFolder) -> str:
+    return f"sqlite:///{quote(str(folder.path / OWN))}"
 
 
 def _identified(folder: RunFolder) -> Plan:

@@ -41,7 +41,7 @@ def run_id(folder: Path, planned: str) -> str:
 
 
 def _is_copy(stored: str, here: dict[str, Any], home: dict[str, Any] | None) -> bool:
-    """`home` is where the folder was last used. The first release did not record that."""
+    """`home` is where the folder was last used. Older folders do not record that."""
     folder = Path(here["path"])
     if home and home["inode"] == here["inode"]:  # A rename keeps the inode.
         return False

@@ -4,14 +4,12 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
-from functools import partial
 
 import cluster
 from pipeline.data.dataset import Dataset
 from pipeline.driver import history
 from pipeline.driver.jobs import first_jobs, trainings_alone
 from pipeline.driver.ledger import Ledger
-from pipeline.driver.mirroring import artifacts_of, open_mirror
 from pipeline.driver.planning import Planned, Request, checked_plan, relocated
 from pipeline.driver.provisioning import provide_weights
 from pipeline.driver.schedule import Schedule
@@ -26,7 +24,8 @@ from pipeline.store import submissions
 from pipeline.store.folder import RunFolder
 from pipeline.store.homes import latest_time
 from pipeline.store.lease import Lease, Taken
-from pipeline.tracking.mirror import Mirror
+from pipeline.tracking.choice import target_of_run
+from pipeline.tracking.mirror import Mirror, early_process
 from pipeline.worker.allocator import ONE_HEAP
 from pipeline.worker.openmp import wait_policy
 
@@ -56,11 +55,12 @@ class Ending:
 
 
 def run(request: Request, where: Where) -> Ending:
-    with Interruption() as interruption:
+    with Interruption() as interruption, early_process(where.tracking_uri) as process:
         planned = checked_plan(request)
         submissions.check_idle(planned.folder)
         with Lease(planned.folder.path, say) as lease:
-            mirror = open_mirror(planned.folder, planned.plan, where.tracking_uri, where.experiment, resuming=False)
+            target = target_of_run(planned.folder, planned.plan, where.tracking_uri, where.experiment, resuming=False)
+            mirror = Mirror(planned.folder, target, process)
             ending = _drive(planned, where, mirror, lease, interruption, request.rerun)
         _gather(planned.folder)
         return ending
@@ -72,7 +72,7 @@ def resume(folder: RunFolder, where: Where, only: Sequence[str] = ()) -> Ending:
     with Interruption() as interruption, Lease(folder.path, say) as lease:
         plan = relocated(folder.plan, folder)
         say("\n".join(plan.briefing))
-        mirror = open_mirror(folder, plan, where.tracking_uri, where.experiment, resuming=True)
+        mirror = Mirror(folder, target_of_run(folder, plan, where.tracking_uri, where.experiment, resuming=True))
         ending = _drive(Planned(folder, plan, {}, chosen(plan, only)), where, mirror, lease, interruption, rerun=False)
     _gather(folder)
     return ending
@@ -110,7 +110,10 @@ def _drive(
                 if stream.id in ledger.pending and stream.id in failed_before:  # The run ended before its turn.
                     folder.save_failure(stream, failed_before[stream.id])
     interruption.stop = None
-    mirror.close(lambda: artifacts_of(folder), wait=not interruption.happened)
+    if interruption.happened:
+        mirror.stop()
+    else:
+        mirror.finish()
     return Ending(folder, ledger.failed, mirror.ui_command)
 
 
@@ -140,11 +143,10 @@ def _gather(shard: RunFolder) -> None:
     while time.monotonic() < deadline:
         try:
             with Lease((folder := shard.whole).path, say):
-                mirror = open_mirror(folder, folder.plan, None, None, resuming=True)
+                mirror = Mirror(folder, target_of_run(folder, folder.plan, None, None, resuming=True))
                 folder.save_plan(folder.plan)
                 Ledger(folder, [], rerun=False).write_frame()
-                mirror.start()
-                mirror.close(partial(artifacts_of, folder), wait=True)
+                mirror.finish()
                 return
         except Taken:
             time.sleep(2)
@@ -160,7 +162,7 @@ def _wrapping_up(ledger: Ledger, schedule: Schedule, mirror: Mirror, lease: Leas
         yield
         ledger.write_frame()
     except BaseException as error:
-        mirror.close(wait=False)
+        mirror.stop()
         with suppress(OSError, InputError):
             lease.check()
             ledger.write_frame()

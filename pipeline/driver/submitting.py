@@ -16,7 +16,6 @@ from cluster.slurm import queue
 from pipeline.driver import launch
 from pipeline.driver.jobs import TrainingJob, first_jobs
 from pipeline.driver.ledger import Ledger
-from pipeline.driver.mirroring import VARIABLE, open_mirror
 from pipeline.driver.planning import Request, checked_plan, placed_in
 from pipeline.errors import InputError, command
 from pipeline.messages import counted, say
@@ -24,6 +23,8 @@ from pipeline.plan.selection import dealt, groups_of
 from pipeline.store import submissions
 from pipeline.store.folder import RunFolder
 from pipeline.store.lease import Lease, held
+from pipeline.tracking.choice import target_of_run
+from pipeline.tracking.target import VARIABLE
 
 DEFAULT_JOBS = 8
 
@@ -57,7 +58,7 @@ def submit(request: Request, where: launch.Where, order: Order) -> None:
     busy = {folder.shard(state.task or 0) for state in active} | held(folder.shards).keys()
 
     with _Sender(folder, order) as sender, Lease(folder.path, say):
-        open_mirror(folder, planned.plan, where.tracking_uri, where.experiment, resuming=False)
+        target_of_run(folder, planned.plan, where.tracking_uri, where.experiment, resuming=False)
         if where.tracking_uri:  # The jobs inherit it. In a script, its password would be kept and shown.
             os.environ[VARIABLE] = where.tracking_uri
         ledger = Ledger(folder, planned.selected, request.rerun)

@@ -1,6 +1,7 @@
 """Refusing a plug-in that reads a file which the grid does not name, since no stream's id would follow that file."""
 
 import functools
+import importlib
 import json
 import os
 import sys
@@ -11,7 +12,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any, NamedTuple
-from unittest.mock import patch
 
 from pipeline.errors import InputError
 from pipeline.plan.stream import Configured, Model, Stream
@@ -39,8 +39,10 @@ def refusing_unnamed_files(streams: Callable[[], Sequence[Stream]]) -> Iterator[
     """Watch what plug-ins open inside the block. `streams` gives theirs once it has ended."""
     _listen()
     with tempfile.TemporaryFile("a+", buffering=1, encoding="utf-8") as log, ExitStack() as stack:
-        for module in ("safetensors", "safetensors.torch", "safetensors.numpy"):  # It opens files outside Python.
-            stack.enter_context(patch(f"{module}.safe_open", _audited_safe_open()))
+        audited = _audited_safe_open()  # safetensors opens files outside Python.
+        for names in (vars(importlib.import_module(f"safetensors{part}")) for part in ("", ".torch", ".numpy")):
+            stack.callback(names.update, safe_open=names["safe_open"])
+            names["safe_open"] = audited
         _logs.append(log)
         stack.callback(_logs.pop)
         yield

@@ -83,7 +83,8 @@ def test_sweeps_and_namesakes_get_their_own_labels(lab):
 
 def test_a_stream_under_two_labels_runs_once_and_has_both_rows(lab):
     table = lab.run(methods=["deyo", {"name": "deyo", "plpd_threshold": {"sweep": [0.3]}}]).out
-    assert len(lab.results()) == 1
+    results = lab.results()
+    assert (results["stream_id"].nunique(), results["derived"].tolist()) == (1, [False, True])
     assert "deyo (plpd_threshold=0.3)" in table
 
 

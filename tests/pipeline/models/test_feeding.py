@@ -15,15 +15,6 @@ from tests.pipeline.models.photos import assert_predicts_as
 
 HALF = {"mean": [0.5] * 3, "std": [0.5] * 3}
 BICUBIC = T.InterpolationMode.BICUBIC
-VIT = {
-    "image_size": 32,
-    "patch_size": 8,
-    "num_layers": 1,
-    "num_heads": 1,
-    "hidden_dim": 8,
-    "mlp_dim": 8,
-    "num_classes": 3,
-}
 NETWORK = f"import timm\ndef build():\n    return timm.create_model('resnet18', **{KWARGS})"
 
 
@@ -195,15 +186,19 @@ def test_a_size_that_is_neither_a_side_nor_a_pair_is_refused(lab, size):
 
 
 @pytest.mark.parametrize(
-    "entry",
+    "network",
     [
-        {"name": "torchvision.models:resnet18", "kwargs": {"num_classes": 3}},
-        {"name": "timm:create_model", "kwargs": {"model_name": "resnet18", **KWARGS}},
-        {"name": "net.py:build"},
-        {"name": "torchvision.models:mobilenet_v2", "kwargs": {"num_classes": 3, "width_mult": 0.1}},  # Tiny logits.
-        {"name": "torchvision.models:VisionTransformer", "kwargs": VIT},  # Its head starts at zero.
+        f"timm.create_model('resnet18', **{KWARGS})",
+        "torchvision.models.mobilenet_v2(num_classes=3, width_mult=0.1)",  # Its logits are tiny.
+        "torchvision.models.VisionTransformer(32, 8, 1, 1, 8, 8, num_classes=3)",  # Its head starts at zero.
     ],
 )
-def test_a_function_that_returns_random_weights_is_refused(lab, entry):
-    lab.write("net.py", NETWORK)
-    assert "returns random weights" in lab.refusal(models=[entry | {"input_size": 32, **HALF}])
+def test_a_function_that_returns_random_weights_is_refused(lab, network):
+    lab.write("net.py", f"import timm, torchvision\ndef build():\n    return {network}")
+    assert "returns random weights" in lab.refusal(models=[{"name": "net.py:build", "input_size": 32, **HALF}])
+
+
+@pytest.mark.slow
+def test_one_of_torchvisions_functions_without_weights_is_refused(lab):
+    entry = {"name": "torchvision.models:resnet18", "kwargs": {"num_classes": 3}, "input_size": 32, **HALF}
+    assert "returns random weights" in lab.refusal(models=[entry])

@@ -62,6 +62,7 @@ def test_a_timm_model_that_squashes(lab, photos, monkeypatch):
     assert_predicts_as(lab, {"name": name, "kwargs": small}, network, timm.data.create_transform(**config), photos)
 
 
+@pytest.mark.slow
 def test_a_torchvision_model_by_its_name_its_function_or_its_file(lab, photos, torch_cache):
     network, transform, path = torch_cache(name := "shufflenet_v2_x1_5")
     assert transform.resize_size == [232]
@@ -133,9 +134,10 @@ def test_weights_that_cannot_be_had_stop_the_run_with_the_entry_for_a_local_file
         ({"name": "resnet50", "library": "torchvision", "weights": "IMAGENET1K_V3"}, "Did you mean 'IMAGENET1K_V"),
         ({"name": "resnet18", "library": "torchvision", "kwargs": {"pretrained": True}}, "Use `weights`"),
         ({"name": "resnet50", "weights": "IMAGENET1K_V2"}, "add `library: torchvision`"),
-        ({"name": "torchvision.models:resnet18", "library": "torchvision"}, "needs no `library`"),
+        ({"name": "net.py:build", "library": "torchvision"}, "needs no `library`"),
         ({"name": "resnet18", "checkpoint_key": "model"}, "there is none"),
     ],
 )
 def test_a_mistaken_entry_is_told_what_to_write(lab, entry, message):
+    lab.write("net.py", "")
     assert message in lab.refusal(models=[entry])

@@ -277,7 +277,7 @@ def test_splits_in_a_column_of_another_name_are_not_ignored(tmp_path, kind):
     else:
         images = [(path, (tmp_path / path).read_bytes()) for path, _ in rows]
         source = builders.parquet(tmp_path / "all.parquet", images, [0, 0, 1, 1], **{"data set": cells})
-    with pytest.raises(InputError, match="--column .?split=data.set"):
+    with pytest.raises(InputError, match=r"--column .?split=data.set"):
         pack(kind, [source], tmp_path / "out")
     assert pack(kind, [source], tmp_path / "out", columns=["split=data set"]).training_part().size == 2
     assert pack(kind, [source], tmp_path / "whole", columns=["split="]).parts[0].size == 4

@@ -6,12 +6,10 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 
 import cluster
-from pipeline.data.dataset import Dataset
-from pipeline.driver import history
+from pipeline.driver.folder_setup import store_inputs, store_plan
 from pipeline.driver.jobs import first_jobs, trainings_alone
 from pipeline.driver.ledger import Ledger
 from pipeline.driver.planning import Planned, Request, checked_plan, relocated
-from pipeline.driver.provisioning import provide_weights
 from pipeline.driver.schedule import Schedule
 from pipeline.driver.signals import Interruption
 from pipeline.environment import current_version, version
@@ -22,7 +20,6 @@ from pipeline.plan.selection import chosen
 from pipeline.plan.stream import Stream
 from pipeline.store import submissions
 from pipeline.store.folder import RunFolder
-from pipeline.store.homes import latest_time
 from pipeline.store.lease import Lease, Taken
 from pipeline.tracking.choice import target_of_run
 from pipeline.tracking.mirror import Mirror, early_process
@@ -115,24 +112,6 @@ def _drive(
     else:
         mirror.finish()
     return Ending(folder, ledger.failed, mirror.ui_command)
-
-
-def store_inputs(planned: Planned, ledger: Ledger) -> None:
-    """Put the files and the weights that the plan needs into the folder."""
-    folder = planned.folder
-    if work := ledger.work():
-        for data in folder.plan.datasets.values():
-            Dataset.open(data.location)
-    for name, content in planned.files.items():
-        folder.save_file(name, content)
-    history.tell_of_kept_results(ledger)
-    provide_weights(folder, (job.model for job in work), planned.home)
-
-
-def store_plan(folder: RunFolder) -> None:
-    if folder.plan.planned > latest_time(folder.whole.path):
-        history.keep_earlier_grid(folder)
-    folder.save_plan(folder.plan)
 
 
 def _gather(shard: RunFolder) -> None:

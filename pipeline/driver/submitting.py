@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Self
 
 from cluster.slurm import queue
-from pipeline.driver import launch
+from pipeline.driver.folder_setup import store_inputs, store_plan
 from pipeline.driver.jobs import TrainingJob, first_jobs
+from pipeline.driver.launch import Where
 from pipeline.driver.ledger import Ledger
 from pipeline.driver.planning import Request, checked_plan, placed_in
 from pipeline.errors import InputError, command
@@ -45,7 +46,7 @@ class Order:
             raise InputError(f"--slurm {key} is for deyo to set. Give --jobs N or --nodes N.")
 
 
-def submit(request: Request, where: launch.Where, order: Order) -> None:
+def submit(request: Request, where: Where, order: Order) -> None:
     planned = checked_plan(request)
     folder = planned.folder
     active = [state for state in submissions.states(folder) if state.active]
@@ -62,7 +63,7 @@ def submit(request: Request, where: launch.Where, order: Order) -> None:
         if where.tracking_uri:  # The jobs inherit it. In a script, its password would be kept and shown.
             os.environ[VARIABLE] = where.tracking_uri
         ledger = Ledger(folder, planned.selected, request.rerun)
-        launch.store_inputs(planned, ledger)
+        store_inputs(planned, ledger)
         (folder.path / "logs").mkdir(exist_ok=True)
         only, shares = [f"--only={condition}" for condition in request.only], {}
         if order.nodes and ledger.pending:
@@ -81,7 +82,7 @@ def submit(request: Request, where: launch.Where, order: Order) -> None:
         queued = {state.job for state in active}
         kept = [job for job in submissions.recorded(folder) if job.partition(";")[0] in queued]
         submissions.record(folder, [*kept, *sender.jobs])
-        launch.store_plan(folder)
+        store_plan(folder)
         if ledger.rerun:
             folder.save_rerun(ledger.rerun)
         for number, ids in shares.items():

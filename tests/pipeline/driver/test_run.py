@@ -214,7 +214,7 @@ def test_a_limit_that_cuts_only_some_domains_leaves_one_row(lab):
 def test_results_from_other_sources_are_kept_with_a_notice(lab, monkeypatch):
     lab.run()
     assert "another version" not in lab.run().err
-    monkeypatch.setattr("pipeline.driver.history.version", lambda: "edited")
+    monkeypatch.setattr("pipeline.driver.folder_setup.version", lambda: "edited")
     assert "Keeping 1 result from another version" in lab.run().err
 
 

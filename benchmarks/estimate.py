@@ -12,7 +12,8 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from cluster import Options
-from pipeline.driver import disk_estimate, estimating, launch
+from pipeline.driver import disk_estimate, launch
+from pipeline.driver.estimate import estimate_run
 from pipeline.driver.planning import Request
 from pipeline.worker import rehearsal
 from pipeline.worker.allocator import use_one_heap
@@ -24,7 +25,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as out:
         request = Request(sys.argv[1], out, settings=[*sys.argv[2:], "threads_per_worker=1", "gpus_per_worker=0"])
         where = launch.Where(Options(in_process=True))
-        print(found := estimating.estimate(request, where), flush=True)
+        print(found := estimate_run(request, where), flush=True)
         before = sum(os.times()[:4])
         launch.run(request, where)
         seconds = sum(os.times()[:4]) - before

@@ -41,7 +41,7 @@ def run(
     request = Request(grid, out, dataset, settings or (), only or (), shard, rerun)
     where = launch.Where(Options(address, in_process, workers), tracking_uri, experiment)
     if dry_run or estimate:
-        rehearse(request, where, dry_run, estimate)
+        look_ahead(request, where, dry_run, estimate)
     else:
         conclude(launch.run(request, where))
 
@@ -91,15 +91,15 @@ def grids(
         raise InputError(unknown("bundled grid", name, texts))
 
 
-def rehearse(request: "Request", where: "Where", dry_run: bool, estimate: bool) -> None:
-    from pipeline.driver.preview import preview
+def look_ahead(request: "Request", where: "Where", dry_run: bool, estimate: bool) -> None:
+    from pipeline.driver.dry_run import preview
 
     if dry_run:
         print(preview(request))
     if estimate:
-        from pipeline.driver import estimating
+        from pipeline.driver.estimate import estimate_run
 
-        print(estimating.estimate(request, where))
+        print(estimate_run(request, where))
 
 
 def conclude(ending: "Ending") -> None:

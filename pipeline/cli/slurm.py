@@ -26,12 +26,13 @@ def submit(
     experiment: arguments.Experiment = None,
 ) -> None:
     """Send the streams of a grid that are not done or queued yet to Slurm."""
-    from pipeline.driver import launch, submitting
+    from pipeline.driver import launch
     from pipeline.driver.planning import Request
+    from pipeline.driver.slurm import Order, submit_run
 
     request = Request(grid, out, dataset, settings or (), only or (), rerun=rerun)
     where = launch.Where(Options(workers=workers), tracking_uri, experiment)
-    submitting.submit(request, where, submitting.Order(jobs, nodes, slurm or (), only_print))
+    submit_run(request, where, Order(jobs, nodes, slurm or (), only_print))
 
 
 def job(

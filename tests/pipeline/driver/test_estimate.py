@@ -6,7 +6,7 @@ import pytest
 from timm.models.resnet import ResNet
 
 from cluster import Options
-from pipeline.driver.estimating import estimate
+from pipeline.driver.estimate import estimate_run
 from pipeline.driver.launch import Where
 from pipeline.driver.planning import Request
 from tests.pipeline.lab import KWARGS, LEARNING
@@ -29,7 +29,7 @@ def clock(monkeypatch):
 
 
 def estimated(lab, *only, rerun=False, **grid):
-    return estimate(Request(lab.grid(**grid), lab.out, only=only, rerun=rerun), Where(Options()))
+    return estimate_run(Request(lab.grid(**grid), lab.out, only=only, rerun=rerun), Where(Options()))
 
 
 def size_of(folder):

@@ -135,7 +135,7 @@ def test_a_dry_run_needs_no_data_but_does_not_hide_a_wrong_path(lab):
 
 def test_an_estimate_needs_neither_data_nor_weights(lab, monkeypatch):
     monkeypatch.setattr("pipeline.worker.rehearsal.SECONDS", 0)
-    monkeypatch.setattr("pipeline.driver.estimating.starting_weights", None)  # It would download them.
+    monkeypatch.setattr("pipeline.driver.estimate.starting_weights", None)  # It would download them.
     ended = deyo("run", "table2", "--estimate", "--only", "method=eata", "--set", "threads_per_worker=1")
     assert ended.code == 0, ended.err
     assert "3 of 3 streams" in ended.out and "eata *" in ended.out and "training resnet18-bn" in ended.out

@@ -46,7 +46,7 @@ class Order:
             raise InputError(f"--slurm {key} is for deyo to set. Give --jobs N or --nodes N.")
 
 
-def submit(request: Request, where: Where, order: Order) -> None:
+def submit_run(request: Request, where: Where, order: Order) -> None:
     planned = checked_plan(request)
     folder = planned.folder
     active = [state for state in submissions.states(folder) if state.active]

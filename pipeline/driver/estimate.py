@@ -93,7 +93,7 @@ class Estimate:
         return "\n".join(lines)
 
 
-def estimate(request: Request, where: Where) -> Estimate:
+def estimate_run(request: Request, where: Where) -> Estimate:
     if where.pool.address:
         raise InputError("--estimate times this machine, so it cannot go with --address. Run it on one of the nodes.")
     with tempfile.TemporaryDirectory() as scratch:

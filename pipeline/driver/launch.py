@@ -23,7 +23,7 @@ from pipeline.store.folder import RunFolder
 from pipeline.store.lease import Lease, Taken
 from pipeline.tracking.choice import target_of_run
 from pipeline.tracking.mirror import Mirror, early_process
-from pipeline.worker.allocator import ONE_HEAP
+from pipeline.worker.allocator import heap_settings
 from pipeline.worker.openmp import wait_policy
 
 WORKER = "pipeline.worker.actor:Worker"
@@ -167,7 +167,7 @@ def _pool_options(options: cluster.Options, execution: Execution, work: list[Str
         memory_per_worker=max(map(_memory, work)),
         expected_jobs=len(work),
         version=version(),
-        environment=ONE_HEAP | wait_policy(),
+        environment=heap_settings() | wait_policy(),
     )
 
 

@@ -2,19 +2,25 @@
 
 import ctypes
 import gc
+import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
-
-# Only glibc's first heap keeps large blocks, so all threads must share it. Actors get this before they start.
-ONE_HEAP = {"MALLOC_ARENA_MAX": "1"}
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
+def heap_settings() -> dict[str, str]:
+    """For an actor's environment. Only glibc's first heap keeps large blocks, so all threads must share it.
+
+    Huge pages make that heap cheaper to walk, where the kernel offers them.
+    """
+    return {"MALLOC_ARENA_MAX": "1", "GLIBC_TUNABLES": os.environ.get("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")}
+
+
 def use_one_heap() -> None:
-    """`ONE_HEAP` for a process that is already running. Heaps that earlier threads made stay in use."""
+    """For a process that is already running. Heaps that earlier threads made stay in use."""
     if _GLIBC:
         _GLIBC.mallopt(_M_ARENA_MAX, 1)
 

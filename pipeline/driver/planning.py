@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pipeline.environment import environment
+from pipeline.environment import environment, version
 from pipeline.errors import InputError, expanded, is_there
 from pipeline.grid.held import Held
 from pipeline.grid.inputs import blaming
@@ -110,10 +110,17 @@ def try_out(planned: Planned, request: Request) -> None:
     from pipeline.driver.preflight import try_methods
 
     (folder := RunFolder(planned.folder.path)).adopt(planned.plan)
-    left = [stream for stream in planned.selected if request.rerun or not folder.has_result(stream)]
+    left = [stream for stream in planned.selected if request.rerun or _is_untried(stream, folder)]
     plugins = any(stream.model.plugin or stream.method.plugin for stream in left)
     with blaming(str(request.grid)), _watching_plugins(plugins, lambda: planned.plan):
         try_methods(left, planned.plan.data, planned.files.__getitem__)
+
+
+def _is_untried(stream: Stream, folder: RunFolder) -> bool:
+    """A plug-in's result may come from a version that checked less, and so missed a file that has changed since."""
+    if (stream.model.plugin or stream.method.plugin) and (result := folder.result(stream, metrics=())):
+        return result.usage.environment.get("deyo") != version()
+    return not folder.has_result(stream)
 
 
 def _watching_plugins(any_plugins: bool, plan: Callable[[], Plan]) -> AbstractContextManager[None]:

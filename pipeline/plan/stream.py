@@ -135,7 +135,7 @@ class Method(Configured):
     clean: Clean | None = None
     uses_order: bool = True  # False where each image's result is independent of the rest of the stream.
     uses_seed: bool = True
-    added: dict[str, Any] = {}  # The defaults of settings that are newer than the first release.
+    added: dict[str, Any] = {}  # The defaults of the settings that are in the id only when they differ.
     uncommon_norms: int = 0  # The layers that it adapts besides PyTorch's BatchNorm, GroupNorm and LayerNorm.
     own_batches: bool = False  # It would share a pass among streams, but the network's output depends on its batch.
     # The fields below are not in the id.

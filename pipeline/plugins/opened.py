@@ -64,8 +64,8 @@ def _listen() -> None:
         if own := [(frame, bundle) for frame in frames if (bundle := bundle_at(frame.f_code.co_filename))]:
             between = {each.f_globals.get("__name__", "").split(".")[0] for each in frames[: frames.index(own[0][0])]}
             if not between & _CODE_READERS:
-                (entered, bundle), path = own[-1], os.path.realpath(os.fsdecode(details[0]))
-                writes = bool(details[2] & (os.O_WRONLY | os.O_RDWR))
+                (entered, bundle), path = own[-1], os.path.abspath(os.fsdecode(details[0]))  # noqa: PTH100
+                writes = bool(details[2] & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND | os.O_CREAT))
                 where = bundle, entered.f_globals.get("__name__"), entered.f_code.co_qualname.split(".")[0]
                 _logs[-1].write(json.dumps([path, writes, bool(between & _MODEL_LIBRARIES), *where]) + "\n")
 
@@ -86,8 +86,10 @@ def _audited_safe_open() -> Callable[..., Any]:
 def _is_users(path: Path) -> bool:
     """Not one of our copies, nor a file of the system, of an installed library or of its cache."""
     caches = [*filter(None, map(os.environ.get, _CACHES)), "~/.cache", "~/.config"]
-    installed = {"site-packages", "dist-packages"}.intersection(path.parts)
-    foreign = any(path.is_relative_to(Path(place).expanduser().resolve()) for place in (*_SYSTEM, *caches))
+    installed = {"site-packages", "dist-packages"}.intersection(path.resolve().parts)
+    places = [Path(place).expanduser() for place in (*_SYSTEM, *caches)]
+    # On a cluster, a folder inside the cache is often a link to another disk.
+    foreign = any(path.is_relative_to(place) or path.resolve().is_relative_to(place.resolve()) for place in places)
     return path.is_file() and not (installed or foreign or bundle_at(str(path)))
 
 
@@ -105,7 +107,7 @@ def _at_fault(opening: Opening, streams: Sequence[Stream]) -> Configured | None:
     for entry in {id(entry): entry for entry in entries if likelihood(entry) == likeliest}.values():
         # A network's weights are in its id, wherever they come from.
         weights = isinstance(entry, Model) and (opening.by_model_library or not _is_text(Path(opening.path)))
-        if not weights and opening.path not in map(os.path.realpath, entry.files):
+        if not weights and os.path.realpath(opening.path) not in map(os.path.realpath, entry.files):
             return entry
     return None
 

@@ -213,7 +213,9 @@ class RunFolder:
     def _replace_by(self, incoming: Path, stream: Stream) -> None:
         for earlier in self.directories(stream):
             home = earlier.parents[1]
-            in_use = home != self.path and (earlier / "checkpoint").exists() and holder_of(home)
+            # A driver that began before this home was made would not find a computation here.
+            needed = earlier.parent.name == "computations" or (earlier / "checkpoint").exists()
+            in_use = home != self.path and needed and holder_of(home)
             if earlier.parent.name != INCOMING and not in_use:
                 with suppress(OSError):  # Another home may be read-only. Its result no longer counts anyway.
                     (earlier / RESULT).unlink()

@@ -57,7 +57,8 @@ def planned(folder: Path) -> float:
 
     It counts if the folder itself was run or submitted. Otherwise it is a copy of a shard's that `deyo sync` left.
     """
-    return 0 if any((folder / name).exists() for name in ("streams", "logs", "slurm.json")) else -1
+    submitted = (folder / "slurm.json").exists() or any((s / "weights").is_symlink() for s in folder.glob("shard-*"))
+    return 0 if submitted or (folder / "streams").exists() else -1
 
 
 def checkpoint_header(header: dict[str, Any]) -> dict[str, Any]:

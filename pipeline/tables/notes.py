@@ -25,6 +25,7 @@ def notices_of(block: Block, means: list[Mean]) -> list[Notice]:
         *explain_flags(block, metrics),
         *explain_best(by_row(means)),
         *_explain_gaps(block, means),
+        *_explain_rerun(block),
         *_explain_data(block),
         *(Notice("tuned", "table", f"{row.label}: {words}") for row in block.rows if (words := how_chosen(row))),
         *warnings_of(block.entries, metrics[0]),
@@ -71,6 +72,12 @@ def _explain_gaps(block: Block, means: list[Mean]) -> Iterator[Notice]:
         cut = any(entry.stream.limit and len(entry.stream.visits) > 1 for entry in entries)
         text = f"n/a: {'beyond the limit, or ' if cut else ''}not defined for at least one of the seeds."
         yield Notice("undefined", "table", text)
+
+
+def _explain_rerun(block: Block) -> Iterator[Notice]:
+    if old := sum(entry.stream.id in entry.folder.outdated for entry in block.entries):
+        text = f"Unfinished --rerun: {old} of {len(block.entries)} streams show their earlier result."
+        yield Notice("unfinished_rerun", "table", text)
 
 
 def _explain_data(block: Block) -> Iterator[Notice]:

@@ -18,6 +18,7 @@ from pipeline.tables.blocks import grouped
 from pipeline.tables.table import render_table
 from pipeline.tracking.database import OWN
 from pipeline.tracking.experiments import STREAMS, SUMMARY
+from pipeline.tracking.folder_id import present_id
 from pipeline.tracking.records import keyed_runs, stream_record, summary_records, tables_record
 from pipeline.tracking.target import DEFAULTS, OFFLINE, Target, TrackingError
 
@@ -59,6 +60,7 @@ class Export:
                 with self._connected() as experiment:
                     self._write_streams(experiment)
                     self._write_summary(experiment)
+                    self._supersede_shards(experiment)
                 self._disconnect()
                 return len(self._written)
             except TrackingError:
@@ -131,6 +133,18 @@ class Export:
             summary.write(record)
             self._on_progress()
         summary.upload(tables.key, files)
+
+    def _supersede_shards(self, streams: "Experiment") -> None:
+        """A shard that was run by hand may have mirrored its share here. The folder's runs now stand for those."""
+        from pipeline.tracking.client import Experiment
+
+        for shard_id in set(filter(None, map(present_id, self.folder.shards))) - {streams.run_id}:
+            theirs = Experiment(streams.client, self.target, STREAMS, shard_id)
+            for key in theirs.runs:
+                theirs.supersede(key)
+            if theirs.runs:
+                Experiment(streams.client, self.target, SUMMARY, shard_id).delete_all_but({})
+            self._on_progress()
 
 
 def sync(folder: RunFolder, target: Target) -> int:

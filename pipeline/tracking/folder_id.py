@@ -15,6 +15,19 @@ from pipeline.tracking import database
 ID, HOME = "run-id", "run-home.json"  # They lie beside the plan, so that they outlive a damaged one.
 
 
+def present_id(folder: Path) -> str | None:
+    """The id that the folder's runs have now. A copy has none yet, since those runs are the original's."""
+    return stored if (stored := _read(folder)) and not _is_copy(stored, *_places(folder)) else None
+
+
+def _places(folder: Path) -> tuple[dict[str, Any], dict[str, Any] | None]:
+    """Where the folder is, and where it was last used."""
+    here = {"host": platform.node(), "path": str(folder.resolve()), "inode": folder.stat().st_ino}
+    with suppress(OSError, Damaged):
+        return here, read_record(folder / HOME)
+    return here, None
+
+
 def run_id(folder: Path, planned: str) -> str:
     """`planned` is the id in the stored plan, or empty. It replaces a file that is missing or damaged."""
     stored = _read(folder)
@@ -22,11 +35,7 @@ def run_id(folder: Path, planned: str) -> str:
         outcome = "It is restored from plan.json" if planned else "MLflow will show this folder as a new run"
         say(f"{folder / ID} is damaged. {outcome}.")
     current = stored or planned or uuid.uuid4().hex
-    here = {"host": platform.node(), "path": str(folder.resolve()), "inode": folder.stat().st_ino}
-    home = None
-    with suppress(OSError, Damaged):
-        home = read_record(folder / HOME)
-
+    here, home = _places(folder)
     if stored and _is_copy(stored, here, home):
         current = fingerprint([stored, here])  # Not random, so a copy that cannot be written to gets the same again.
         say(f"{folder} is a copy of another run folder. From now on it has its own runs in MLflow.")

@@ -52,15 +52,15 @@ def swapped(grid, photos, out, *more):
 
 def test_the_source_model_on_ray_scores_what_plain_torchvision_does(lab, photos):
     grid = {"dataset": str(photos / "c"), "domains": None, "scenarios": None, "threads_per_worker": None}
-    model = {"name": WEIGHTS, "label": "whole", "crop_pct": 0.875, "interpolation": "bilinear"}
-    models = [model, model | {"label": "small", "input_size": 64}]
+    model = {"name": WEIGHTS, "label": "whole", "interpolation": "bilinear"}
+    models = [model, model | {"label": "small", "input_size": 64, "crop_pct": 0.875}]
     methods = [{"name": name, "only": {"model": "small", "corruption": "brightness"}} for name in ("tent", "deyo")]
     methods.append({"name": "source", "only": {"model": "whole"}})
     driver = lab.start("run", lab.grid(**grid, models=models, methods=methods), "--out", lab.out)
     assert driver.wait() == 0, driver.log()
     grid |= {"models": [model], "methods": ["source"]}
     lab.run(out=lab.path / "3", **grid | {"domains": ["contrast", "jpeg_compression"], "severities": [3]})
-    lab.run(out=lab.path / "clean", **grid | {"dataset": str(photos / "val")})
+    lab.run(out=lab.path / "clean", **grid | {"dataset": str(photos / "val"), "models": [model | {"crop_pct": 0.875}]})
     results = pd.concat([pipeline.load_results(out) for out in (lab.out, lab.path / "3", lab.path / "clean")])
     assert set(results.method) == {"source", "tent", "deyo"}
     found = results.fillna({"severity": 0}).query("method == 'source'").set_index(["corruption", "severity"])

@@ -96,7 +96,7 @@ def test_only_the_hubs_weights_are_shown_with_their_tag(lab):
 
 
 def trained_on(lab, tested):
-    """A grid that trains on ant and bee. The spellings are put into the manifest, as the first release packed them."""
+    """A grid that trains on ant and bee. The spellings are put into the manifest, as 8509569 packed them."""
     names = {name: f"class{label}" for label, name in enumerate(sorted({"ant", "bee", *tested}))}
     parts = {"train": ["ant", "bee"], "test": tested}
     folders = [

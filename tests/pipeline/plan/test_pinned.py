@@ -1,4 +1,4 @@
-"""Stream ids and orders as the first release made them. Users' results are filed under these: never make them again."""
+"""Stream ids and orders as 8509569 made them. Users' results are filed under these: never make them again."""
 
 import hashlib
 import json

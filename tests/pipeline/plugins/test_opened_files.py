@@ -49,6 +49,7 @@ def write(lab, top="", setup="pass", step="pass"):
         ("setup", "open('scale.txt').read()", "scale.txt"),
         ("top", "SCALE = json.loads(pathlib.Path('scale.txt').read_text())", "scale.txt"),
         ("step", "numpy.load(pathlib.Path.cwd() / 'bank.npy')", "bank.npy"),
+        ("setup", "numpy.memmap('bank.npy')", "bank.npy"),
         ("setup", "torch.load('bank.pt')", "bank.pt"),
         ("setup", "load_file('bank.safetensors')", "bank.safetensors"),
     ],
@@ -93,3 +94,20 @@ def test_a_network_may_load_weights_by_itself_but_not_settings(lab):
     lab.run(models=[model | {"kwargs": {"file": "scale.txt"}}], **grid)
     lab.write("net.py", NETWORK.format("network[2].bias.data = torch.load('bias.pt')"))
     lab.run(models=[model], **grid)
+
+
+def test_a_cache_may_be_a_link_to_another_disk(lab, monkeypatch):
+    (lab.path / "cache").mkdir()
+    (lab.path / "cache/torch").symlink_to(lab.write("scratch/teacher.txt", "1").parent)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(lab.path / "cache"))
+    write(lab, setup=f"open({str(lab.path / 'cache/torch/teacher.txt')!r}).read()")
+    lab.run("--dry-run", **GRID)
+
+
+def test_a_result_of_another_version_does_not_spare_its_plug_in_the_check(lab, monkeypatch):
+    write(lab, step="pathlib.Path('scale.txt').exists() and open('scale.txt').read()")
+    (lab.path / "scale.txt").unlink()
+    lab.run(**GRID)
+    lab.write("scale.txt", "2")
+    monkeypatch.setattr("pipeline.driver.planning.version", lambda: "a later one")
+    assert "scale.txt" in lab.run("--dry-run", code=2, **GRID).err

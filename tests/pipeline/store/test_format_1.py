@@ -1,4 +1,4 @@
-"""A run folder as the first release wrote it. Never make it again: it stands for the folders on users' disks.
+"""A run folder as 8509569 wrote it. Never make it again: it stands for the folders on users' disks.
 
 Its streams are done, failed, checkpointed or not begun, and it has moved since it was written.
 """

@@ -31,3 +31,16 @@ def test_merged_folders_have_a_row_for_each_label(lab):
     lab.run(methods=["bn"], domains="all", limit=8, out=lab.path / "other")
     merged = pipeline.load_results(lab.out, lab.path / "other", lab.out)
     assert (rows(merged), merged.forward_images.sum()) == (ROWS, 16)
+
+
+def test_a_shared_store_holds_each_stream_once_after_a_run_around_its_shards(
+    lab, quick_mirror, empty_database, monkeypatch
+):
+    (lab.path / "shared.db").write_bytes(empty_database)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri := f"sqlite:///{lab.path}/shared.db")
+    grid = {"methods": ["bn"], "limit": 8, "seeds": [1, 2]}
+    for number in range(2):
+        lab.run("--shard", f"{number}/2", out=lab.out / f"shard-{number}", **grid)
+    lab.run(**grid | {"seeds": [1, 2, 3]})
+    assert sorted(run.data.params["seed"] for run in runs_in(uri, "grid", "tags.state = 'done'")) == ["1", "2", "3"]
+    assert len({run.data.tags["deyo_run"] for run in runs_in(uri, "grid-summary")}) == 1

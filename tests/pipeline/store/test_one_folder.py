@@ -107,7 +107,8 @@ def test_an_interrupted_rerun_shows_the_old_result_says_so_and_is_resumed(lab):
     for _ in range(2):  # The second starts afresh.
         assert killed(["run", grid, "--out", lab.out, "--in-process", "--rerun"], at=2, name="state")
     shown = deyo("table", lab.out)
-    assert (shown.out, "--rerun has yet to replace" in shown.err, lab.counts()) == (table, True, {"done": 1})
+    (note,) = set(shown.out.splitlines()) ^ set(table.splitlines())
+    assert ("--rerun" in note, "--rerun has yet to replace" in shown.err, lab.counts()) == (True, True, {"done": 1})
     with pytest.warns(UserWarning, match="--rerun"):
         lab.results()
     resumed = deyo("resume", lab.out, "--in-process")

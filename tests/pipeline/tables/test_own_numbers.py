@@ -29,7 +29,7 @@ def run(tmp_path_factory):
 
 @pytest.fixture
 def old(tmp_path):
-    """A run of the first release, without its dataset."""
+    """A run of 8509569, without its dataset."""
     return RunFolder(shutil.copytree(FROZEN / "run", tmp_path / "run"))
 
 

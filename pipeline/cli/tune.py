@@ -7,7 +7,7 @@ from typer import Option
 
 from cluster import Options
 from pipeline.cli import arguments
-from pipeline.cli.running import rehearse
+from pipeline.cli.running import look_ahead
 from pipeline.errors import command
 from pipeline.messages import say
 from pipeline.plan.choice import Criterion
@@ -39,7 +39,7 @@ def tune(
     tuner = Tuner(Request(grid, out, dataset, settings or (), only or (), shard, rerun), on, by)
     where = launch.Where(Options(address, in_process, workers), tracking_uri, experiment)
     if dry_run or estimate:
-        rehearse(tuner.request, where, dry_run, estimate)
+        look_ahead(tuner.request, where, dry_run, estimate)
         return
     ending = launch.run(tuner.request, where)
     if rankings := tuner.rank(ending.folder):

@@ -25,7 +25,7 @@ def plain_loop(home: Path, preset: str, method: dict[str, Any], batch_size: int)
     order, orders = material.stream_order(), []
     for position in range(0, len(order), batch_size):
         with deyo.seeded(material.SEED, position):  # The product's own draws, so that both select the same images.
-            orders.append(deyo.shape.draw_orders(batch_size, 16).to(material.DEVICE))
+            orders.append(deyo.augment.shape.draw_orders(batch_size, 16).to(material.DEVICE))
     on_gpu = material.DEVICE.type == "cuda"
     loader = DataLoader(material.image_files(home), batch_size, sampler=order, num_workers=2, pin_memory=on_gpu)
     position = correct = 0

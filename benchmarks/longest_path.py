@@ -6,7 +6,7 @@ from torch import nn
 
 import deyo
 from deyo.catalogue import BUILT_IN
-from deyo.defaults import setting_names
+from deyo.settings import setting_names
 
 THRESHOLDS = {
     "entropy_threshold": 1.0,

@@ -6,21 +6,25 @@
 A method adapts its own copy of the model, so the caller's is never changed.
 """
 
-from deyo import defaults, views
-from deyo.averaging import pull
+import sys
+
+from deyo import defaults
+from deyo.augment import views
+from deyo.augment.shape import Destroy, destroy_shape, plpd, probability_drop
 from deyo.batchnorm import batch_norms, use_batch_statistics, use_moving_statistics, use_source_statistics
-from deyo.clean import Batches
-from deyo.gradient_settings import optimizer_for, shared_settings
-from deyo.head import Head
+from deyo.clean_batches import Batches
 from deyo.layers import Layers
 from deyo.losses import entropy, symmetric_cross_entropy
 from deyo.method import Method
-from deyo.prompting import PromptedViT
-from deyo.search import CMAES
+from deyo.optimizer import optimizer_for
 from deyo.seeding import seeded
-from deyo.settings import Count, Fraction, NonNegative, Positive, Range, Settings
-from deyo.shape import Destroy, destroy_shape, plpd, probability_drop
-from deyo.windowed import Windowed
+from deyo.settings import Settings, shared_settings
+from deyo.tools.averaging import pull
+from deyo.tools.cmaes import CMAES
+from deyo.tools.head import Head
+from deyo.tools.prompting import PromptedViT
+from deyo.tools.window import Windowed
+from deyo.validation import Count, Fraction, NonNegative, Positive, Range
 from deyo.workloads import workload
 
 # isort: split
@@ -47,6 +51,8 @@ from deyo.methods.zerosiam import ZeroSiam
 
 # isort: split
 from deyo.methods.cmf import CMF  # It builds on ROID.
+
+sys.modules["deyo.views"] = views  # As with `os.path`, so that `from deyo.views import jitter` works.
 
 __all__ = [
     "BN",

@@ -3,6 +3,7 @@
 transformers is never imported. Its classes are known by their names.
 """
 
+import weakref
 from typing import Any, NamedTuple
 
 import timm.models
@@ -12,6 +13,16 @@ from torch import nn
 
 # The backbones of transformers whose like in timm is a VisionTransformer.
 _VITS = ("ViT", "DeiT", "ViTMSN", "Dinov2", "Dinov2WithRegisters", "IJepa", "CLIPVision", "SiglipVision")
+_TRANSFORMERS: weakref.WeakKeyDictionary[nn.Module, bool] = weakref.WeakKeyDictionary()
+
+
+def is_transformer(model: nn.Module) -> bool:
+    """Attention, and more weights in linear layers than in convolutions: a ResNet with attention is still a ResNet."""
+    if model not in _TRANSFORMERS:
+        attends = any("Attention" in type(module).__name__ for module in model.modules())
+        linear, convolution = (sum(p.numel() for p in model.parameters() if p.ndim == ndim) for ndim in (2, 4))
+        _TRANSFORMERS[model] = attends and linear > convolution
+    return _TRANSFORMERS[model]
 
 
 def is_of_transformers(module: nn.Module, *backbones: str) -> bool:

@@ -39,6 +39,7 @@ def use_batch_statistics(model: nn.Module, prior: float = 0.0) -> None:
     With no prior this is ordinary BatchNorm in training, except that the source statistics stay as they are. With one,
     the current statistics carry no gradient and their variance is the unbiased one, as in MEMO.
     """
+    vars(model)["deyo_adapts_statistics"] = True
     for layer in batch_norms(model):
         mixes = prior > 0 and layer.running_mean is not None
         # Not `train()`, which would also switch on the dropout inside timm's BatchNormAct2d.
@@ -48,6 +49,7 @@ def use_batch_statistics(model: nn.Module, prior: float = 0.0) -> None:
 
 def use_source_statistics(model: nn.Module) -> None:
     """Make a method's model normalise as in evaluation."""
+    vars(model)["deyo_adapts_statistics"] = False
     for layer in batch_norms(model):
         vars(layer).update(training=False, deyo_prior=0.0, deyo_momentum=1.0)
 
@@ -58,6 +60,7 @@ def use_moving_statistics(model: nn.Module, momentum: float) -> None:
     They keep the share `momentum`, so 1 holds them where they are. The batch's share has a gradient, and its variance
     is the biased one. The source's statistics are overwritten.
     """
+    vars(model)["deyo_adapts_statistics"] = True
     for layer in batch_norms(model):
         if layer.running_mean is None:
             raise ValueError("This method moves BatchNorm's running statistics, and a layer of this model has none.")

@@ -1,6 +1,6 @@
 """Refuse, with the way out, the tensors that would otherwise give a wrong number in silence."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 
 import torch
 from torch import Tensor
@@ -9,14 +9,6 @@ from torch import Tensor
 RESERVED_RECORDS = frozenset(
     {"position", "key", "label", "group", "corruption", "prediction", "confidence", "entropy", "nll", "top5", "logits"}
 )
-
-
-def per_channel(name: str, values: Sequence[float]) -> Tensor:
-    """Return a mean or a std as float64 [channels, 1, 1]."""
-    column = torch.as_tensor(values, dtype=torch.float64).reshape(-1, 1, 1)
-    if not len(column) or not column.isfinite().all() or (name == "std" and not (column > 0).all()):
-        raise ValueError(f"{name} needs a finite number for each channel, and std a positive one, not {values}.")
-    return column
 
 
 def images(batch: object) -> None:
@@ -51,6 +43,17 @@ def record(name: str, column: Tensor, rows: int) -> None:
         )
     if name == "selected" and column.dtype != torch.bool:
         raise ValueError(f"The record 'selected' must be a mask of True and False, not {column.dtype}.")
+
+
+def all_can_learn(kept: Mapping[str, object], learning: Iterable[Tensor]) -> None:
+    """Refuse a tensor that a method keeps and that wants a gradient, but that the optimizer does not know."""
+    registered = set(learning)
+    for name, value in kept.items():
+        if isinstance(value, Tensor) and value.is_leaf and value.requires_grad and value not in registered:
+            raise ValueError(
+                f"self.{name} requires a gradient but would never learn. Make it an nn.Parameter, and keep several "
+                "in an nn.ParameterList or nn.ModuleList."
+            )
 
 
 def _describe(value: object) -> str:

@@ -7,8 +7,7 @@ from torch import Tensor, nn
 
 from deyo import passes
 from deyo.architectures import classifier_name, named_classifier
-from deyo.copying import copy_of
-from deyo.network import Network
+from deyo.network import Network, copy_of
 from deyo.seeding import seeded
 
 HOW_TO_NAME = (

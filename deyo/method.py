@@ -1,33 +1,31 @@
 """The base class of every method, built-in or a user's."""
 
 import contextlib
-import copy
-import hashlib
 import operator
 import warnings
-from collections import deque
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
-import numpy as np
 import torch
-from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
-from deyo import checks, contract, defaults, passes
-from deyo.architectures import classifier_name, is_of_transformers
+from deyo import checks, defaults, passes
+from deyo.architectures import classifier_name
 from deyo.batchnorm import use_batch_statistics
 from deyo.classifier import HOW_TO_NAME, ClassifierCheck
-from deyo.clean import Batches, CleanBatches
-from deyo.copying import copy_of
-from deyo.gradient_settings import optimizer_for, shared_values
+from deyo.clean_batches import Batches, CleanBatches
 from deyo.layers import Layers, let_learn
-from deyo.network import Network
+from deyo.mean_and_std import mean_and_std
+from deyo.network import Network, copy_of
+from deyo.norms import refuse_unknown_batch_norms
+from deyo.optimizer import built_schema, optimizer_for, refuse_optimizer_from_setup
 from deyo.seeding import seeded
-from deyo.settings import NonNegative
+from deyo.settings import Schema
 from deyo.settings import Settings as BaseSettings
-from deyo.state import Snapshot
+from deyo.state import Snapshot, copy_class_attributes
+from deyo.validation import NonNegative
 
+_WRITE_INSTEAD = {"__init__": "setup(self)", "forward": "step(self, images)", "prepare": "study(self, batches)"}
 _COUNTS = ("position", "batches", "forward_images", "backward_images")
 _OWNED = frozenset(
     {"settings", "seed", "batch_size", "device", "dtype", "learning", "source_values", "classifier", "can_update"}
@@ -82,9 +80,14 @@ class Method(nn.Module):
     """The rows that the stream has sent through the model or a copy, and `backward_images` those sent back."""
     backward_images: int
     _snapshot: Snapshot
+    _deyo_own_optimizer: bool
 
     def __init_subclass__(cls) -> None:
-        contract.subclass(cls, Method)
+        for name, hook in _WRITE_INSTEAD.items():
+            if getattr(cls, name) is not getattr(Method, name):
+                raise TypeError(f"{cls.__name__} must not override {name}. Write {hook} instead.")
+        if not issubclass(cls.Settings, BaseSettings):
+            raise TypeError(f"{cls.__name__}.Settings must derive from deyo.Method.Settings or deyo.Settings.")
         for promise in ("uses_order", "uses_seed"):  # A subclass may break its parent's promise without knowing.
             setattr(cls, promise, vars(cls).get(promise, True))
 
@@ -108,26 +111,23 @@ class Method(nn.Module):
             raise ValueError(f"The model must be a plain torch.nn.Module, not a {type(model).__name__}.")
         if batch_size is not None and batch_size < 1:
             raise ValueError(f"batch_size must be at least 1, not {batch_size}.")
-        size = operator.index(batch_size or 64)
-        image_hw = None if "image_hw" in self.Settings.__dataclass_fields__ else settings.pop("image_hw", None)
+        size, schema = operator.index(batch_size or 64), Schema(type(self))
+        image_hw = None if "image_hw" in schema.fields else settings.pop("image_hw", None)
         like = next((p for p in model.parameters() if p.is_floating_point()), torch.empty(0))
-        vars(self).update(settings=defaults.resolve(type(self), model, settings, size), records={})
+        vars(self).update(settings=schema.resolve(model, settings, size), records={})
         vars(self).update(seed=operator.index(seed), batch_size=size, device=like.device, dtype=like.dtype)
         vars(self).update(dict.fromkeys(_COUNTS, 0))
-        self._deyo_shared = shared_values(type(self), settings)
+        self._deyo_shared = schema.shared_values(settings)
         self._given_without_batch_size = settings if batch_size is None else None
         self._rows, self.image_hw = 0, image_hw
         self._prepared: dict[str, Tensor] | None = None
-        known = {"mean": IMAGENET_DEFAULT_MEAN, "std": IMAGENET_DEFAULT_STD}
-        known |= getattr(model, "pretrained_cfg", None) or {}
-        self._knows_pixels = not (is_of_transformers(model) and (mean is None or std is None))
         with self._running("setup"):
-            self._mean = checks.per_channel("mean", known["mean"] if mean is None else mean).to(like, copy=True)
-            self._std = checks.per_channel("std", known["std"] if std is None else std).to(like, copy=True)
+            self._mean_and_std = mean_and_std(model, mean, std, like)
             self.model = copy_of(model)
             self._classifier_check = ClassifierCheck(model, self.model)
             self._build()
-        if words := defaults.layers_fall_back(type(self), model, settings):
+        built_schema(self).check_names(settings)
+        if words := schema.layers_fall_back(model, settings):
             warnings.warn(f"{type(self).__name__}: {words}.", stacklevel=2)
 
     # What a subclass writes.
@@ -228,8 +228,8 @@ class Method(nn.Module):
 
     def denormalise(self, images: Tensor) -> Tensor:
         """Normalised images [..., 3, H, W] as floats in [0, 1]."""
-        self._ask_for_pixels()
-        return images * self._std + self._mean
+        mean, std = self._ask_for_pixels()
+        return images * std + mean
 
     def to_pixels(self, images: Tensor) -> Tensor:
         """Normalised images [..., 3, H, W] as the uint8 pixels that they were made from."""
@@ -237,9 +237,9 @@ class Method(nn.Module):
 
     def normalise(self, pixels: Tensor) -> Tensor:
         """Pixels [..., 3, H, W], uint8 or floats in [0, 1], as input for the model."""
-        self._ask_for_pixels()
+        mean, std = self._ask_for_pixels()
         scaled = pixels.to(self.dtype) / 255 if pixels.dtype == torch.uint8 else pixels.to(self.dtype)
-        return (scaled - self._mean) / self._std
+        return (scaled - mean) / std
 
     # What a caller uses.
 
@@ -252,7 +252,7 @@ class Method(nn.Module):
         with self._running(self.position) as counted:
             images = self._accept(images)
             if not self.position:
-                contract.start(self, len(images))
+                self._check_first_batch(len(images))
             logits = self._steps(images)
             checks.logits(logits, len(images), f"{type(self).__name__}.step")
             if not self.position:  # Only once, since it waits for the device.
@@ -311,10 +311,7 @@ class Method(nn.Module):
             yield counted
 
     def _build(self) -> None:
-        for name in dir(type(self)):  # A list in the class's body would carry one stream into the next.
-            value = getattr(type(self), name, None)
-            if not name.startswith("__") and isinstance(value, list | dict | set | deque | Tensor | np.ndarray):
-                vars(self)[name] = copy.deepcopy(value)
+        copy_class_attributes(self)
         Network.of(self.model)
         use_batch_statistics(self.model)
         if hasattr(self.settings, "layers"):
@@ -323,13 +320,44 @@ class Method(nn.Module):
         self.to(self.device, None if self.dtype == torch.float32 else self.dtype)
         learning = {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
         vars(self)["learning"] = list(learning.values())
-        contract.after_setup(self, Method)
+        self._check_what_setup_left()
+        self._deyo_own_optimizer = True  # Until `make_optimizer` calls `optimizer_for`.
         if learning:
             self.optimizer = self.make_optimizer()
-        digest = hashlib.sha256(repr([(name, [*p.shape]) for name, p in learning.items()]).encode()).hexdigest()[:8]
-        signature = f"{type(self).__name__} with {len(learning)} learning parameters ({digest})"
-        self._snapshot = Snapshot(self, self.device, signature)
-        contract.nothing_left_out(self, self._snapshot.objects)
+        self._snapshot = Snapshot(self, self.device, learning)
+        checks.all_can_learn(self._snapshot.objects, self.learning)
+
+    def _check_what_setup_left(self) -> None:
+        cls, name = type(self), type(self).__name__
+        if cls.step is Method.step:
+            raise ValueError(f"{name} needs a step(self, images) that returns logits.")
+        if cls.study is not Method.study and cls.clean_samples == 0 and "clean_samples" not in vars(self):
+            raise ValueError(f"{name}.study would never run. Set self.clean_samples in setup().")
+        if "optimizer" in vars(self):
+            raise ValueError(f"{name} sets self.optimizer in setup(). Return it from make_optimizer() instead.")
+        refuse_optimizer_from_setup(self)
+        refuse_unknown_batch_norms(self.model)
+        if self.learning and cls.make_optimizer is Method.make_optimizer and not hasattr(self.settings, "lr"):
+            raise ValueError(f"{name} has parameters that learn, so its Settings need an lr.")
+        if not self.learning and hasattr(self.settings, "lr"):
+            raise ValueError(
+                f"{name} has nothing to adapt in {type(self.model).__name__}: no parameter requires a gradient. "
+                "A method that is meant to learn nothing derives its Settings from deyo.Settings, with no lr."
+            )
+
+    def _check_first_batch(self, rows: int) -> None:
+        name, given = type(self).__name__, self._given_without_batch_size
+        if self.clean_samples and self._prepared is None:
+            raise ValueError(
+                f"{name} needs {self.clean_samples} clean images first: call prepare(batches) with (images, labels) "
+                "batches. EATA needs none with fisher_weight=0."
+            )
+        if any((p.device, p.dtype) != (self.device, self.dtype) for p in self.learning[:1]):
+            raise ValueError(f"{name} was moved after it was built. Move or cast the model first, then wrap it.")
+        if given is None or not self.uses_order or not (self.learning or hasattr(self.settings, "window_length")):
+            return
+        if rows == 1 or Schema(type(self)).resolve(self.model, given, rows) != self.settings:
+            warnings.warn(f"{name} is set up for batches of 64. Pass batch_size={rows}.", stacklevel=5)
 
     def _accept(self, images: Tensor) -> Tensor:
         checks.images(images)
@@ -353,9 +381,10 @@ class Method(nn.Module):
         self._classifier_check.wants_features = True
         self._classifier_check.run()
 
-    def _ask_for_pixels(self) -> None:
-        if not self._knows_pixels:
+    def _ask_for_pixels(self) -> tuple[Tensor, Tensor]:
+        if self._mean_and_std is None:
             raise ValueError(
                 f"{type(self).__name__} works on pixels, and a model of transformers does not say how its images are "
                 "normalised. Pass mean=processor.image_mean and std=processor.image_std."
             )
+        return self._mean_and_std

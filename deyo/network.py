@@ -4,6 +4,7 @@ The wrapper takes the place of the model's `forward`, so the model keeps its cla
 A deep copy of the model, such as a teacher, gets a wrapper of its own.
 """
 
+import copy
 import functools
 import inspect
 import weakref
@@ -26,6 +27,20 @@ def run_as(model: nn.Module, kept_logits: Sequence[int] | None, precision: str, 
     network.device = next(model.parameters(), torch.empty(0)).device
     network.kept_logits = None if kept_logits is None else torch.tensor(kept_logits, device=network.device)
     network.precision, network.compile = precision, compile
+
+
+def copy_of(model: nn.Module) -> nn.Module:
+    """A frozen copy in evaluation mode, also of a model that keeps a computed tensor, as `weight_norm` does."""
+    computed = {
+        id(value): value.detach().clone()
+        for module in model.modules()
+        for value in [*vars(module).values(), *module.buffers(recurse=False)]
+        if isinstance(value, Tensor) and not value.is_leaf
+    }
+    copied = copy.deepcopy(model, computed)
+    copied.eval()  # A model's own `train` need not return the model.
+    copied.requires_grad_(False)
+    return copied
 
 
 class Network:

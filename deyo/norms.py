@@ -8,11 +8,13 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 
 from deyo.batchnorm import is_batch_norm
-from deyo.copying import copy_of
+from deyo.network import copy_of
 
 _CLASS = re.compile(r"Norm(?!al)|GRN$|^(Frozen)?(BN|LN|GN)(\dd)?$")
 _ATTRIBUTE = re.compile(r"(^|_)(norm|bn|ln|gn)(\d*$|_)")
 _STATISTIC = re.compile(r"mean|var|std|eps|^mu$|^sigma$")
+_MEAN, _SPREAD = re.compile(r"mean|avg|(^|_)mu$"), re.compile(r"var|std|sigma")
+_RUNNING = re.compile(r"run|moving|ema|pop")
 COMMON_NORMS = _BatchNorm | nn.GroupNorm | nn.LayerNorm
 
 
@@ -30,6 +32,23 @@ def scales_of(layer: nn.Module) -> list[str]:
 
 def has_one_value_a_channel(layer: nn.Module) -> bool:
     return all(tensor.squeeze().ndim <= 1 for tensor in [*layer.parameters(), *layer.buffers()])
+
+
+def refuse_unknown_batch_norms(model: nn.Module) -> None:
+    """A BatchNorm that is not known as one would keep its source statistics in a method that adapts them."""
+    for name, layer in model.named_modules() if getattr(model, "deyo_adapts_statistics", False) else ():
+        if isinstance(layer, _NormBase) or is_batch_norm(layer):
+            continue
+        tensors = vars(layer) | layer._parameters | layer._buffers
+        names = [key for key, value in tensors.items() if isinstance(value, Tensor)]
+        mean, spread = (next(filter(pattern.search, names), None) for pattern in (_MEAN, _SPREAD))
+        # A layer that normalises the input has a mean and a std too, but no scale.
+        if mean and spread and (_RUNNING.search(mean) or (scales_of(layer) and _is_norm(name, layer))):
+            raise ValueError(
+                f"The layer {name!r} keeps statistics in `{mean}` and `{spread}`, which this method cannot replace by "
+                "the batch's. Use nn.BatchNorm2d, or make them buffers of shape [channels] that are called "
+                "`running_mean` and `running_var`."
+            )
 
 
 def _is_norm(name: str, layer: nn.Module) -> bool:

@@ -1,43 +1,23 @@
-"""Typed settings: how a method declares them, and how a user's values are checked."""
+"""A method's settings: how it declares them, which ones it shares with other methods, and how they get their values."""
 
 import dataclasses
-import difflib
-import functools
-import math
-import numbers
-import types
-import typing
-from collections.abc import Iterable, Mapping
-from pathlib import Path
-from typing import Annotated, Any, Literal, dataclass_transform
+import json
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Literal, Protocol, TypeVar, cast, dataclass_transform
+
+from torch import nn
+
+from deyo.architectures import is_transformer
+from deyo.layers import top_of
+from deyo.validation import Count, Fraction, NonNegative, checked, hints, nearest
+
+_Class = TypeVar("_Class", bound=type)
+_Filled = TypeVar("_Filled", bound="Settings")
 
 # A grid's entry and a method's constructor have their own use for these. One more would break users' methods.
 RESERVED = frozenset(
     {"name", "label", "only", "sweep", "code", "revision", "model", "seed", "batch_size", "mean", "std"}
 )
-
-
-@dataclasses.dataclass(frozen=True)
-class Range:
-    """The numbers that a setting allows, ends included, as in `Annotated[float, Range(0, 1)]`."""
-
-    low: float = -math.inf
-    high: float = math.inf
-    exclude_low: bool = False
-
-    def __contains__(self, value: float) -> bool:
-        return self.low <= value <= self.high and not (self.exclude_low and value == self.low)
-
-    def __str__(self) -> str:
-        low = f"{'above' if self.exclude_low else 'at least'} {self.low:g}" if self.low > -math.inf else ""
-        high = f"at most {self.high:g}" if self.high < math.inf else ""
-        return " and ".join(filter(None, (low, high)))
-
-
-Count = Annotated[int, Range(1)]
-Fraction = Annotated[float, Range(0, 1)]
-NonNegative = Annotated[float, Range(0)]
-Positive = Annotated[float, Range(0, exclude_low=True)]
 
 
 @dataclass_transform(kw_only_default=True)
@@ -54,7 +34,7 @@ class Settings:
             # A dataclass would ignore `lr = 0.1` in silence, for want of a type.
             if name not in inherited:
                 raise TypeError(f"The setting {name} in {cls.__qualname__} needs a type, as in `{name}: float = 0.5`.")
-            annotations[name] = _hints(next(base for base in cls.__mro__[1:] if name in _hints(base)))[name]
+            annotations[name] = next(hints(base)[name] for base in cls.__mro__[1:] if name in hints(base))
         if clashes := sorted(RESERVED & annotations.keys()):
             raise TypeError(
                 f"{cls.__qualname__} cannot have a setting called {clashes[0]}, because grids, results or the "
@@ -69,97 +49,164 @@ class Settings:
         super().__setattr__(name, value)
 
 
-MethodClass = type[Any]  # A subclass of `Method`, which builds on this module.
+@dataclasses.dataclass(frozen=True)
+class Situation:
+    """What a rule may depend on. `settings` holds the plain settings, and those of the rules declared earlier."""
+
+    transformer: bool = False
+    batch_size: int = 64
+    scenario: str = ""
+    dataset: str = ""
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
 
-@functools.cache
-def _hints(cls: type) -> dict[str, Any]:
-    return typing.get_type_hints(cls, include_extras=True)
+@dataclasses.dataclass(frozen=True)
+class _Rule:
+    decide: Callable[[Situation], object]
 
 
-def checked(cls: type, name: str, value: object) -> Any:
-    """Return `value` in the type that the settings class gives the field `name`, or raise ValueError."""
-    hint = _hints(cls)[name]
-    try:
-        return _convert(value, hint)
-    except (_MismatchError, OverflowError):
-        raise ValueError(f"{name} must be {_describe(hint)}, not {value!r}.{nearest(value, _choices(hint))}") from None
+def rule(decide: Callable[[Situation], object]) -> Any:
+    """Turn a function of the situation into a default for a setting."""
+    return _Rule(decide)
 
 
-def nearest(word: object, names: Iterable[str]) -> str:
-    """Return a sentence that suggests the name closest to a mistyped word, or nothing."""
-    matches = difflib.get_close_matches(word.lower(), list(names), n=1) if isinstance(word, str) else []
-    return f" Did you mean {matches[0]!r}?" if matches else ""
+class Shared(Settings):
+    """What every gradient method has without declaring it. The library acts on these, and on no field of a method."""
+
+    optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
+    momentum: Fraction = 0.9  # Adam's first beta.
+    # PyTorch's default. With no decay, AdamW would be Adam.
+    weight_decay: NonNegative = rule(lambda at: 0.01 if at.settings["optimizer"] == "adamw" else 0.0)
+    steps: Count = 1
+    episodic: bool = False
+
+    def __post_init__(self) -> None:
+        if self.momentum == 1:
+            raise ValueError("momentum must be below 1.")
 
 
-class _MismatchError(Exception):
-    pass
+SHARED = tuple(field.name for field in dataclasses.fields(Shared))
+OF_THE_OPTIMIZER = ("optimizer", "momentum", "weight_decay")
 
 
-def _convert(value: Any, hint: Any) -> Any:
-    origin, args = typing.get_origin(hint) or hint, typing.get_args(hint)
-    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
-    if origin is Annotated:
-        value = _convert(value, args[0])
-        if value is None or all(value in limits for limits in args[1:] if isinstance(limits, Range)):
-            return value
-    elif origin in (typing.Union, types.UnionType):
-        for option in args:
-            try:
-                return _convert(value, option)
-            except _MismatchError:
-                continue
-    elif origin is Literal:
-        for choice in args:
-            if value == choice and isinstance(value, bool) == isinstance(choice, bool):
-                return choice
-    elif origin in (list, tuple):
-        if isinstance(value, list | tuple):
-            fixed = origin is tuple and args and args[-1] is not ...
-            hints = args if fixed else [args[0] if args else Any] * len(value)
-            if len(hints) == len(value):
-                return origin(map(_convert, value, hints))
-    elif origin is dict:
-        if isinstance(value, Mapping):
-            return {_convert(key, str): _convert(item, args[1] if args else Any) for key, item in value.items()}
-    elif origin is Any:
-        return _convert(value, bool | int | float | str | list | dict | None)
-    elif origin not in _WORDS:
-        raise TypeError(f"A setting cannot have the type {hint}. Use what a YAML file can hold, Literal or Path.")
-    elif {
-        bool: isinstance(value, bool),
-        int: is_number and isinstance(value, numbers.Integral),
-        float: is_number,
-        str: isinstance(value, str),
-        Path: isinstance(value, str | Path),
-        types.NoneType: value is None,
-    }[origin]:
-        return None if value is None else origin(value)
-    raise _MismatchError
+def shared_settings(*, refuse: Mapping[str, str] | None = None, **defaults: Any) -> Callable[[_Class], _Class]:
+    """Decorate a method's class to change the defaults of the shared settings, or to `refuse` some, with the reason."""
+    for name in [*defaults, *(refuse or {})]:
+        if name not in SHARED:
+            raise TypeError(f"The shared settings are {', '.join(SHARED)}, and not {name!r}.{nearest(name, SHARED)}")
+    defaults = {name: checked(Shared, name, value) for name, value in defaults.items()}
+
+    def declare(cls: _Class) -> _Class:
+        for table, entries in (("_deyo_defaults", defaults), ("_deyo_refused", refuse or {})):
+            setattr(cls, table, {**getattr(cls, table, {}), **entries})
+        return cls
+
+    return declare
 
 
-_WORDS = {
-    bool: "true or false",
-    int: "a whole number",
-    float: "a number",
-    str: "text",
-    Path: "a path",
-    types.NoneType: "null",
-}
+_SettingsClass = type[Settings]
 
 
-def _describe(hint: Any) -> str:
-    origin, args = typing.get_origin(hint) or hint, typing.get_args(hint)
-    if origin is Annotated:
-        return " ".join([_describe(args[0]), *(f"({limits})" for limits in args[1:] if isinstance(limits, Range))])
-    if origin is Literal:
-        return " or ".join(map(repr, args))
-    if origin in (typing.Union, types.UnionType):
-        return " or ".join(map(_describe, args))
-    if origin in (list, tuple):
-        return f"a list [{', '.join('...' if arg is ... else _describe(arg) for arg in args)}]"
-    return "a mapping" if origin is dict else _WORDS.get(origin, "a plain value")
+class HasSettings(Protocol):
+    """What the settings need to know of `deyo.Method`, which builds on them."""
+
+    uses_order: ClassVar[bool]
+
+    @property
+    def Settings(self) -> _SettingsClass: ...  # To a type checker, a nested class is read-only.
 
 
-def _choices(hint: Any) -> list[str]:
-    return [hint] if isinstance(hint, str) else [choice for arg in typing.get_args(hint) for choice in _choices(arg)]
+class Schema:
+    """All the settings that a method takes: the fields of its `Settings`, and the shared ones that apply to it.
+
+    A field with a shared setting's name is the method's own. So a plug-in's `momentum` may mean anything.
+    """
+
+    def __init__(self, cls: type[HasSettings], *, own_optimizer: bool = False) -> None:
+        """Only a built method shows whether it has an `own_optimizer`, which the shared settings do not reach."""
+        self.cls = cls
+        self.declared = cast(_SettingsClass, cls.Settings)
+        self.fields = [field.name for field in dataclasses.fields(self.declared)]
+        self.refused = self._refusals(own_optimizer)  # For each shared setting that would do nothing, the reason.
+        claimed = [name for name in SHARED if name in self.fields or hasattr(self.declared, name)]
+        self.taken_over = [name for name in claimed if name not in self.refused]  # A user may mistake these.
+        if "optimizer" in claimed:
+            reason = "it has its own setting `optimizer`, so only its own code decides on the optimizer"
+            self.refused = dict.fromkeys(OF_THE_OPTIMIZER, reason) | self.refused
+        self.shared = [name for name in SHARED if name not in claimed and name not in self.refused]
+        self.names = self.fields + self.shared
+
+    def _refusals(self, own_optimizer: bool) -> dict[str, str]:
+        overrides_optimizer = sum("make_optimizer" in vars(base) for base in self.cls.__mro__) > 1
+        if "lr" not in self.fields and not overrides_optimizer:
+            return dict.fromkeys(SHARED, "it takes no gradient step")
+        reasons: dict[str, str] = {}
+        if own_optimizer:
+            reason = "it makes its own optimizer, without super().make_optimizer() or deyo.optimizer_for()"
+            reasons |= dict.fromkeys(OF_THE_OPTIMIZER, reason)
+        if not self.cls.uses_order:
+            reasons |= dict.fromkeys(["steps", "episodic"], "it carries nothing from one step to the next")
+        return reasons | getattr(self.cls, "_deyo_refused", {})
+
+    def check_names(self, given: Mapping[str, Any]) -> None:
+        for name in given:
+            if name not in self.names:
+                known = f"Its settings are {', '.join(self.names)}." if self.names else "It has no settings."
+                why = f": {self.refused[name]}." if name in self.refused else f".{nearest(name, self.names)}"
+                raise ValueError(f"{self.cls.__name__} has no setting {name!r}{why} {known}")
+
+    def resolve(
+        self, model: nn.Module, given: Mapping[str, Any], batch_size: int, scenario: str = "", dataset: str = ""
+    ) -> Settings:
+        """The method's `Settings`, with the shared ones as further attributes."""
+        self.check_names(given)
+        if self.layers_fall_back(model, given):
+            given = {**given, "layers": "all"}
+        settings = self._fill(self.declared, given, Situation(is_transformer(model), batch_size, scenario, dataset))
+        shared = self.shared_values(given)
+        for name in self.shared:
+            if name in vars(settings):
+                raise ValueError(f"{self.cls.__name__} sets the shared setting `{name}`. Rename that attribute.")
+            setattr(settings, name, getattr(shared, name))
+        return settings
+
+    def shared_values(self, given: Mapping[str, Any]) -> Shared:
+        """What the library does for this method. A shared setting that the method lacks stays at its default."""
+        chosen = {name: given[name] for name in self.shared if name in given}
+        return self._fill(Shared, getattr(self.cls, "_deyo_defaults", {}) | chosen, Situation())
+
+    def layers_fall_back(self, model: nn.Module, given: Mapping[str, Any]) -> str | None:
+        """Where `layers` was left at a default that this model does not have, the words that say so."""
+        if "layers" in given or getattr(self.declared, "layers", None) != "lower" or top_of(model):
+            return None
+        return f"`layers` is `all`, since the default, `lower`, is not defined for {type(model).__name__}"
+
+    def _fill(self, declared: type[_Filled], given: Mapping[str, Any], situation: Situation) -> _Filled:
+        values, rules = {}, {}
+        for field in dataclasses.fields(declared):
+            default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+            if (value := given.get(field.name, default)) is dataclasses.MISSING:
+                raise ValueError(f"{self.cls.__name__} needs a value for {field.name}, which has no default.")
+            if isinstance(value, _Rule):
+                rules[field.name] = value
+            else:
+                values[field.name] = checked(declared, field.name, value)
+        for name, default in rules.items():
+            values[name] = checked(declared, name, default.decide(dataclasses.replace(situation, settings=values)))
+        return declared(**values)
+
+
+def setting_names(cls: type[HasSettings]) -> list[str]:
+    return Schema(cls).names
+
+
+def paper_settings(
+    cls: type[HasSettings], model: nn.Module, given: Mapping[str, Any], *, batch_size: int, scenario: str, dataset: str
+) -> dict[str, Any]:
+    """Return every setting of a method as JSON values: those given, checked, and the paper's for the rest.
+
+    `dataset` is the dataset's kind, such as "imagenet-c" or "waterbirds".
+    """
+    schema = Schema(cls)
+    settings = schema.resolve(model, given, batch_size, scenario, dataset)
+    return dict(json.loads(json.dumps({name: getattr(settings, name) for name in schema.names}, default=str)))

@@ -6,7 +6,9 @@ nothing is pickled, and a plain attribute is as safe as a buffer.
 """
 
 import collections
+import copy
 import enum
+import hashlib
 import json
 import queue
 import random
@@ -19,7 +21,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from deyo.outline import Reader, Writer
+from deyo.state_format import Reader, Writer
 
 OUTLINE = "outline"
 FORMAT = 1
@@ -36,8 +38,10 @@ _HIDDEN_STATE = (torch.Generator, random.Random, np.random.RandomState, np.rando
 class Snapshot:
     """A method as it was when built. It does not refer to the method, so a dropped method is freed at once."""
 
-    def __init__(self, root: nn.Module, device: torch.device, signature: str) -> None:
-        self.device, self.signature = device, signature
+    def __init__(self, root: nn.Module, device: torch.device, learning: Mapping[str, Tensor]) -> None:
+        digest = hashlib.sha256(repr([(name, [*p.shape]) for name, p in learning.items()]).encode()).hexdigest()[:8]
+        self.signature = f"{type(root).__name__} with {len(learning)} learning parameters ({digest})"
+        self.device = device
         self.objects: dict[str, Any] = {}
         self.tensors: dict[str, Tensor] = {}
         self.entries: dict[str, dict[Any, Any]] = {}
@@ -148,6 +152,14 @@ class Snapshot:
     def _copy(self, name: str, tensor: Tensor) -> Tensor:
         twin = self.tensors.get("model." + name.partition(".")[2])  # A teacher starts as the model: keep one copy.
         return twin if twin is not None and _equal(twin, tensor) else tensor.detach().clone()
+
+
+def copy_class_attributes(method: nn.Module) -> None:
+    """Give a method its own copy of each container in its class's body, which would carry one stream into the next."""
+    for name in dir(type(method)):
+        value = getattr(type(method), name, None)
+        if not name.startswith("__") and isinstance(value, (*_CONTAINERS, Tensor, np.ndarray)):
+            vars(method)[name] = copy.deepcopy(value)
 
 
 def _hook_counts(objects: dict[str, Any]) -> dict[str, int]:

@@ -16,7 +16,8 @@ class BN(deyo.Method):
         if not deyo.batch_norms(self.model):
             raise ValueError(
                 f"{type(self.model).__name__} has no BatchNorm layer, so bn has nothing to adapt and would equal "
-                "source. Use source for this model."
+                "source. Use source for this model. A BatchNorm that is written by hand needs the buffers "
+                "`running_mean` and `running_var`, of shape [channels]."
             )
 
     def step(self, images: Tensor) -> Tensor:

@@ -8,9 +8,9 @@ from torch import nn
 
 from deyo.batchnorm import batch_norms
 from deyo.catalogue import BUILT_IN
-from deyo.defaults import paper_settings
-from deyo.first_settings import added_settings
-from deyo.gradient_settings import shared_values
+from deyo.optimizer import built_schema
+from deyo.settings import Schema, paper_settings
+from deyo.settings_in_ids import added_settings
 from deyo.workloads import workload_of
 from pipeline.data.dataset import Dataset
 from pipeline.digests import fingerprint
@@ -19,7 +19,7 @@ from pipeline.grid.clean import CleanChoice
 from pipeline.grid.inputs import Inputs
 from pipeline.grid.network_checks import depends_on_more_than_the_image, learning, surprises
 from pipeline.grid.schema import MethodEntry
-from pipeline.models.adapting import construct, method_class, uncommon_norms
+from pipeline.models.adapting import arguments, construct, method_class, uncommon_norms
 from pipeline.plan.resolved import Label
 from pipeline.plan.scenarios import Scenario
 from pipeline.plan.stream import Method, Model
@@ -35,7 +35,7 @@ class MethodResolver:
     inputs: Inputs
     labels: dict[str, Label]
     learning: dict[str, dict[str, None]] = field(default_factory=dict)  # What learns, and under which methods.
-    _built: dict[str, dict[str, Any]] = field(default_factory=dict)
+    _built: dict[str, tuple[Schema, dict[str, Any]]] = field(default_factory=dict)
 
     def resolve(self, entry: MethodEntry, scenario: Scenario) -> Method:
         named, fetch = self.inputs.configured(entry.name, entry.label, entry.settings), self.inputs.__getitem__
@@ -53,35 +53,38 @@ class MethodResolver:
             declared: dict[str, Any] = dict(
                 self.inputs.configured(entry.name, entry.label, settings),  # A default may name a file too.
                 revision=kind.revision,
-                settings=settings,
                 departures=tuple(f"{key}={value}" for key, value in settings.items() if value != paper[key]),
                 uses_order=kind.uses_order,
                 uses_seed=kind.uses_seed,
-                added=added,
-                passes=workload.passes * shared_values(kind, settings).steps,
+                passes=workload.passes * Schema(kind).shared_values(settings).steps,
                 trial=dict(workload.trial),
                 chosen_by=entry.chosen_by,
             )
             label = self.labels[entry.label].name  # Without its swept values, so that a sweep is named once.
-            for words in surprises(kind, self.network, entry.settings):
-                self.learning.setdefault(words, {})[label] = None
-            if (key := fingerprint([entry.name, settings, scenario.batch_size])) not in self._built:
-                local = with_local_files(Method(**declared), settings, fetch)
+            given = arguments(kind, settings, entry.settings)
+            if (key := fingerprint([entry.name, given, scenario.batch_size])) not in self._built:
+                local = with_local_files(Method(**declared, settings=settings), given, fetch)
                 method = construct(kind, self.network, self.model, local, scenario.batch_size, seed=0)
                 self.learning.setdefault(learning(method), {})[label] = None
-                self._built[key] = {
+                facts: dict[str, Any] = {
                     "calibrated": method.calibrated,
                     "rows": int(workload.rows(method)),
                     "learns": bool(method.learning),
                     "uncommon_norms": uncommon_norms(method, self.network),
                     "clean": self.clean.studied_by(method) if method.clean_samples else None,
                 }
+                self._built[key] = built_schema(method), facts
+        schema, facts = self._built[key]
+        for words in surprises(schema, self.network, entry.settings):
+            self.learning.setdefault(words, {})[label] = None
+        for name in settings.keys() - schema.names:  # It has turned out to make its own optimizer.
+            del settings[name], added[name]
         # MEMO, which draws views for each image, also predicts each alone. A plug-in need not.
         shares_batches = not kind.uses_order and bool(named.plugin or not kind.uses_seed)
         if own_batches := shares_batches and self._depends_on_more_than_the_image:
             words = "each stream has its own pass, since the network's output depends on its batch or on chance"
             self.learning.setdefault(words, {})[label] = None
-        return Method(**declared, **self._built[key], own_batches=own_batches)
+        return Method(**declared, **facts, settings=settings, added=added, own_batches=own_batches)
 
     @cached_property
     def _depends_on_more_than_the_image(self) -> bool:

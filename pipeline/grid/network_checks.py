@@ -7,10 +7,10 @@ import torch
 from torch import nn
 
 import deyo
-from deyo import checks, gradient_settings
+from deyo import checks
 from deyo.architectures import logits_of
-from deyo.defaults import layers_fall_back
 from deyo.norms import adaptable_norms
+from deyo.settings import Schema
 from pipeline.data.dataset import Dataset
 from pipeline.errors import InputError
 
@@ -84,14 +84,12 @@ def learning(method: deyo.Method) -> str:
     return "; ".join(words)
 
 
-def surprises(kind: type[deyo.Method], network: nn.Module, given: Mapping[str, object]) -> Iterator[str]:
+def surprises(schema: Schema, network: nn.Module, given: Mapping[str, object]) -> Iterator[str]:
     """Where a setting does not do what its name suggests."""
-    if words := layers_fall_back(kind, network, given):
+    if words := schema.layers_fall_back(network, given):
         yield words
-    refused = gradient_settings.refused(kind)
-    for name in gradient_settings.own(kind):
-        if name not in refused or (name == "optimizer" and kind.make_optimizer is deyo.Method.make_optimizer):
-            yield f"`{name}` is the method's own setting, so only its own code acts on it"
+    for name in schema.taken_over:
+        yield f"`{name}` is the method's own setting, so only its own code acts on it"
 
 
 def _some(names: Sequence[str]) -> str:

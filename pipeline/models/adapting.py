@@ -1,6 +1,6 @@
 """From a planned method to a `deyo.Method` around a network."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,6 +9,7 @@ from torch import nn
 import deyo
 from deyo.catalogue import BUILT_IN
 from deyo.norms import COMMON_NORMS, adaptable_norms, scales_of
+from deyo.settings import Schema
 from pipeline.errors import InputError
 from pipeline.plan.scenarios import Scenario
 from pipeline.plan.stream import Configured, Fetch, Method, Model
@@ -41,7 +42,7 @@ def adapt(
             f"{method.name} was planned at revision {method.revision}, and this release has {kind.revision}. "
             "Run the grid again."
         )
-    settings = with_local_files(method, method.settings, fetch)
+    settings = with_local_files(method, arguments(kind, method.settings, method.identifying), fetch)
     adapted = construct(kind, network, model, settings, scenario.batch_size, seed)
     if uncommon_norms(adapted, network) != method.uncommon_norms:
         raise InputError(
@@ -49,6 +50,12 @@ def adapt(
             "Run the grid again."
         )
     return adapted
+
+
+def arguments(kind: type[deyo.Method], settings: dict[str, Any], chosen: Container[str]) -> dict[str, Any]:
+    """The settings without the shared ones that nobody has chosen, which a method with its own optimizer refuses."""
+    shared = Schema(kind).shared
+    return {name: value for name, value in settings.items() if name in chosen or name not in shared}
 
 
 def construct(

@@ -77,7 +77,7 @@ def inject_draws(method, monkeypatch):
     monkeypatch.setattr(deyo.SPA, "draw_noise", noise)
     monkeypatch.setattr(deyo.CMAES, "draw_normals", normals)
     cotta_views = itertools.cycle(range(32))
-    monkeypatch.setattr(deyo.shape, "draw_orders", orders)
+    monkeypatch.setattr(deyo.augment.shape, "draw_orders", orders)
     monkeypatch.setattr(deyo.MEMO, "views", lambda self, pixels: inputs()["memo_views"][self.position])
     monkeypatch.setattr(deyo.ROID, "view", lambda self, images: rolled(images, self.batches))
     monkeypatch.setattr(deyo.CoTTA, "view", lambda self, images: rolled(images, next(cotta_views)))

@@ -12,9 +12,9 @@ import torchvision
 
 import deyo
 from deyo.catalogue import BUILT_IN
-from deyo.defaults import paper_settings, setting_names
 from deyo.network import run_as
 from deyo.norms import adaptable_norms
+from deyo.settings import paper_settings, setting_names
 from tests.deyo import support
 from tests.deyo.support import (
     CLASSES,

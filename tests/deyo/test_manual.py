@@ -6,7 +6,7 @@ import pytest
 
 import deyo
 from deyo.catalogue import BUILT_IN
-from deyo.defaults import setting_names
+from deyo.settings import setting_names
 from tests.deyo.support import build, clean_batches, images, network, suited
 from tests.shared import ROOT
 
@@ -21,6 +21,14 @@ def test_its_code_runs():
     method = build(names["Margin"], margin=0)
     method(images(4))
     assert method.records["selected"].all() and method.backward_images == 4
+
+
+def test_the_modules_that_it_names_can_be_imported_from():
+    from deyo.views import jitter
+
+    from deyo.defaults import rule
+
+    assert (rule, jitter) == (deyo.defaults.rule, deyo.views.jitter)
 
 
 def test_it_names_every_method_setting_and_public_name():

@@ -87,6 +87,40 @@ def test_frozen_batch_norm_adapts_as_the_batch_norm_that_it_was_made_from(name):
     torch.testing.assert_close(found, expected, equal_nan=True)
 
 
+class BatchNorm(Scale):
+    def __init__(self, names, shape, buffers):
+        super().__init__()
+        self.names = names
+        for name in names:
+            (self.register_buffer if buffers else self.__setattr__)(name, torch.ones(shape))
+
+    def forward(self, x):
+        mean, variance = (getattr(self, name).view(4, 1, 1) for name in self.names)
+        return super().forward((x - mean) / variance.sqrt())
+
+
+@pytest.mark.filterwarnings("ignore:.*`layers` is `all`")
+@pytest.mark.parametrize(
+    ("names", "shape", "buffers"),
+    [
+        (("running_mean", "running_var"), (1, 4, 1, 1), True),
+        (("moving_mean", "moving_var"), (4,), True),
+        (("moving_mean", "moving_var"), (1, 4, 1, 1), False),
+        (("mu", "sigma"), (4,), True),
+    ],
+)
+def test_a_batch_norm_whose_statistics_cannot_be_replaced_is_refused_where_they_would_be(names, shape, buffers):
+    layer = BatchNorm(names, shape, buffers)
+    model = small(nn.Sequential(layer, nn.BatchNorm2d(4)))
+    for name in ("bn", "tent", "memo", "rotta"):
+        with pytest.raises(ValueError, match=f"'1.0' keeps statistics in `{names[0]}`.*running_mean"):
+            build(BUILT_IN[name], model)
+    with pytest.raises(ValueError, match="running_mean"):
+        deyo.BN(small(layer))
+    for name in ("source", "lame"):
+        assert build(BUILT_IN[name], model)(images(4)).shape == (4, 5)
+
+
 def test_a_look_at_a_frozen_batch_norm_leaves_its_statistics():
     method = deyo.BN(small(torchvision.ops.FrozenBatchNorm2d(4)))
     method(images(4)), deyo.plpd(method, images(4))

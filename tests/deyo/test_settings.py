@@ -3,8 +3,9 @@
 import dataclasses
 import json
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -12,7 +13,7 @@ import torchvision
 
 import deyo
 from deyo.catalogue import BUILT_IN
-from deyo.defaults import paper_settings
+from deyo.settings import paper_settings
 from tests.deyo.support import images, network
 
 
@@ -163,6 +164,34 @@ def test_values_get_one_form_so_that_equal_settings_are_stored_alike():
 def test_a_plug_ins_types_are_checked_in_depth(given):
     with pytest.raises(ValueError, match=f"{next(iter(given))} must be"):
         filled(Everything, needed=1, **given)
+
+
+def with_setting(hint):
+    settings = type("Settings", (deyo.Settings,), {"__annotations__": {"x": hint}})
+    return type("Mine", (deyo.Source,), {"Settings": settings})
+
+
+@pytest.mark.parametrize(
+    ("hint", "given", "held"),
+    [
+        (float | int, 1, 1.0),
+        (int | float, 1, 1),
+        (Path | str, "a", Path("a")),
+        (Literal[False] | int, 0, 0),
+        (list[float | None], (1, None), [1.0, None]),
+        (deyo.Count, np.int64(2), 2),
+        (dict[str, Any], {"a": (1, np.float32(0.5))}, {"a": [1, 0.5]}),
+    ],
+)
+def test_a_value_takes_the_first_type_that_fits(hint, given, held):
+    assert repr(with_setting(hint)(network(), x=given).settings.x) == repr(held)
+
+
+def test_a_set_is_refused_since_its_order_would_change_the_id():
+    with pytest.raises(ValueError, match="x must be a list"):
+        filled(with_setting(list[str]), x={"a", "b"})
+    with pytest.raises(TypeError, match="cannot have the type"):
+        filled(with_setting(set[str]), x=["a", "b"])
 
 
 def test_mistakes_in_declaring_settings_are_refused():

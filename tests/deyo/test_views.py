@@ -10,9 +10,10 @@ from PIL import Image, ImageEnhance, ImageOps
 from torchvision.transforms.v2 import functional as tv
 
 import deyo
-from deyo import batched, views
-from deyo.batched import Affine
-from deyo.views import Operation
+from deyo import views
+from deyo.augment import operations
+from deyo.augment.operations import Affine
+from deyo.augment.views import Operation
 from tests.deyo.support import assert_identical, build, images
 
 PIXELS = ((images(1, (60, 90))[0] + 1) * 110 + 10).byte()
@@ -42,7 +43,7 @@ def calls(monkeypatch):
     adjustments = [f"adjust_{name}" for name in ("brightness", "contrast", "saturation", "hue", "gamma")]
     for name in ["resized_crop", "pad", "gaussian_blur", *adjustments]:
         watch(tv, name)
-    watch(batched, "warp")
+    watch(operations, "warp")
     return seen
 
 
@@ -85,14 +86,14 @@ def test_a_fixed_operation_agrees_with_pillows(operation, reference, tolerance):
 
 
 def test_the_ranges_of_augmix():
-    operations = views.AUGMIX_OPERATIONS
-    assert len(operations) == 9
-    assert set(*drawn(operations["rotate"])) == {Affine(angle) for angle in range(-2, 3)}
-    assert set(*drawn(operations["solarize"])) == set(range(231, 255))
-    assert [*map(set, drawn(operations["translate_x"]))] == [set(range(-2, 3)), {0}]
-    assert [*map(set, drawn(operations["translate_y"]))] == [{0}, set(range(-1, 2))]
+    augmix = views.AUGMIX_OPERATIONS
+    assert len(augmix) == 9
+    assert set(*drawn(augmix["rotate"])) == {Affine(angle) for angle in range(-2, 3)}
+    assert set(*drawn(augmix["solarize"])) == set(range(231, 255))
+    assert [*map(set, drawn(augmix["translate_x"]))] == [set(range(-2, 3)), {0}]
+    assert [*map(set, drawn(augmix["translate_y"]))] == [{0}, set(range(-1, 2))]
     for axis, name in enumerate(("shear_x", "shear_y")):
-        (maps,) = drawn(operations[name])
+        (maps,) = drawn(augmix[name])
         assert_spans([affine.shear[axis] for affine in maps], -0.03, 0.03)
         assert all(abs(affine.shear[axis]) >= 0.003 and affine.shear[1 - axis] == 0 for affine in maps)
 
@@ -113,9 +114,9 @@ def test_the_ranges_of_sentry():
 
 def test_geometry_is_bilinear_with_black_fill():
     white = torch.full((3, 100, 100), 255, dtype=torch.uint8)
-    assert_identical(batched.translate(PIXELS[None], [2], [-1])[0], batched.warp(PIXELS, [Affine(shift=(2, -1))]))
-    assert batched.warp(white, [Affine(shift=(1.5, 0))])[0, 50, :3].tolist() == [0, 128, 255]
-    sheared = batched.warp(white, [Affine(shear=(0.03, 0))])[0] / 255
+    assert_identical(operations.translate(PIXELS[None], [2], [-1])[0], operations.warp(PIXELS, [Affine(shift=(2, -1))]))
+    assert operations.warp(white, [Affine(shift=(1.5, 0))])[0, 50, :3].tolist() == [0, 128, 255]
+    sheared = operations.warp(white, [Affine(shear=(0.03, 0))])[0] / 255
     assert [round(100 - sheared[row].sum().item()) for row in (0, 99)] == [0, 3]
 
 
@@ -128,11 +129,11 @@ def torchvisions_warp(image, affine):
 @pytest.mark.parametrize(
     ("operation", "reference", "arguments"),
     [
-        (batched.warp, torchvisions_warp, [[Affine(-7, (3, 1), 0.9), Affine(shear=(0, 0.02)), Affine()]]),
-        (batched.translate, lambda x, right, down: tv.crop(x, -down, -right, 37, 53), [[2, 0, -1], [0, -3, 1]]),
-        (batched.solarize, tv.solarize, [[17, 128, 231]]),
-        (batched.autocontrast, tv.autocontrast, []),
-        (lambda x: batched.soften(x, 0.22), lambda x: tv.adjust_sharpness(x, 0.22), []),
+        (operations.warp, torchvisions_warp, [[Affine(-7, (3, 1), 0.9), Affine(shear=(0, 0.02)), Affine()]]),
+        (operations.translate, lambda x, right, down: tv.crop(x, -down, -right, 37, 53), [[2, 0, -1], [0, -3, 1]]),
+        (operations.solarize, tv.solarize, [[17, 128, 231]]),
+        (operations.autocontrast, tv.autocontrast, []),
+        (lambda x: operations.soften(x, 0.22), lambda x: tv.adjust_sharpness(x, 0.22), []),
     ],
 )
 def test_a_batched_operation_gives_each_image_torchvisions_bits(operation, reference, arguments):

@@ -4,6 +4,7 @@ import pytest
 
 import deyo
 from cluster import Link
+from pipeline.errors import InputError
 from tests.pipeline import lab as labs
 
 PLUG_IN = """
@@ -57,6 +58,28 @@ def test_a_shared_setting_is_in_the_id_once_it_is_used_and_a_plug_ins_own_always
     ]
     assert plan.streams[1].cost == 3 * plan.streams[0].cost
     assert "  Ours: `steps` is the method's own setting, so only its own code acts on it" in plan.briefing
+
+
+OWN_OPTIMIZER = """
+import deyo, torch
+
+class Ours(deyo.Tent):
+    class Settings(deyo.Tent.Settings):
+        rms: bool = True
+
+    def make_optimizer(self):
+        return torch.optim.RMSprop(self.learning) if self.settings.rms else super().make_optimizer()
+"""
+
+
+def test_results_name_the_optimizer_only_where_the_settings_decided_it(lab):
+    lab.write("ours.py", OWN_OPTIMIZER)
+    lab.run(methods=[{"name": "ours.py:Ours", "rms": {"sweep": [True, False]}}], limit=8)
+    results = lab.results().set_index("method_rms")
+    assert results["method_optimizer"].dropna().to_dict() == {False: "sgd"}
+    assert results["method_steps"].tolist() == [1, 1]
+    with pytest.raises(InputError, match="makes its own optimizer"):
+        lab.plan(methods=[{"name": "ours.py:Ours", "optimizer": "sgd"}])
 
 
 def test_an_earlier_plan_and_checkpoint_resume_and_new_results_show_the_default(lab, monkeypatch):

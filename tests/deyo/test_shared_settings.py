@@ -81,7 +81,20 @@ class OwnOptimizer(deyo.Tent):
         return torch.optim.RMSprop(self.learning)
 
 
-@pytest.mark.parametrize("cls", [example("input_prompt.py", "InputPrompt"), Scheduled, deyo.CoTTA])
+class ByAHelper(deyo.Tent):
+    def make_optimizer(self):
+        return self.usual()
+
+    def usual(self):
+        return deyo.optimizer_for(self)
+
+
+class Sometimes(deyo.Tent):
+    def make_optimizer(self):
+        return super().make_optimizer() if self.batch_size == 1 else torch.optim.RMSprop(self.learning)
+
+
+@pytest.mark.parametrize("cls", [example("input_prompt.py", "InputPrompt"), Scheduled, ByAHelper, deyo.CoTTA])
 def test_plug_ins_have_them_without_declaring_them(cls):
     method = build(cls, optimizer="adamw", momentum=0.5, steps=2, episodic=True)
     assert type(method.optimizer) is AdamW and method.optimizer.defaults["betas"] == (0.5, 0.999)
@@ -102,6 +115,16 @@ def test_a_plug_ins_own_setting_of_the_same_name_is_left_to_it(parent):
     method = build(Mine, steps=0)
     assert (method.settings.momentum, method.settings.steps) == (7, 0)
     assert_identical(run(method, stream((4, 4))), run(build(parent), stream((4, 4))))
+
+
+def test_a_shared_setting_never_replaces_a_value_that_the_settings_computed():
+    class Mine(deyo.Tent):
+        class Settings(deyo.Tent.Settings):
+            def __post_init__(self):
+                self.momentum = 1 - self.lr
+
+    with pytest.raises(ValueError, match="shared setting `momentum`"):
+        build(Mine)
 
 
 def test_a_class_can_change_their_defaults_and_refuse_some():
@@ -127,6 +150,8 @@ def test_a_class_can_change_their_defaults_and_refuse_some():
         (deyo.ROID, {"steps": 2, "batch_size": 1}, "collects images"),
         (deyo.ROID, {"episodic": True, "batch_size": 1}, "collects images"),
         (OwnOptimizer, {"momentum": 0.5}, "makes its own optimizer"),
+        (OwnOptimizer, {"optimizer": "sgd"}, "makes its own optimizer"),
+        (Sometimes, {"momentum": 0.5}, "makes its own optimizer"),
         (type("Alone", (deyo.Tent,), {"uses_order": False}), {"steps": 2}, "carries nothing"),
         (deyo.Tent, {"optimizer": "Adam"}, "Did you mean 'adam'"),
         (deyo.Tent, {"momentum": 1}, "below 1"),

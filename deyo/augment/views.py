@@ -14,8 +14,8 @@ from torch import Tensor
 from torchvision.transforms import RandomResizedCrop
 from torchvision.transforms.v2 import functional as tv
 
-from deyo import batched
-from deyo.batched import Affine
+from deyo.augment import operations
+from deyo.augment.operations import Affine
 
 __all__ = ["augmix", "augmix_batch", "jitter", "rand_augment", "rand_augment_batch"]
 
@@ -39,19 +39,19 @@ def _level() -> float:
 
 
 AUGMIX_OPERATIONS = {
-    "autocontrast": Operation(batched.autocontrast),
+    "autocontrast": Operation(operations.autocontrast),
     "equalize": Operation(tv.equalize),
-    "rotate": Operation(batched.warp, lambda h, w: [Affine(angle=_sign() * int(3 * _level()))]),
-    "solarize": Operation(batched.solarize, lambda h, w: [256 - int(25.6 * _level())]),
+    "rotate": Operation(operations.warp, lambda h, w: [Affine(angle=_sign() * int(3 * _level()))]),
+    "solarize": Operation(operations.solarize, lambda h, w: [256 - int(25.6 * _level())]),
     "posterize": Operation(lambda x: tv.posterize(x, 4)),
-    "shear_x": Operation(batched.warp, lambda h, w: [Affine(shear=(_sign() * 0.03 * _level(), 0))]),
-    "shear_y": Operation(batched.warp, lambda h, w: [Affine(shear=(0, _sign() * 0.03 * _level()))]),
-    "translate_x": Operation(batched.translate, lambda h, w: [_sign() * int(_level() * w / 30), 0]),
-    "translate_y": Operation(batched.translate, lambda h, w: [0, _sign() * int(_level() * h / 30)]),
+    "shear_x": Operation(operations.warp, lambda h, w: [Affine(shear=(_sign() * 0.03 * _level(), 0))]),
+    "shear_y": Operation(operations.warp, lambda h, w: [Affine(shear=(0, _sign() * 0.03 * _level()))]),
+    "translate_x": Operation(operations.translate, lambda h, w: [_sign() * int(_level() * w / 30), 0]),
+    "translate_y": Operation(operations.translate, lambda h, w: [0, _sign() * int(_level() * h / 30)]),
 }
 
 SENTRY_OPERATIONS = {
-    "autocontrast": Operation(batched.autocontrast),
+    "autocontrast": Operation(operations.autocontrast),
     "equalize": Operation(tv.equalize),
     "invert": Operation(tv.invert),
     "posterize": Operation(lambda x: tv.posterize(x, 1)),
@@ -61,14 +61,14 @@ SENTRY_OPERATIONS = {
     "colour": Operation(lambda x: [tv.adjust_saturation(image, 0.22) for image in x]),
     "contrast": Operation(lambda x: [tv.adjust_contrast(image, 0.22) for image in x]),
     "brightness": Operation(lambda x: tv.adjust_brightness(x, 0.22)),
-    "sharpness": Operation(lambda x: batched.soften(x, 0.22)),
-    "rotate": Operation(batched.warp, lambda h, w: [Affine(angle=_sign() * 2)]),
-    "shear_x": Operation(batched.warp, lambda h, w: [Affine(shear=(_sign() * 0.02, 0))]),
-    "shear_y": Operation(batched.warp, lambda h, w: [Affine(shear=(0, _sign() * 0.02))]),
-    "translate_x": Operation(batched.warp, lambda h, w: [Affine(shift=(_sign() * 0.03 * w, 0))]),
-    "translate_y": Operation(batched.warp, lambda h, w: [Affine(shift=(0, _sign() * 0.03 * h))]),
+    "sharpness": Operation(lambda x: operations.soften(x, 0.22)),
+    "rotate": Operation(operations.warp, lambda h, w: [Affine(angle=_sign() * 2)]),
+    "shear_x": Operation(operations.warp, lambda h, w: [Affine(shear=(_sign() * 0.02, 0))]),
+    "shear_y": Operation(operations.warp, lambda h, w: [Affine(shear=(0, _sign() * 0.02))]),
+    "translate_x": Operation(operations.warp, lambda h, w: [Affine(shift=(_sign() * 0.03 * w, 0))]),
+    "translate_y": Operation(operations.warp, lambda h, w: [Affine(shift=(0, _sign() * 0.03 * h))]),
     "cutout": Operation(
-        lambda x, tops, lefts: batched.cut_out(x, tops, lefts, side=3),
+        lambda x, tops, lefts: operations.cut_out(x, tops, lefts, side=3),
         lambda h, w: [random.randint(0, max(length - 3, 0)) for length in (h, w)],
     ),
 }
@@ -82,8 +82,8 @@ COLOUR_OPERATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-def _draw_chain(operations: dict[str, Operation], length: int, size: Sequence[int]) -> Chain:
-    return [(apply, draw(*size)) for apply, draw in random.choices(list(operations.values()), k=length)]
+def _draw_chain(choices: dict[str, Operation], length: int, size: Sequence[int]) -> Chain:
+    return [(apply, draw(*size)) for apply, draw in random.choices(list(choices.values()), k=length)]
 
 
 def _run_chains(images: Iterable[Tensor], chains: Sequence[Chain]) -> list[Tensor]:
@@ -127,7 +127,7 @@ def augmix_batch(pixels: Tensor, count: int) -> Tensor:
             chains.append(_draw_chain(AUGMIX_OPERATIONS, random.randint(1, 3), size))
     starts = torch.stack(crops).round().to(torch.uint8)
     ends = _run_chains([start for start in starts for _ in range(3)], chains)
-    views = starts * batched.sent(shares, torch.get_default_dtype(), starts.device).view(-1, 1, 1, 1)
+    views = starts * operations.sent(shares, torch.get_default_dtype(), starts.device).view(-1, 1, 1, 1)
     for row, (end, weight) in enumerate(zip(ends, weights, strict=True)):
         views[row // 3].add_(end, alpha=weight)
     return views
@@ -152,7 +152,7 @@ def jitter(images: Tensor, *, padding: str, blur_and_noise: bool) -> Tensor:
     height, width = x.shape[-2:]
     x = tv.pad(x, [width // 2, height // 2], padding_mode=padding)
     down, right = (round(random.uniform(-side / 16, side / 16)) for side in x.shape[-2:])
-    x = batched.warp(x, [Affine(angle=random.uniform(-15, 15), shift=(right, down), scale=random.uniform(0.9, 1.1))])
+    x = operations.warp(x, [Affine(angle=random.uniform(-15, 15), shift=(right, down), scale=random.uniform(0.9, 1.1))])
     if blur_and_noise:
         # Only the centre is kept, and a 5x5 blur reaches two pixels beyond it.
         x = tv.gaussian_blur(tv.center_crop(x, [height + 4, width + 4]), [5, 5], [random.uniform(0.001, 0.5)])

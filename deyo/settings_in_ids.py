@@ -1,4 +1,4 @@
-"""Which settings are newer than the first release. At its default, such a setting is left out of a stream's id.
+"""Which settings are always in a stream's id. Any other is left out while it is at its default.
 
 So a built-in method can gain a setting, and stored results stay valid. The default must keep the old behaviour.
 """
@@ -6,11 +6,11 @@ So a built-in method can gain a setting, and stored results stay valid. The defa
 import dataclasses
 import inspect
 
-from deyo.gradient_settings import offered
 from deyo.method import Method
+from deyo.settings import Schema
 
 # Never add to this table: users' stream ids contain exactly these settings. A new method needs no row.
-_FIRST_RELEASE = {
+_ALWAYS_IN_THE_ID = {
     "Method": "lr layers",
     "COME": "lr layers prior_mass",
     "CoTTA": "lr confidence_threshold views teacher_momentum restore_probability",
@@ -28,11 +28,11 @@ _FIRST_RELEASE = {
 
 
 def added_settings(cls: type[Method]) -> list[str]:
-    """The settings with a default that this library has gained since. A plug-in may inherit some."""
+    """The library's settings that have a default and are not in the table. A plug-in may inherit some."""
     always = set()
     for base in cls.Settings.__mro__:
         if base.__module__.startswith("deyo."):
-            always.update(_FIRST_RELEASE.get(base.__qualname__.removesuffix(".Settings"), "").split())
+            always.update(_ALWAYS_IN_THE_ID.get(base.__qualname__.removesuffix(".Settings"), "").split())
         else:  # A plug-in's own settings. Adding one changes its code, and so its id.
             always.update(inspect.get_annotations(base))
     declared = [
@@ -40,4 +40,4 @@ def added_settings(cls: type[Method]) -> list[str]:
         for field in dataclasses.fields(cls.Settings)
         if field.name not in always and not field.default is field.default_factory is dataclasses.MISSING
     ]
-    return declared + offered(cls)
+    return declared + Schema(cls).shared

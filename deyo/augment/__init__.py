@@ -1,0 +1,1 @@
+"""Changes to images: the random views of the built-in methods, and the destruction of shape."""

@@ -1,0 +1,1 @@
+"""Parts that a method may build on. `deyo` exports each of them."""

@@ -77,7 +77,8 @@ def contestant(command: Sequence[object], variables: Mapping[str, str], warm_up:
             running.warm_up(warm_up)
             yield running
         finally:
-            process.kill()  # An embedded Ray and a DataLoader's workers end with their parent.
+            with suppress(psutil.NoSuchProcess):
+                process.kill()  # An embedded Ray and a DataLoader's workers end with their parent.
             running.tell("resume")
             psutil.wait_procs(running.family, 30)
 

@@ -18,6 +18,8 @@ from pipeline.plan.stream import Configured, Model, Stream
 from pipeline.plugins.loading import bundle_at, forget_imports
 
 _CODE_READERS = {"importlib", "linecache", "tokenize", "zipimport"}
+# These open their files outside Python.
+_COMPILED_READERS = [("torch.jit", "load"), *((f"safetensors{part}", "safe_open") for part in ("", ".torch", ".numpy"))]
 _MODEL_LIBRARIES = {"timm", "transformers", "open_clip"}
 _SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr/share", "/usr/lib", sysconfig.get_path("stdlib"))
 _CACHES = ("HF_HOME", "HF_HUB_CACHE", "TORCH_HOME", "XDG_CACHE_HOME")  # A hub's files are fixed by their names.
@@ -39,10 +41,10 @@ def refusing_unnamed_files(streams: Callable[[], Sequence[Stream]]) -> Iterator[
     """Watch what plug-ins open inside the block. `streams` gives theirs once it has ended."""
     _listen()
     with tempfile.TemporaryFile("a+", buffering=1, encoding="utf-8") as log, ExitStack() as stack:
-        audited = _audited_safe_open()  # safetensors opens files outside Python.
-        for names in (vars(importlib.import_module(f"safetensors{part}")) for part in ("", ".torch", ".numpy")):
-            stack.callback(names.update, safe_open=names["safe_open"])
-            names["safe_open"] = audited
+        for module, function in _COMPILED_READERS:
+            names = vars(importlib.import_module(module))
+            stack.callback(names.update, {function: names[function]})
+            names[function] = _audited(names[function])
         _logs.append(log)
         stack.callback(_logs.pop)
         yield
@@ -72,20 +74,24 @@ def _listen() -> None:
     sys.addaudithook(note)
 
 
-@functools.cache
-def _audited_safe_open() -> Callable[..., Any]:
-    from safetensors import safe_open
-
-    def audited(filename: str, *arguments: Any, **options: Any) -> Any:
-        sys.audit("open", filename, "r", os.O_RDONLY)
-        return safe_open(filename, *arguments, **options)
+def _audited(read: Callable[..., Any]) -> Callable[..., Any]:
+    def audited(*arguments: Any, **options: Any) -> Any:
+        if isinstance(file := [*arguments, *options.values()][0], str | os.PathLike):
+            sys.audit("open", file, "r", os.O_RDONLY)
+        return read(*arguments, **options)
 
     return audited
 
 
 def _is_users(path: Path) -> bool:
     """Not one of our copies, nor a file of the system, of an installed library or of its cache."""
-    caches = [*filter(None, map(os.environ.get, _CACHES)), "~/.cache", "~/.config"]
+    caches = [
+        *filter(None, map(os.environ.get, _CACHES)),
+        "~/.cache",
+        "~/.cache/huggingface",
+        "~/.cache/huggingface/hub",
+        "~/.config",
+    ]
     installed = {"site-packages", "dist-packages"}.intersection(path.resolve().parts)
     places = [Path(place).expanduser() for place in (*_SYSTEM, *caches)]
     # On a cluster, a folder inside the cache is often a link to another disk.

@@ -50,6 +50,7 @@ def write(lab, top="", setup="pass", step="pass"):
         ("top", "SCALE = json.loads(pathlib.Path('scale.txt').read_text())", "scale.txt"),
         ("step", "numpy.load(pathlib.Path.cwd() / 'bank.npy')", "bank.npy"),
         ("setup", "numpy.memmap('bank.npy')", "bank.npy"),
+        ("setup", "torch.jit.load('teacher.pt')", "teacher.pt"),
         ("setup", "torch.load('bank.pt')", "bank.pt"),
         ("setup", "load_file('bank.safetensors')", "bank.safetensors"),
     ],
@@ -58,6 +59,7 @@ def test_a_file_that_the_grid_does_not_name_is_refused_with_the_line_to_add(lab,
     write(lab, **{place: code})
     np.save("bank.npy", np.ones(2))
     torch.save(torch.ones(2), "bank.pt")
+    torch.jit.script(torch.nn.Identity()).save("teacher.pt")
     save_file({"bank": torch.ones(2)}, "bank.safetensors")
     for _ in range(2):
         assert f'file: "{lab.path / name}"' in lab.refusal(**GRID)

@@ -6,7 +6,7 @@ import sys
 import typer
 
 from cluster import ClusterError
-from pipeline.cli import checkup, corrupt, datasets, results, running, slurm, tune
+from pipeline.cli import datasets, doctor, results, running, slurm, tune
 from pipeline.errors import Explained, InputError
 from pipeline.messages import say
 from pipeline.worker.allocator import use_one_heap
@@ -29,10 +29,10 @@ for command in (
     results.sync,
     results.ui,
     datasets.pack,
-    corrupt.corrupt,
+    datasets.corrupt,
     datasets.verify,
     running.grids,
-    checkup.doctor,
+    doctor.doctor,
 ):
     app.command()(command)
 app.command(hidden=True)(slurm.job)

@@ -1,10 +1,12 @@
-"""The commands that make and check a packed dataset."""
+"""The commands that pack, corrupt and check a dataset."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from cluster import Options
+from pipeline.cli import arguments
 from pipeline.errors import InputError
 from pipeline.messages import counted
 from pipeline.packing.kinds import CLASS_ORDERS, KINDS, SHARD_MEGABYTES
@@ -49,10 +51,35 @@ def pack(
         columns=column,
         shard_megabytes=shard_megabytes,
     )
-    announce(dataset)
+    _announce(dataset)
     labels = [f"{label} = {name}" for label, name in enumerate(dataset.classes)]
     shown = labels if len(labels) <= 6 else [*labels[:3], "...", *labels[-3:]]
     print(f"Labels follow {dataset.class_order}: {', '.join(shown)}")
+
+
+def corrupt(
+    dataset: Annotated[str, Argument(metavar="DATASET", help="A packed dataset of clean images.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Where the corrupted dataset goes.")],
+    corruption: Annotated[list[str] | None, Option(metavar="NAME", help="Default: all, the 15. Repeatable.")] = None,
+    severity: Annotated[list[int] | None, Option(min=1, max=5, metavar="N", help="Default: 5. Repeatable.")] = None,
+    seed: Annotated[int, Option(metavar="N", help="Decides the random draws.")] = 0,
+    domain: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Default: all that are tested. Repeatable.")
+    ] = None,
+    size: Annotated[
+        int | None,
+        Option(min=32, max=1024, metavar="PX", help="The side. Default: the images' 32 or 64, or 224 for large ones."),
+    ] = None,
+    address: arguments.Address = None,
+    workers: arguments.Workers = None,
+    in_process: arguments.InProcess = False,
+) -> None:
+    """Corrupt a dataset as ImageNet-C, CIFAR-C or Tiny-ImageNet-C was. Running it again resumes."""
+    from pipeline.corrupt.job import corrupt
+    from pipeline.corrupt.request import Request
+
+    wanted = Request(dataset, corruption or ["all"], severity or [5], domain or [], seed, size)
+    _announce(corrupt(wanted, out, Options(address, in_process, workers)))
 
 
 def verify(dataset: Annotated[str, Argument(metavar="DATASET", help="A packed dataset.")]) -> None:
@@ -64,7 +91,7 @@ def verify(dataset: Annotated[str, Argument(metavar="DATASET", help="A packed da
     print("Every shard matches its index.")
 
 
-def announce(dataset: "Dataset") -> None:
+def _announce(dataset: "Dataset") -> None:
     images = sum(part.size for part in dataset.parts)
     print(f"{dataset.name}: {images:,} images in {counted(len(dataset.parts), 'part')}, at {dataset.location}")
     for part in dataset.parts:

@@ -1,4 +1,4 @@
-"""The commands that show a run's results."""
+"""The commands that show a run's results: as a table, as a report, and in MLflow."""
 
 import os
 import shutil

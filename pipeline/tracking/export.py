@@ -39,14 +39,17 @@ class Export:
         on_progress: Callable[[], None] = lambda: None,
     ) -> None:
         self.folder, self.target, self._tell, self._on_progress = folder, target, tell, on_progress
-        self.is_down = False  # Two calls in a row have failed. One alone may be a dropped connection.
         self._runs = keyed_runs(folder.plan)
         self._keys = grouped(self._runs, lambda key: self._runs[key].id)
         self._lock = FileLock(folder.path / ".mlflow.lock", timeout=2, fallback_to_soft=False)
         self._experiment: Experiment | None = None
-        self._has_failed = False
+        self._faults = 0  # In a row.
         self._results: dict[str, Result] = {}
         self._written: set[str] = set()
+
+    @property
+    def is_down(self) -> bool:
+        return self._faults > 1  # One alone may be a dropped connection.
 
     def streams(self, only: str | None = None) -> None:
         """Write the runs of every stream, or of the one with this id."""
@@ -72,12 +75,12 @@ class Export:
         try:
             self._experiment = self._experiment or self._connect()
             yield self._experiment
-            self._has_failed = self.is_down = False
+            self._faults = 0
         except BaseException as error:
             self._disconnect()
             if not isinstance(error, Exception):
                 raise
-            self.is_down, self._has_failed = self._has_failed, True
+            self._faults += 1
             raise TrackingError(_cause(error, self.target)) from None
 
     def _connect(self) -> "Experiment":

@@ -1,6 +1,10 @@
 """Starts the `deyo` command. It stands outside the packages, since a user's own files may have their names."""
 
+import atexit
+import gc
+import io
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -15,9 +19,20 @@ def main() -> None:
     # PYTHONPATH comes before installed packages, and `ray job submit` puts the job's folder on it.
     sys.path.sort(key=shadows_us)
 
+    atexit.register(_skip_teardown)  # The first to be registered runs last.
+
     from pipeline import cli
 
     cli.main()
+
+
+def _skip_teardown() -> None:
+    """Python would spend a second on collecting torch's objects. That would also flush any file that was left open."""
+    for found in gc.get_objects():
+        if type(found) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+            with suppress(OSError, ValueError):
+                found.flush()
+    gc.freeze()
 
 
 if __name__ == "__main__":

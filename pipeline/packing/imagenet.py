@@ -1,9 +1,9 @@
-"""ImageNet and its relatives. Their classes come from timm, which takes seconds to import and so waits until needed."""
+"""ImageNet and its relatives. Their classes come from the lists that timm ships."""
 
 import re
 from collections.abc import Mapping, Sequence
 from functools import cache
-from importlib.resources import files
+from importlib.util import find_spec
 from pathlib import Path
 
 from pipeline.data.manifest import Manifest
@@ -24,11 +24,10 @@ WNID = re.compile(r"n\d{8}")
 @cache
 def wnids(dataset: str = "imagenet") -> list[str]:
     """The sorted WordNet ids of "imagenet", "imagenet-r" or "imagenet-a"."""
-    from timm.data.imagenet_info import ImageNetInfo
-
-    if dataset == "imagenet":
-        return sorted(ImageNetInfo().label_names())
-    return sorted((files("timm.data") / f"_info/imagenet_{dataset[-1]}_synsets.txt").read_text().split())
+    timm = find_spec("timm")  # Importing it would import torch, which takes seconds.
+    assert timm and timm.origin
+    names = Path(timm.origin).parent / "data/_info" / f"{dataset.replace('-', '_')}_synsets.txt"
+    return sorted(names.read_text().split())
 
 
 def classes_of(benchmark: str) -> list[str]:

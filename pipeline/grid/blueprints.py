@@ -8,7 +8,7 @@ from pipeline.data.dataset import Dataset
 from pipeline.errors import InputError, is_there
 from pipeline.grid.inputs import Inputs
 from pipeline.grid.schema import ModelEntry, TrainEntry
-from pipeline.models.library import library_named
+from pipeline.models.libraries import library_named
 from pipeline.models.network import file_digest
 from pipeline.plan.stream import FUNCTION, TIMM, Blueprint, Recipe
 

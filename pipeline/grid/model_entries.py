@@ -22,7 +22,8 @@ from pipeline.grid.samples import image_sizes
 from pipeline.grid.schema import ModelEntry, TrainEntry
 from pipeline.grid.training_classes import refuse_training_on_test_images, untrained_classes
 from pipeline.models.checkpoints import Loaded
-from pipeline.models.library import Library, library_of
+from pipeline.models.libraries import library_of
+from pipeline.models.library import Library
 from pipeline.models.network import built, load_checkpoint
 from pipeline.models.presets import OTHER_PREPROCESSING, PAPER_EPOCHS, PAPER_PREPROCESSING, PRESETS
 from pipeline.models.state_dicts import to_bytes

@@ -1,8 +1,6 @@
 """What the pipeline asks of a model library. Each file in `libraries/` has one subclass, and is named as in grids."""
 
-import importlib
 import json
-import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,8 +9,6 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from pipeline.data.preprocessing import Preprocessing
-from pipeline.errors import InputError, unknown
-from pipeline.models import libraries
 from pipeline.models.state_dicts import State
 from pipeline.plan.stream import Blueprint, Fetch
 
@@ -81,15 +77,3 @@ class Library(ABC):
     def imported(self) -> Iterator[None]:
         """The network is built and used inside this block."""
         yield
-
-
-def library_named(name: str) -> type[Library]:
-    if name not in (names := [module.name for module in pkgutil.iter_modules(libraries.__path__)]):
-        raise InputError(unknown("library", name, names))
-    module = importlib.import_module(f"{libraries.__name__}.{name}")
-    own = (kind for kind in vars(module).values() if isinstance(kind, type) and kind.__module__ == module.__name__)
-    return next(kind for kind in own if issubclass(kind, Library))
-
-
-def library_of(model: Blueprint, fetch: Fetch) -> Library:
-    return library_named(model.library)(model, fetch)

@@ -10,7 +10,7 @@ from torch import nn
 from pipeline.digests import digest_of
 from pipeline.errors import InputError
 from pipeline.models import checkpoints
-from pipeline.models.library import library_of
+from pipeline.models.libraries import library_of
 from pipeline.models.state_dicts import to_bytes
 from pipeline.models.threads import using_threads
 from pipeline.plan.stream import Blueprint, Fetch, Model

@@ -10,8 +10,7 @@ from pipeline.errors import InputError, several, unknown
 from pipeline.messages import say
 from pipeline.packing import imagenet
 from pipeline.packing.readers.classes import Lines
-from pipeline.packing.readers.sheets import whole_number
-from pipeline.packing.rows import Row, Seen, as_numbers, check_spelling, check_values, first_seen
+from pipeline.packing.rows import Row, Seen, as_numbers, check_spelling, check_values, first_seen, whole_number
 
 MAX_CLASSES = 100_000
 LIST_THEM = "list your model's classes with --classes"

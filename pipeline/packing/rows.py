@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pipeline.data.names import TRAINING, VALIDATION, spelled_twice
 from pipeline.errors import InputError
 from pipeline.messages import counted, say
-from pipeline.packing.readers.sheets import whole_number
 
 MAX_ROWS = 2_000_000
 MAX_PARTS = 500  # Each keeps a shard open.
@@ -138,3 +137,12 @@ def _check_limit(count: int, limit: int, things: str, role: str) -> None:
             f"the rows fall into {count:,} {things}, and the limit is {limit:,}. "
             f"If the column of {role}s means something else, ignore it with --column {role}=."
         )
+
+
+def whole_number(cell: str) -> int | None:
+    """Also 1.0, 1,00, 1E+00 and 11,788, as a spreadsheet's number formats leave them."""
+    if re.fullmatch(r"\d(\.\d+)?[eE]\+?0?\d", cell) and float(cell).is_integer():
+        return int(float(cell))
+    if match := re.fullmatch(r"\+?([1-9]\d{0,2}(?:[,.' \u00a0\u202f]\d{3})+|\d{1,15})(?:[.,]0+)?", cell):
+        return int(re.sub(r"\D", "", match[1]))
+    return None

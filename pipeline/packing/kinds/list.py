@@ -13,8 +13,7 @@ from pipeline.errors import InputError, several
 from pipeline.packing.labels import Choices, Labelling, paired
 from pipeline.packing.readers.columns import Chosen
 from pipeline.packing.readers.lists import read_rows
-from pipeline.packing.readers.sheets import whole_number
-from pipeline.packing.rows import Row, check_count
+from pipeline.packing.rows import Row, check_count, whole_number
 from pipeline.packing.sources import WrongLayout, locate, normalised, single_file
 from pipeline.packing.splits import common_name, domains, place
 from pipeline.packing.staging import Contents

@@ -9,7 +9,8 @@ from pipeline.data.names import TRAINING
 from pipeline.data.preprocessing import PreprocessingRule
 from pipeline.errors import InputError, several
 from pipeline.messages import say
-from pipeline.packing.readers.sheets import NAMES_AN_IMAGE, find_sheet, image_path, whole_number
+from pipeline.packing.readers.sheets import NAMES_AN_IMAGE, find_sheet, image_path
+from pipeline.packing.rows import whole_number
 from pipeline.packing.shards import Sample
 from pipeline.packing.sources import WrongLayout, files, locate
 from pipeline.packing.staging import Contents

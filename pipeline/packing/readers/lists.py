@@ -13,8 +13,8 @@ from typing import Any
 from pipeline.errors import InputError
 from pipeline.packing import imagenet
 from pipeline.packing.readers.columns import Chosen, candidates, find_column, refuse_unnamed_splits, which_column
-from pipeline.packing.readers.sheets import DELIMITERS, NAMES_AN_IMAGE, Sheet, find_sheet, image_path, whole_number
-from pipeline.packing.rows import Row
+from pipeline.packing.readers.sheets import DELIMITERS, NAMES_AN_IMAGE, Sheet, find_sheet, image_path
+from pipeline.packing.rows import Row, whole_number
 from pipeline.packing.sources import normalised
 
 MAX_LINE = 5_000

@@ -59,12 +59,3 @@ def column_name(cell: str) -> str:
 
 def image_path(cell: str) -> str:
     return normalised(cell).replace("\\", "/").removeprefix("./")
-
-
-def whole_number(cell: str) -> int | None:
-    """Also 1.0, 1,00, 1E+00 and 11,788, as a spreadsheet's number formats leave them."""
-    if re.fullmatch(r"\d(\.\d+)?[eE]\+?0?\d", cell) and float(cell).is_integer():
-        return int(float(cell))
-    if match := re.fullmatch(r"\+?([1-9]\d{0,2}(?:[,.' \u00a0\u202f]\d{3})+|\d{1,15})(?:[.,]0+)?", cell):
-        return int(re.sub(r"\D", "", match[1]))
-    return None

@@ -20,15 +20,19 @@ from deyo.optimizer import optimizer_for
 from deyo.seeding import seeded
 from deyo.settings import Settings, shared_settings
 from deyo.tools.averaging import pull
+from deyo.tools.class_texts import ClassTexts
 from deyo.tools.cmaes import CMAES
 from deyo.tools.head import Head
+from deyo.tools.multi_view import MultiView
 from deyo.tools.prompting import PromptedViT
 from deyo.tools.window import Windowed
 from deyo.validation import Count, Fraction, NonNegative, Positive, Range
 from deyo.workloads import workload
+from deyo.zero_shot import ZeroShot
 
 # isort: split
 # The methods are written against the names above, like any plug-in, so they come last.
+from deyo.methods.batclip import BATCLIP
 from deyo.methods.bn import BN
 from deyo.methods.come import COME
 from deyo.methods.cotta import CoTTA
@@ -37,6 +41,7 @@ from deyo.methods.eata import EATA, ETA
 from deyo.methods.foa import FOA
 from deyo.methods.lame import LAME
 from deyo.methods.memo import MEMO
+from deyo.methods.mta import MTA
 from deyo.methods.neo import NEO
 from deyo.methods.rdumb import RDumb
 from deyo.methods.roid import ROID
@@ -46,31 +51,42 @@ from deyo.methods.sentry import SENTRY
 from deyo.methods.source import Source
 from deyo.methods.spa import SPA
 from deyo.methods.t3a import T3A
+from deyo.methods.tda import TDA
 from deyo.methods.tent import Tent
+from deyo.methods.tpt import TPT
+from deyo.methods.zero import ZERO
 from deyo.methods.zerosiam import ZeroSiam
 
 # isort: split
 from deyo.methods.cmf import CMF  # It builds on ROID.
+from deyo.methods.ctpt import CTPT  # It builds on TPT.
 
 sys.modules["deyo.views"] = views  # As with `os.path`, so that `from deyo.views import jitter` works.
 
 __all__ = [
+    "BATCLIP",
     "BN",
     "CMAES",
     "CMF",
     "COME",
+    "CTPT",
     "EATA",
     "ETA",
     "FOA",
     "LAME",
     "MEMO",
+    "MTA",
     "NEO",
     "ROID",
     "SAR",
     "SENTRY",
     "SPA",
     "T3A",
+    "TDA",
+    "TPT",
+    "ZERO",
     "Batches",
+    "ClassTexts",
     "CoTTA",
     "Count",
     "DeYO",
@@ -79,6 +95,7 @@ __all__ = [
     "Head",
     "Layers",
     "Method",
+    "MultiView",
     "NonNegative",
     "Positive",
     "PromptedViT",
@@ -89,6 +106,7 @@ __all__ = [
     "Source",
     "Tent",
     "Windowed",
+    "ZeroShot",
     "ZeroSiam",
     "batch_norms",
     "defaults",

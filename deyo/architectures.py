@@ -11,6 +11,8 @@ import torchvision.models
 from timm.models.vision_transformer import Block
 from torch import nn
 
+from deyo.zero_shot import ZeroShot
+
 # The backbones of transformers whose like in timm is a VisionTransformer.
 _VITS = ("ViT", "DeiT", "ViTMSN", "Dinov2", "Dinov2WithRegisters", "IJepa", "CLIPVision", "SiglipVision")
 _TRANSFORMERS: weakref.WeakKeyDictionary[nn.Module, bool] = weakref.WeakKeyDictionary()
@@ -18,6 +20,8 @@ _TRANSFORMERS: weakref.WeakKeyDictionary[nn.Module, bool] = weakref.WeakKeyDicti
 
 def is_transformer(model: nn.Module) -> bool:
     """Attention, and more weights in linear layers than in convolutions: a ResNet with attention is still a ResNet."""
+    if isinstance(model, ZeroShot):
+        return is_transformer(model.visual)
     if model not in _TRANSFORMERS:
         attends = any("Attention" in type(module).__name__ for module in model.modules())
         linear, convolution = (sum(p.numel() for p in model.parameters() if p.ndim == ndim) for ndim in (2, 4))
@@ -58,6 +62,8 @@ def named_classifier(model: nn.Module) -> str | None:
 
 def upper_layers(model: Any) -> list[nn.Module]:
     """A ResNet's last stage, or a ViT's last quarter of blocks and what follows them. None for any other module."""
+    if isinstance(model, ZeroShot):
+        return [*top, *filter(None, [model.text])] if (top := _upper_layers_of_clip(model.visual)) else []
     if isinstance(model, timm.models.ResNet | torchvision.models.ResNet):
         return [model.get_submodule("layer4")]
     if is_of_transformers(model, "ResNet"):
@@ -72,6 +78,16 @@ def upper_layers(model: Any) -> list[nn.Module]:
     else:
         return []
     return blocks[len(blocks) * 3 // 4 :] + [module for module in final if module is not None]
+
+
+def _upper_layers_of_clip(tower: Any) -> list[nn.Module]:
+    """Unlike timm's, the final norm of CLIP's ViT learns, as in mariodoebler/test-time-adaptation."""
+    if hasattr(tower, "layer4"):
+        return [tower.layer4]
+    if hasattr(tower, "trunk"):  # A network of timm.
+        return upper_layers(tower.trunk)
+    blocks = list(tower.transformer.resblocks) if hasattr(tower, "transformer") else []
+    return blocks[len(blocks) * 3 // 4 :]
 
 
 class PlainViT(NamedTuple):

@@ -2,7 +2,7 @@
 
 import deyo
 
-BUILT_IN: dict[str, type[deyo.Method]] = {
+FOR_ANY_MODEL: dict[str, type[deyo.Method]] = {
     "source": deyo.Source,
     "bn": deyo.BN,
     "tent": deyo.Tent,
@@ -24,3 +24,12 @@ BUILT_IN: dict[str, type[deyo.Method]] = {
     "neo": deyo.NEO,
     "t3a": deyo.T3A,
 }
+FOR_CLIP: dict[str, type[deyo.Method]] = {
+    "tpt": deyo.TPT,
+    "ctpt": deyo.CTPT,
+    "zero": deyo.ZERO,
+    "mta": deyo.MTA,
+    "tda": deyo.TDA,
+    "batclip": deyo.BATCLIP,
+}
+BUILT_IN = FOR_ANY_MODEL | FOR_CLIP

@@ -1,6 +1,6 @@
 """Refuse, with the way out, the tensors that would otherwise give a wrong number in silence."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -14,6 +14,17 @@ RESERVED_RECORDS = frozenset(
 def images(batch: object) -> None:
     if not isinstance(batch, Tensor) or batch.ndim != 4 or not batch.is_floating_point() or not len(batch):
         raise ValueError(f"A batch must be normalised float images [B, 3, H, W] with B > 0, not {_describe(batch)}.")
+
+
+def originals(given: Sequence[object], rows: int) -> None:
+    if len(given) != rows:
+        raise ValueError(f"The batch has {rows} images, but there are {len(given)} originals.")
+    for image in given:
+        if not isinstance(image, Tensor) or image.dtype != torch.uint8 or image.ndim != 3 or len(image) != 3:
+            raise ValueError(
+                f"An original must be uint8 [3, h, w], not {_describe(image)}. For a PIL image, that is "
+                "torchvision's pil_to_tensor(image.convert('RGB'))."
+            )
 
 
 def logits(output: object, rows: int | None, maker: str) -> None:

@@ -55,7 +55,7 @@ def _matching(pattern: str, model: nn.Module, norms: dict[str, nn.Module]) -> li
 def _lower(model: nn.Module, norms: dict[str, nn.Module]) -> set[nn.Module]:
     if not (top := top_of(model)):
         raise ValueError(
-            f"layers: lower is defined for the ResNets and ViTs of timm, torchvision and transformers, and "
+            f"layers: lower is defined for the ResNets and ViTs of timm, torchvision, transformers and open_clip, and "
             f"{type(model).__name__} is neither. {_way_out(norms)}"
         )
     return set(norms.values()) - {module for part in top for module in part.modules()}

@@ -23,10 +23,11 @@ from deyo.seeding import seeded
 from deyo.settings import Schema
 from deyo.settings import Settings as BaseSettings
 from deyo.state import Snapshot, copy_class_attributes
+from deyo.text_tower import TextTower
 from deyo.validation import NonNegative
 
 _WRITE_INSTEAD = {"__init__": "setup(self)", "forward": "step(self, images)", "prepare": "study(self, batches)"}
-_COUNTS = ("position", "batches", "forward_images", "backward_images")
+_COUNTS = ("position", "batches", "forward_images", "backward_images", "forward_texts", "backward_texts")
 _OWNED = frozenset(
     {"settings", "seed", "batch_size", "device", "dtype", "learning", "source_values", "classifier", "can_update"}
     | {"records", *_COUNTS}
@@ -59,6 +60,10 @@ class Method(nn.Module):
     """False promises that an image's result depends on no other image, nor on the batch size. Never inherited."""
     uses_seed: ClassVar[bool] = True
     """False promises that the seed does not matter. Never inherited."""
+    uses_texts: ClassVar[bool] = False
+    """True keeps CLIP's text tower in `self.model`, for `ClassTexts` and for `layers`. Otherwise it is dropped."""
+    uses_originals: bool = False
+    """True where the method cuts views from the images at their own size, which a caller should then pass."""
     calibrated: bool = True
     """False where the outputs rank the classes, but their softmax is not meant as a probability."""
     clean_samples: int = 0
@@ -79,6 +84,9 @@ class Method(nn.Module):
     forward_images: int
     """The rows that the stream has sent through the model or a copy, and `backward_images` those sent back."""
     backward_images: int
+    forward_texts: int
+    """The texts that it has sent through CLIP's text tower, and `backward_texts` those sent back."""
+    backward_texts: int
     _snapshot: Snapshot
     _deyo_own_optimizer: bool
 
@@ -123,7 +131,7 @@ class Method(nn.Module):
         self._prepared: dict[str, Tensor] | None = None
         with self._running("setup"):
             self._mean_and_std = mean_and_std(model, mean, std, like)
-            self.model = copy_of(model)
+            self.model = copy_of(model, without=() if self.uses_texts else TextTower)
             self._classifier_check = ClassifierCheck(model, self.model)
             self._build()
         built_schema(self).check_names(settings)
@@ -243,14 +251,20 @@ class Method(nn.Module):
 
     # What a caller uses.
 
-    def forward(self, images: Tensor) -> Tensor:
-        """Adapt to the stream's next batch, normalised [B, 3, H, W], and return its logits [B, C]."""
+    def forward(self, images: Tensor, originals: Sequence[Tensor] | None = None) -> Tensor:
+        """Adapt to the stream's next batch, normalised [B, 3, H, W], and return its logits [B, C].
+
+        `originals` are the same images before any resizing, each uint8 [3, h, w]. By default the batch is all there is.
+        """
         if self._deyo_shared.episodic and self.position:
             counts = {name: getattr(self, name) for name in _COUNTS}
             Method.reset(self)
             vars(self).update(counts)
         with self._running(self.position) as counted:
             images = self._accept(images)
+            if originals is not None:
+                checks.originals(originals, len(images))
+                counted.originals = list(originals)
             if not self.position:
                 self._check_first_batch(len(images))
             logits = self._steps(images)
@@ -263,6 +277,8 @@ class Method(nn.Module):
             batches=self.batches + 1,
             forward_images=self.forward_images + counted.forward_images,
             backward_images=self.backward_images + counted.backward_images,
+            forward_texts=self.forward_texts + counted.forward_texts,
+            backward_texts=self.backward_texts + counted.backward_texts,
         )
         return logits.detach()
 

@@ -17,27 +17,34 @@ from torch import Tensor, nn
 from deyo import batchnorm, checks, passes
 from deyo.architectures import classifier_name, first_layer, logits_of
 from deyo.state import HOOK_TABLES
+from deyo.zero_shot import ZeroShot
 
 _TIMM_PARTS = ("forward_features", "forward_intermediates", "forward_head")
 
 
 def run_as(model: nn.Module, kept_logits: Sequence[int] | None, precision: str, compile: bool = False) -> None:
     """Make a model return logits of these classes alone, computed in this precision. Move it to its device first."""
+    if kept_logits is not None and isinstance(model, ZeroShot):  # Methods read the texts, and not only the logits.
+        raise ValueError("A zero-shot classifier is not cut to some classes. Build it with their names alone.")
     network = Network.of(model)
     network.device = next(model.parameters(), torch.empty(0)).device
     network.kept_logits = None if kept_logits is None else torch.tensor(kept_logits, device=network.device)
     network.precision, network.compile = precision, compile
 
 
-def copy_of(model: nn.Module) -> nn.Module:
-    """A frozen copy in evaluation mode, also of a model that keeps a computed tensor, as `weight_norm` does."""
+def copy_of(model: nn.Module, without: type | tuple[type, ...] = ()) -> nn.Module:
+    """A frozen copy in evaluation mode, also of a model that keeps a computed tensor, as `weight_norm` does.
+
+    Its modules of the types `without` become None.
+    """
     computed = {
         id(value): value.detach().clone()
         for module in model.modules()
         for value in [*vars(module).values(), *module.buffers(recurse=False)]
         if isinstance(value, Tensor) and not value.is_leaf
     }
-    copied = copy.deepcopy(model, computed)
+    dropped = {id(module): None for module in model.modules() if isinstance(module, without)}
+    copied = copy.deepcopy(model, computed | dropped)
     copied.eval()  # A model's own `train` need not return the model.
     copied.requires_grad_(False)
     return copied

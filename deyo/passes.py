@@ -17,9 +17,12 @@ class Passes:
 
     forward_images: int = 0
     backward_images: int = 0
+    forward_texts: int = 0
+    backward_texts: int = 0
     met_single_value: bool = False
     deyo_inside: bool = False  # A pass is running.
     images: Tensor | None = None  # The latest batch that the method was given.
+    originals: list[Tensor] | None = None  # Its images at their own sizes.
     logits: Tensor | None = None  # These two are of the latest whole pass.
     features: Tensor | None = None
     latest: "Pass | None" = None
@@ -42,7 +45,7 @@ def watching() -> Iterator[Passes]:
         if passes.layer_hook:
             passes.layer_hook.remove()
         # Hooks on these refer to `passes`, and a cycle would keep them all.
-        passes.images = passes.logits = passes.features = passes.latest = None
+        passes.images = passes.originals = passes.logits = passes.features = passes.latest = None
         _CURRENT.reset(token)
 
 
@@ -68,6 +71,29 @@ class Pass:
         if (call := torch._C._current_graph_task_id()) != self.backward_call:
             self.backward_call = call
             self.passes.backward_images += self.rows
+
+
+def count_texts(vectors: Tensor, forward: int, backward: int) -> None:
+    """Count a pass through the text tower now, and again whenever a gradient comes back through its `vectors`."""
+    passes = current()
+    passes.forward_texts += forward
+
+    def count_backward(gradient: Tensor) -> None:
+        passes.backward_texts += backward
+
+    if vectors.requires_grad:
+        vectors.register_hook(count_backward)
+
+
+@contextlib.contextmanager
+def outside_image_passes() -> Iterator[None]:
+    """The layers that run meanwhile are no part of the latest pass of images."""
+    passes = current()
+    latest, passes.latest = passes.latest, None
+    try:
+        yield
+    finally:
+        passes.latest = latest
 
 
 def _after_layer(layer: nn.Module, inputs: object, outputs: Any) -> None:

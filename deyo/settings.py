@@ -10,6 +10,7 @@ from torch import nn
 from deyo.architectures import is_transformer
 from deyo.layers import top_of
 from deyo.validation import Count, Fraction, NonNegative, checked, hints, nearest
+from deyo.zero_shot import ZeroShot
 
 _Class = TypeVar("_Class", bound=type)
 _Filled = TypeVar("_Filled", bound="Settings")
@@ -58,6 +59,8 @@ class Situation:
     scenario: str = ""
     dataset: str = ""
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    clip: bool = False
+    dataset_name: str = ""  # `dataset` is only its kind.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -156,13 +159,21 @@ class Schema:
                 raise ValueError(f"{self.cls.__name__} has no setting {name!r}{why} {known}")
 
     def resolve(
-        self, model: nn.Module, given: Mapping[str, Any], batch_size: int, scenario: str = "", dataset: str = ""
+        self,
+        model: nn.Module,
+        given: Mapping[str, Any],
+        batch_size: int,
+        scenario: str = "",
+        dataset: str = "",
+        dataset_name: str = "",
     ) -> Settings:
         """The method's `Settings`, with the shared ones as further attributes."""
         self.check_names(given)
         if self.layers_fall_back(model, given):
             given = {**given, "layers": "all"}
-        settings = self._fill(self.declared, given, Situation(is_transformer(model), batch_size, scenario, dataset))
+        clip = any(isinstance(part, ZeroShot) for part in model.modules())
+        situation = Situation(is_transformer(model), batch_size, scenario, dataset, {}, clip, dataset_name)
+        settings = self._fill(self.declared, given, situation)
         shared = self.shared_values(given)
         for name in self.shared:
             if name in vars(settings):
@@ -201,12 +212,20 @@ def setting_names(cls: type[HasSettings]) -> list[str]:
 
 
 def paper_settings(
-    cls: type[HasSettings], model: nn.Module, given: Mapping[str, Any], *, batch_size: int, scenario: str, dataset: str
+    cls: type[HasSettings],
+    model: nn.Module,
+    given: Mapping[str, Any],
+    *,
+    batch_size: int,
+    scenario: str,
+    dataset: str,
+    dataset_name: str = "",
 ) -> dict[str, Any]:
     """Return every setting of a method as JSON values: those given, checked, and the paper's for the rest.
 
-    `dataset` is the dataset's kind, such as "imagenet-c" or "waterbirds".
+    `dataset` is the dataset's kind, such as "imagenet-c" or "waterbirds". `dataset_name` tells datasets of one kind
+    apart, such as "imagenet-a" and "dtd".
     """
     schema = Schema(cls)
-    settings = schema.resolve(model, given, batch_size, scenario, dataset)
+    settings = schema.resolve(model, given, batch_size, scenario, dataset, dataset_name)
     return dict(json.loads(json.dumps({name: getattr(settings, name) for name in schema.names}, default=str)))

@@ -9,7 +9,8 @@ import inspect
 from deyo.method import Method
 from deyo.settings import Schema
 
-# Never add to this table: users' stream ids contain exactly these settings. A new method needs no row.
+# Never change a row: users' stream ids contain exactly these settings. A new method needs one only for defaults that
+# follow the dataset's name, which is not in an id.
 _ALWAYS_IN_THE_ID = {
     "Method": "lr layers",
     "COME": "lr layers prior_mass",
@@ -24,6 +25,10 @@ _ALWAYS_IN_THE_ID = {
     "ROID": "lr layers temperature probability_momentum source_momentum weighting consistency prior_correction "
     "window_length",
     "SAR": "lr layers entropy_threshold variant reset_below",
+    "TPT": "augmix",
+    "CTPT": "augmix dispersion_weight",
+    "TDA": "views augmix positive_weight positive_sharpness",
+    "BATCLIP": "lr optimizer",
 }
 
 

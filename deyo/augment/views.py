@@ -1,4 +1,4 @@
-"""The random views of MEMO, SENTRY, CoTTA and ROID. Every draw is made on the CPU, from the global generators.
+"""The random views of the built-in methods. Every draw is made on the CPU, from the global generators.
 
 MEMO and SENTRY draw all their operations first. Images that drew the same operation then go through it as one batch.
 """
@@ -17,7 +17,7 @@ from torchvision.transforms.v2 import functional as tv
 from deyo.augment import operations
 from deyo.augment.operations import Affine
 
-__all__ = ["augmix", "augmix_batch", "jitter", "rand_augment", "rand_augment_batch"]
+__all__ = ["augmix", "augmix_batch", "crop_batch", "jitter", "rand_augment", "rand_augment_batch"]
 
 Apply = Callable[..., Iterable[Tensor]]
 Chain = list[tuple[Apply, list[Any]]]
@@ -106,20 +106,33 @@ def _maybe_mirror(x: Tensor) -> Tensor:
     return x.flip(-1) if random.random() < 0.5 else x
 
 
+def _crop(pixels: Tensor, size: Sequence[int]) -> Tensor:
+    box = RandomResizedCrop.get_params(pixels, scale=[0.08, 1.0], ratio=[3 / 4, 4 / 3])
+    return _maybe_mirror(tv.resized_crop(pixels, *box, size=list(size), antialias=True))
+
+
+def _resizable(pixels: Tensor) -> Tensor:
+    """Off the CPU torchvision resizes floats. Converting all crops at once saves three operators a view."""
+    return pixels if pixels.is_cpu else pixels.float()
+
+
+def crop_batch(pixels: Tensor, count: int, size: Sequence[int]) -> Tensor:
+    """TPT's views of uint8 [3, h, w]: random crops, half of them mirrored, as uint8 [count, 3, *size]."""
+    source = _resizable(pixels)
+    return torch.stack([_crop(source, size) for _ in range(count)]).round().to(torch.uint8)
+
+
 def augmix(pixels: Tensor) -> Tensor:
     """MEMO's view of one image, AugMix at severity 1 on a random crop: uint8 [3, H, W] to floats in [0, 1]."""
     return augmix_batch(pixels, 1)[0]
 
 
-def augmix_batch(pixels: Tensor, count: int) -> Tensor:
-    """The views [count, 3, H, W] that `count` calls of `augmix` would give."""
-    size = list(pixels.shape[-2:])
-    # Off the CPU torchvision resizes floats. Converting all crops at once saves three operators a view.
-    source = pixels if pixels.is_cpu else pixels.float()
+def augmix_batch(pixels: Tensor, count: int, size: Sequence[int] | None = None) -> Tensor:
+    """The views [count, 3, H, W] that `count` calls of `augmix` would give, or such views in another `size`."""
+    size, source = size or pixels.shape[-2:], _resizable(pixels)
     crops, shares, weights, chains = [], [], [], []
     for _ in range(count):
-        box = RandomResizedCrop.get_params(pixels, scale=[0.08, 1.0], ratio=[3 / 4, 4 / 3])
-        crops.append(_maybe_mirror(tv.resized_crop(source, *box, size=size, antialias=True)))
+        crops.append(_crop(source, size))
         kept = random.random()
         shares.append(kept / 255)
         for weight in np.random.dirichlet([1, 1, 1]):

@@ -9,7 +9,7 @@ class CMF(deyo.ROID):
     """ROID, with the weights pulled towards a hidden copy that follows them through a Kalman filter."""
 
     class Settings(deyo.ROID.Settings):
-        lr: deyo.NonNegative = deyo.defaults.rule(lambda at: 2.5e-4 if at.transformer else 2e-4)
+        lr: deyo.NonNegative = deyo.defaults.rule(lambda at: 2.5e-4 if at.transformer or at.clip else 2e-4)
         process_noise: deyo.NonNegative = deyo.defaults.rule(lambda at: 0.005 if at.transformer else 0.00025)
         hidden_momentum: deyo.Fraction = 0.99
 

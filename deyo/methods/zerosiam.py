@@ -13,7 +13,8 @@ def _rate(convolutional: float, transformer: float) -> Any:
 
     def decide(at: deyo.defaults.Situation) -> float:
         size = 2 if at.batch_size == 1 else at.batch_size
-        return transformer * 1e-3 * size / 64 if at.transformer else convolutional * 2.5e-4 * min(size / 32, 1)
+        times = transformer if at.transformer else convolutional
+        return times * 1e-3 * size / 64 if at.transformer and not at.clip else times * 2.5e-4 * min(size / 32, 1)
 
     return deyo.defaults.rule(decide)
 

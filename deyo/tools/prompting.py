@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from deyo import passes
 from deyo.architectures import plain_vit
+from deyo.zero_shot import ZeroShot
 
 
 class PromptedViT:
@@ -16,6 +17,11 @@ class PromptedViT:
     """
 
     def __init__(self, model: nn.Module) -> None:
+        if isinstance(model, ZeroShot):
+            raise ValueError(
+                "This method needs a ViT whose class token goes straight into the classifier, and CLIP projects and "
+                "normalises it first. Use a model such as vit-base-ln."
+            )
         if len(found := [vit for vit in map(plain_vit, model.modules()) if vit]) != 1:
             raise ValueError(
                 "This method needs a ViT of timm, torchvision or transformers, with ordinary blocks, that classifies "

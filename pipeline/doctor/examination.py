@@ -1,5 +1,6 @@
 """Describe this machine, and run every check on it as a worker would be set up."""
 
+import importlib.util
 import subprocess
 import traceback
 import warnings
@@ -12,7 +13,7 @@ import deyo
 from cluster import Options
 from cluster.machine import usable_cores, usable_memory
 from cluster.sizing import Machine, choose_shapes
-from deyo.catalogue import BUILT_IN
+from deyo.catalogue import BUILT_IN, FOR_CLIP
 from pipeline.doctor import Verdict, arithmetic, throughput, toy_models
 from pipeline.environment import environment
 from pipeline.worker.device import device_name, prepared_device
@@ -51,7 +52,8 @@ class Examination:
                 yield _run(network, arithmetic.check_network, network, device)
             yield _run("views", arithmetic.check_views, device)
             for name, kind in BUILT_IN.items():
-                yield _run(name, arithmetic.check_method, kind, device)
+                if name not in FOR_CLIP or importlib.util.find_spec("open_clip"):
+                    yield _run(name, arithmetic.check_method, kind, device)
             for network in list(toy_models.NETWORKS)[1:]:
                 yield _run(f"deyo on {network}", arithmetic.check_method, deyo.DeYO, device, network)
         fastest = 0.0

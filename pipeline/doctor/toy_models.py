@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 import deyo
+from deyo.catalogue import FOR_CLIP
 from deyo.workloads import workload_of
 
 SIDE, CLASSES, BATCH = 32, 100, 32
@@ -37,6 +38,8 @@ def stream(kind: type[deyo.Method]) -> tuple[Tensor, ...]:
 @torch.no_grad()
 def network(name: str) -> nn.Module:
     """Random weights, with a head that is as confident and varied as a trained one. Copy it before you change it."""
+    if name == "CLIP":
+        return _clip()
     architecture, sizes = NETWORKS[name]
     with deyo.seeded(name):
         model: Any = timm.create_model(architecture, num_classes=CLASSES, **sizes)
@@ -47,6 +50,15 @@ def network(name: str) -> nn.Module:
     head.bias.sub_(logits.mean(0)).mul_(scale)
     head.weight.mul_(scale)
     return cast(nn.Module, model.eval())
+
+
+def _clip() -> nn.Module:
+    import open_clip
+
+    vision = {"image_size": SIDE, "patch_size": 8, "width": 32, "head_width": 16, "layers": 2}
+    with deyo.seeded("CLIP"):
+        clip = open_clip.CLIP(16, vision, {"width": 16, "heads": 2, "layers": 2}, init_logit_scale=4.0)
+    return deyo.ZeroShot(clip, [f"class {label}" for label in range(CLASSES)]).eval()
 
 
 def build(kind: type[deyo.Method], model: nn.Module) -> deyo.Method:
@@ -67,5 +79,5 @@ def suited(kind: type[deyo.Method]) -> str:
     try:
         build(kind, network("ResNet-BN"))
     except ValueError:
-        return "ViT"
+        return "CLIP" if issubclass(kind, tuple(FOR_CLIP.values())) else "ViT"
     return "ResNet-BN"

@@ -20,7 +20,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import deyo
 from benchmarks.longest_path import Unsuited, eager, images_a_step
-from deyo.catalogue import BUILT_IN
+from deyo.catalogue import FOR_ANY_MODEL
 from pipeline.models.cifar import CIFAR_NETWORKS
 
 LARGE = 2**22  # Bytes.
@@ -111,7 +111,7 @@ def table(methods: dict[str, dict[str, Any]], networks: dict[str, nn.Module], ba
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    names = sys.argv[1:] or list(BUILT_IN)
+    names = sys.argv[1:] or list(FOR_ANY_MODEL)
     table({name: {} for name in names}, {label: timm.create_model(name) for label, name in IMAGENET.items()}, 64, 224)
     networks = {f"`{name}`": build() for name, build in CIFAR_NETWORKS.items()}
     table({name: settings for name, settings in CIFAR.items() if name in names}, networks, 200, 32)

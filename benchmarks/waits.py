@@ -13,7 +13,7 @@ import torch
 
 import deyo
 from benchmarks.longest_path import Unsuited, eager, images_a_step
-from deyo.catalogue import BUILT_IN
+from deyo.catalogue import FOR_ANY_MODEL
 from pipeline.worker.allocator import keep_freed_memory
 from tests.device.stand_in import counting, plugged_in
 
@@ -52,6 +52,6 @@ if __name__ == "__main__":
     keep_freed_memory()
     torch.set_num_threads(1)
     print("| Step | Waits | Operators |\n|---|---|---|")
-    for name in sys.argv[1:] or [*BUILT_IN, "views"]:
+    for name in sys.argv[1:] or [*FOR_ANY_MODEL, "views"]:
         with plugged_in(), deyo.seeded(0):
             print(views() if name == "views" else step(name), flush=True)

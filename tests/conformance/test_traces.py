@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from torch._dynamo.utils import counters
 
 import deyo
-from deyo.catalogue import BUILT_IN
+from deyo.catalogue import BUILT_IN, FOR_ANY_MODEL
 from deyo.network import run_as
 from pipeline.models.speed import speed_up
 from tests.conformance.inputs import conformance_inputs
@@ -119,7 +119,7 @@ def runs():
 def test_the_inputs_are_those_of_the_traces():
     assert hashlib.sha256(inputs()["images"].numpy().tobytes()).hexdigest().startswith("185335e3c87b931b")
     assert {case["name"] for case in SPEC["cases"]} == {path.stem for path in (HERE / "expected").iterdir()}
-    assert {case["method"] for case in SPEC["cases"]} == BUILT_IN.keys() - {"sentry"}
+    assert {case["method"] for case in SPEC["cases"]} == FOR_ANY_MODEL.keys() - {"sentry"}
 
 
 @pytest.mark.parametrize(("case", "dtype", "fast"), list(runs()))

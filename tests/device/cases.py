@@ -47,10 +47,10 @@ def default_algorithms():
     torch.utils.deterministic.fill_uninitialized_memory = True
 
 
-def check(cls, kind, lengths=(ROWS, 2, 1)):
+def check(cls, kind, lengths=(ROWS, 2, 1), **settings):
     """Hold a method on the device to the CPU's results and to its waits, and resume it after its first step."""
     model, (first, *rest) = copy.deepcopy(network(kind)).double(), stream(lengths)
-    expected = run(build(cls, model), [first, *rest])
+    expected = run(build(cls, model, **settings), [first, *rest])
 
     def steps(method, batches):
         for batch in batches:
@@ -63,9 +63,9 @@ def check(cls, kind, lengths=(ROWS, 2, 1)):
             yield logits.cpu(), {name: values.cpu() for name, values in records.items()}, *passes
 
     with plugged_in():
-        method = build(cls, model.cuda())
+        method = build(cls, model.cuda(), **settings)
         found = list(steps(method, [first]))
-        resumed = build(cls, model, prepared=False)
+        resumed = build(cls, model, prepared=False, **settings)
         resumed.load_state_dict({name: value.cpu() for name, value in method.state_dict().items()})
         found += steps(method, rest)
         again = list(steps(resumed, rest))
@@ -81,6 +81,24 @@ def test_a_method_agrees_with_the_cpu_waits_seldom_and_resumes(name):
 @pytest.mark.parametrize("kind", ["gn", "vit"])
 def test_so_do_the_other_kinds_of_network(kind):
     check(deyo.DeYO, kind, [4, 2])
+
+
+@pytest.mark.parametrize("settings", [{"views": 1}, {"augmix": True}])
+def test_so_does_tda_without_views_and_with_augmix(settings):
+    check(deyo.TDA, "clip", **settings)
+
+
+def test_originals_on_the_host_cost_no_wait():
+    model, batch = network("clip").double(), stream([ROWS])[0]
+    originals = [torch.randint(256, (3, 30 + row, 50), dtype=torch.uint8) for row in range(ROWS)]
+    expected = build(deyo.MTA, model)(batch, originals)
+    with plugged_in():
+        method, batch = build(deyo.MTA, model.cuda()), batch.cuda()
+        method(batch[:1], originals[:1])
+        with counting() as usage:
+            found = method(batch, originals)
+        torch.testing.assert_close(found.cpu(), expected)
+    assert usage.waits.total() == 0
 
 
 def test_lame_waits_seldom_even_if_it_never_converges():
@@ -163,7 +181,7 @@ def logits(out):
     return {s.title: torch.tensor(folder.predictions(s)["logits"].to_pylist()) for s in folder.plan.streams}
 
 
-@pytest.mark.parametrize("kind", sorted(set(map(suited, METHODS.values()))))
+@pytest.mark.parametrize("kind", sorted(set(map(suited, METHODS.values())) - {"clip"}))
 def test_the_workers_loop_agrees_with_the_cpu_and_resumes(kind, lab, monkeypatch):  # noqa: F811
     references = {name: f"{ROOT}/examples/{file}:{name}" for file, name in EXAMPLES.items()}
     methods = [

@@ -4,13 +4,16 @@ import copy
 import functools
 import runpy
 
+import pytest
 import timm
 import torch
 from safetensors.torch import load, save
 
+import deyo
 from tests.shared import ROOT
 
 CLASSES = 5
+CLASS_NAMES = ("cat", "great white shark", "dog", "sea_lion", "hot-air balloon")
 # What lets a method select samples, augment and restart on a tiny random network. Each gets the settings that it has.
 LIVELY = {
     "lr": 0.05,
@@ -36,6 +39,15 @@ LIVELY = {
 @torch.random.fork_rng(devices=[])
 def _network(kind):
     torch.manual_seed(0)
+    if kind == "clip":
+        clip = pytest.importorskip("open_clip").CLIP(
+            16, {"image_size": 16, "width": 64, "layers": 1}, {"width": 8, "heads": 2, "layers": 2}, init_logit_scale=3
+        )
+        clip.visual = network("bn")  # It takes images of any size, which open_clip's own towers do not.
+        clip.visual.reset_classifier(16)
+        clip.visual.fc.bias.data -= clip.visual.eval()(images(12)).detach().mean(0)  # So that predictions vary.
+        clip.visual.train()
+        return deyo.ZeroShot(clip, CLASS_NAMES)
     if kind == "vit":
         sizes = {"img_size": 32, "patch_size": 8, "embed_dim": 16, "depth": 4, "num_heads": 2}
         sizes |= {"dynamic_img_size": True, "dynamic_img_pad": True}
@@ -53,6 +65,16 @@ def network(kind="bn"):
     return copy.deepcopy(_network(kind))
 
 
+@functools.cache
+def _tiny_clip():
+    return pytest.importorskip("open_clip").create_model(f"local-dir:{ROOT}/tests/conformance/models/tiny-clip")
+
+
+def tiny_clip():
+    """A fresh copy of the traces' CLIP, a ViT for 64 px."""
+    return copy.deepcopy(_tiny_clip())
+
+
 def images(count, size=(40, 40), seed=0):
     """Smooth random pictures, normalised with mean and std 0.5."""
     coarse = torch.rand(count, 3, 5, 5, generator=torch.Generator().manual_seed(seed))
@@ -68,7 +90,8 @@ def clean_batches(size=(40, 40)):
 
 
 def lively(cls):
-    return {name: value for name, value in LIVELY.items() if name in cls.Settings.__dataclass_fields__}
+    settings = LIVELY | ({"views": 10, "keep": 0.5} if issubclass(cls, deyo.MultiView) else {})
+    return {name: value for name, value in settings.items() if name in cls.Settings.__dataclass_fields__}
 
 
 def cheap(cls):
@@ -78,10 +101,12 @@ def cheap(cls):
 
 @functools.cache
 def suited(cls):
-    """The kind of network to try a method on: a ResNet, unless the method asks for a ViT."""
+    """The kind of network to try a method on: a ResNet, unless the method asks for a ViT or for CLIP."""
     try:
         build(cls, prepared=False)
     except ValueError as error:
+        if "needs a CLIP model" in str(error):
+            return "clip"
         assert "needs a ViT" in str(error)
         return "vit"
     return "bn"
@@ -97,7 +122,8 @@ def build(cls, model=None, *, prepared=True, batch_size=4, **arguments):
 
 def run(method, batches):
     """Everything that a caller can observe of a stream."""
-    return [(method(batch), method.records, method.forward_images, method.backward_images) for batch in batches]
+    counts = ("forward_images", "backward_images", "forward_texts", "backward_texts")
+    return [(method(batch), method.records, *(getattr(method, name) for name in counts)) for batch in batches]
 
 
 def through_safetensors(state):

@@ -11,12 +11,13 @@ import torch
 import torchvision
 
 import deyo
-from deyo.catalogue import BUILT_IN
+from deyo.catalogue import BUILT_IN, FOR_CLIP
 from deyo.network import run_as
 from deyo.norms import adaptable_norms
 from deyo.settings import paper_settings, setting_names
 from tests.deyo import support
 from tests.deyo.support import (
+    CLASS_NAMES,
     CLASSES,
     assert_identical,
     example,
@@ -26,6 +27,7 @@ from tests.deyo.support import (
     stream,
     suited,
     through_safetensors,
+    tiny_clip,
 )
 
 EXAMPLES = {"sample_filter.py": "MirrorFilter", "input_prompt.py": "InputPrompt", "prototypes.py": "Prototypes"}
@@ -106,11 +108,11 @@ def test_only_the_intended_parameters_move_and_never_the_callers(cls):
     assert moved == (learning if cls.uses_order else set())
     saved = {name.removeprefix("model.") for name in method.state_dict() if name.startswith("model.")}
     assert {name for name in saved if "._buffers.running_" not in name} == moved
-    assert (method.backward_images > 0) == bool(method.learning)
+    assert (method.backward_images + method.backward_texts > 0) == bool(method.learning)
     if "layers" in setting_names(cls):
-        assert all(
-            isinstance(method.model.get_submodule(name.rpartition(".")[0]), torch.nn.BatchNorm2d) for name in moved
-        )
+        for name in moved:
+            norm = torch.nn.LayerNorm if name.startswith("text.") else torch.nn.BatchNorm2d
+            assert isinstance(method.model.get_submodule(name.rpartition(".")[0]), norm)
 
     assert_identical(model.state_dict(), source)
     assert all(module.training and not module._forward_pre_hooks for module in model.modules())
@@ -128,6 +130,8 @@ def test_single_images_and_short_batches_work(cls, size):
         assert_identical(batch, untouched)
 
 
+# TPT keeps BatchNorm's source statistics, so it has no such batch.
+@pytest.mark.parametrize("cls", [cls for cls in METHODS.values() if not issubclass(cls, deyo.TPT)])
 def test_one_value_per_channel_means_no_update(cls):
     method = build(cls, batch_size=4)
     method(images(1, (32, 32)))
@@ -179,6 +183,19 @@ def test_it_works_on_a_torchvision_model_in_float64(cls):
     assert logits.dtype == torch.float64 and logits.isfinite().all()
 
 
+@pytest.mark.parametrize("cls", FOR_CLIP.values())
+def test_on_clip_a_class_subset_is_a_classifier_with_fewer_names(cls):
+    clip, kept = tiny_clip().double(), [4, 0, 2]
+    wide, narrow = (deyo.ZeroShot(clip, names) for names in (CLASS_NAMES, [CLASS_NAMES[label] for label in kept]))
+    with pytest.raises(ValueError, match="their names alone"):
+        run_as(wide, kept, "float32")
+    torch.testing.assert_close(narrow.head.texts, wide.head.texts[kept])
+    logits = (method := build(cls, narrow))(images(2, (64, 64)))
+    assert logits.shape == (2, 3) and logits.isfinite().all()
+    assert method.backward_texts == (0 if not cls.uses_texts else 3 if cls.uses_order else 2 * 3)
+
+
+@pytest.mark.parametrize("cls", [cls for name, cls in METHODS.items() if name not in FOR_CLIP])
 def test_a_class_subset_is_as_if_the_model_had_no_other_classes(cls):
     wide = network_of(cls).double()
     head = wide.get_classifier()

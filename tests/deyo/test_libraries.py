@@ -11,7 +11,7 @@ import torchvision
 from torch import nn
 
 import deyo
-from deyo.catalogue import BUILT_IN
+from deyo.catalogue import BUILT_IN, FOR_CLIP
 from deyo.network import run_as
 from pipeline.models.speed import speed_up
 from tests.deyo.support import CLASSES, assert_identical, build, example, images, run, stream
@@ -61,6 +61,8 @@ def model_of(name):
 
 
 def refusal_of(method, model):
+    if method in FOR_CLIP:
+        return "needs a CLIP model"
     if method == "bn" and model != "resnet":
         return "no BatchNorm"
     if "distilled" in model and method in ("neo", "t3a", "spa", "zerosiam"):

@@ -52,7 +52,7 @@ def test_rotta_updates_on_one_value_per_channel_and_only_its_layers():
 
 def test_rotta_counts_the_teachers_passes_and_the_students_over_its_memory():
     method = build(deyo.RoTTA, update_every=8, memory_size=20)
-    first, second = (step[2:] for step in run(method, stream((4, 4))))
+    first, second = (step[2:4] for step in run(method, stream((4, 4))))
     assert (held := len(method.memory)) > 1 and (first, second) == ((4, 0), (8 + 2 * held, held))
 
 

@@ -165,7 +165,7 @@ def test_one_that_makes_no_sense_is_refused(cls, given, message):
 
 def test_memo_takes_adam_and_a_plug_in_with_its_own_optimizer_takes_steps():
     assert type(build(deyo.MEMO, optimizer="adam").optimizer) is Adam
-    assert run(build(OwnOptimizer, steps=2), [images(4)])[0][2:] == (8, 8)
+    assert run(build(OwnOptimizer, steps=2), [images(4)])[0][2:4] == (8, 8)
 
 
 def test_an_optimizer_from_setup_refuses_the_settings_that_would_miss_it():

@@ -1,3 +1,4 @@
+import importlib.util
 import itertools
 import json
 import subprocess
@@ -8,7 +9,7 @@ import pytest
 import torch
 
 import deyo
-from deyo.catalogue import BUILT_IN
+from deyo.catalogue import BUILT_IN, FOR_ANY_MODEL
 from pipeline.doctor import arithmetic, examination, throughput, toy_models
 from pipeline.models import speed
 from tests.pipeline import lab as labs
@@ -48,7 +49,8 @@ def test_this_machine_passes_with_torch_and_a_few_small_wheels(tmp_path):
     report = json.loads(ended.stdout)
     checks = {check["name"]: check for check in report["checks"]}
     assert report["ok"] and report["versions"]["torch"] in torch.__version__ and "driver" in report
-    assert all(checks[name][verdict] for name in BUILT_IN for verdict in ("agrees", "repeats", "resumes"))
+    methods = BUILT_IN if importlib.util.find_spec("open_clip") else FOR_ANY_MODEL
+    assert all(checks[name][verdict] for name in methods for verdict in ("agrees", "repeats", "resumes"))
     assert all(checks[name]["images_per_second"] > 0 for name in ("float32", "bf16", "decoding"))
     assert not list(tmp_path.iterdir())
 
@@ -56,10 +58,19 @@ def test_this_machine_passes_with_torch_and_a_few_small_wheels(tmp_path):
 @pytest.mark.parametrize("kind", BUILT_IN.values())
 def test_every_method_that_can_learn_does_so_on_the_doctors_pictures(kind):
     """Otherwise its check would never reach a backward pass."""
-    method = toy_models.prepared(kind, toy_models.network(toy_models.suited(kind)))
+    if (network := toy_models.suited(kind)) == "CLIP":
+        pytest.importorskip("open_clip")
+    method = toy_models.prepared(kind, toy_models.network(network))
     for pixels in toy_models.stream(kind)[:-1]:
         method(method.normalise(pixels))
-    assert bool(method.backward_images) == bool(method.learning)
+    assert bool(method.backward_images + method.backward_texts) == bool(method.learning)
+
+
+def test_without_open_clip_its_methods_are_left_out(monkeypatch):
+    shorten(monkeypatch, {"source": deyo.Source, "tpt": deyo.TPT})
+    monkeypatch.setitem(sys.modules, "open_clip", None)
+    code, _, checks = examined()
+    assert code == 0 and "source" in checks and "tpt" not in checks
 
 
 def test_a_method_that_needs_a_vit_and_many_clean_images_is_checked_too():

@@ -7,7 +7,7 @@ import re
 import pytest
 import timm
 
-from deyo.catalogue import BUILT_IN
+from deyo.catalogue import FOR_ANY_MODEL
 from pipeline.data.corruptions import CORRUPTIONS
 from pipeline.driver.planning import Request, make_plan
 from pipeline.driver.stand_ins import DATASETS
@@ -144,7 +144,7 @@ def test_an_estimate_needs_neither_data_nor_weights(lab, monkeypatch):
 
 def test_the_leaderboard_has_every_method_on_each_model_that_it_suits(plan_of):
     streams = plan_of("leaderboard").streams
-    pairs = set(itertools.product(["resnet50-bn", "vit-base-augreg2"], BUILT_IN))
+    pairs = set(itertools.product(["resnet50-bn", "vit-base-augreg2"], FOR_ANY_MODEL))
     pairs -= {("resnet50-bn", "foa"), ("vit-base-augreg2", "bn")}
     assert {(s.model.label, s.method.name) for s in streams} == pairs and len(streams) == len(pairs) * 15 * 3
     (foa, *_) = (s for s in streams if s.method.name == "foa")

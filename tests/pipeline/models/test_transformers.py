@@ -11,7 +11,7 @@ from huggingface_hub import try_to_load_from_cache
 from PIL import Image
 
 import deyo as library
-from deyo.catalogue import BUILT_IN
+from deyo.catalogue import FOR_ANY_MODEL
 from pipeline.packing.kinds import pack
 from tests.deyo.support import lively
 from tests.pipeline.data import builders
@@ -160,7 +160,7 @@ def test_without_the_extra_the_install_command_is_named(lab, monkeypatch):
 def test_every_method_runs_or_is_refused_before_launch(lab, kind, unsuited):
     entry = tiny(lab, kind, "ViT")[0]
     assert f"methods.{unsuited}" in lab.refusal(models=[entry], methods=[unsuited])
-    methods = [{"name": name, **lively(cls)} for name, cls in BUILT_IN.items() if name != unsuited]
+    methods = [{"name": name, **lively(cls)} for name, cls in FOR_ANY_MODEL.items() if name != unsuited]
     lab.run(models=[entry], methods=methods, limit=10)
     assert lab.counts() == {"done": len(methods)}
 

@@ -20,7 +20,7 @@ from safetensors.torch import save_file
 
 import pipeline
 from cluster import Link
-from deyo.catalogue import BUILT_IN
+from deyo.catalogue import FOR_ANY_MODEL
 from pipeline import cli
 from pipeline.driver.planning import Request, make_plan
 from pipeline.store.folder import RunFolder
@@ -126,7 +126,7 @@ class Lab:
         vit = toy_vit(self.path / "vit.safetensors") | {"label": "vit"}
         methods = [
             {"name": name, **settings(cls), "only": {"model": "vit" if suited(cls) == "vit" else "toy"}}
-            for name, cls in BUILT_IN.items()
+            for name, cls in FOR_ANY_MODEL.items()
         ]
         return {"models": [self.model, vit], "methods": methods + [m | {"only": {"model": "toy"}} for m in others]}
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -23,8 +23,17 @@ from pipeline.data.index import PartIndex, checksum
 from pipeline.data.manifest import Part, shard_name
 from pipeline.data.preprocessing import Preprocessing
 
+T = TypeVar("T")
+
 MAX_OPEN_SHARDS = 128  # Any further shard is opened for each read. macOS allows a process 256 files.
 CHUNK_IMAGES = 32  # Small batches are decoded together, or handing them between threads would cost more than decoding.
+
+
+class Batch(NamedTuple):
+    """What a method is called with."""
+
+    images: torch.Tensor  # Normalised, [B, 3, H, W].
+    originals: list[torch.Tensor] | None = None  # Only for a method that uses them.
 
 
 @contextmanager
@@ -144,14 +153,23 @@ class Images:
             finally:
                 closed.set()
 
+    def originals(self, order: NDArray[np.int64], batch_size: int) -> Generator[list[torch.Tensor], None, None]:
+        """Each batch's images before any resizing, as uint8 [3, h, w]. They may be large, so few are decoded ahead."""
 
-def _ahead(load: Callable[[int], torch.Tensor], starts: range, workers: int) -> Generator[torch.Tensor, None, None]:
+        def load(start: int) -> list[torch.Tensor]:
+            images = (decode(self.read(position)) for position in order[start : start + batch_size].tolist())
+            return [torch.from_numpy(np.array(image)).permute(2, 0, 1) for image in images]
+
+        return _ahead(load, range(0, len(order), batch_size), workers=1)
+
+
+def _ahead(load: Callable[[int], T], starts: range, workers: int) -> Generator[T, None, None]:
     """`map(load, starts)`, with a bounded number of results prepared in advance. Pillow decodes without the GIL."""
     if workers == 0:
         yield from map(load, starts)
         return
     with ThreadPoolExecutor(workers, thread_name_prefix="decode") as pool:
-        pending: deque[Future[torch.Tensor]] = deque()
+        pending: deque[Future[T]] = deque()
         for start in starts:
             pending.append(pool.submit(load, start))
             if len(pending) > workers + 1:

@@ -106,6 +106,8 @@ class Ledger:
         usage = last.usage
         passes = usage.forward_images + usage.backward_images
         costs = {"seconds_per_image": usage.seconds / stream.samples, "passes_per_image": passes / stream.samples}
+        if stream.model.class_names:
+            costs["text_passes_per_image"] = (usage.forward_texts + usage.backward_texts) / stream.samples
         self._store(stream, predictions, last.probes, last.state, usage=usage, **costs)
 
     def fail(self, stream: Stream, error: str, traceback: str) -> None:
@@ -191,6 +193,7 @@ class Ledger:
         self._counted.update(stream.computations)
         usages = [result.usage if result in own else result.usage.uncounted() for result in results]
         weights = [result.samples for result in results]
+        costs = ["seconds_per_image", "passes_per_image"] + ["text_passes_per_image"] * bool(stream.model.class_names)
         self._store(
             stream,
             predictions,
@@ -199,8 +202,7 @@ class Ledger:
             usage=functools.reduce(operator.add, usages),
             derived=not own,
             accounts_for=[result.stream_id for result in own],
-            seconds_per_image=np.average([result.seconds_per_image for result in results], weights=weights),
-            passes_per_image=np.average([result.passes_per_image for result in results], weights=weights),
+            **{name: np.average([getattr(result, name) for result in results], weights=weights) for name in costs},
         )
 
     def _store(
@@ -212,7 +214,7 @@ class Ledger:
                 raise RuntimeError(f"{stream.title} has {len(predictions)} predictions for {stream.samples} images")
             scores = score(predictions, data.classes, data.groups, stream.method.uses_order, stream.scenario)
         # A method with no filter can also fail to learn: no step is made if BatchNorm gets one value per channel.
-        moved = stream.computations or fields["usage"].backward_images or fields["usage"].weights_moved
+        moved = stream.computations or fields["usage"].went_backward or fields["usage"].weights_moved
         selected = 0 if stream.method.learns and not moved else scores.selected
         replaced = self.done[stream.id].finished if stream.id in self.done else 0
         result = Result(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -25,7 +25,8 @@ class OpenStream(NamedTuple):
     classes: Sequence[str]
     model: torch.nn.Module  # The source model.
     method: deyo.Method  # As it is before the first batch.
-    batches: Iterator[tuple[torch.Tensor, torch.Tensor]]  # Normalised images [B, 3, H, W] and labels [B], in order.
+    # Normalised images [B, 3, H, W] and labels [B], in order. If the method uses the originals, those come third.
+    batches: Iterator[tuple[Any, ...]]
 
 
 @contextmanager
@@ -42,4 +43,8 @@ def opened(out: str | Path, only: Sequence[str], device: str) -> Iterator[OpenSt
     with run.opened(network := Worker().network(task, link, run.device), {}) as (method, images, batches):
         size = stream.scenario.batch_size
         labels = (torch.from_numpy(images.labels(slice(i, i + size))) for i in range(0, len(images), size))
-        yield OpenStream(stream.title, run.dataset.classes, network, method, zip(batches, labels, strict=True))
+        labelled = (
+            (batch.images, own) if batch.originals is None else (batch.images, own, batch.originals)
+            for batch, own in zip(batches, labels, strict=True)
+        )
+        yield OpenStream(stream.title, run.dataset.classes, network, method, labelled)

@@ -6,6 +6,7 @@ error that these differences might cause gives a warning. Any other refuses the 
 
 import ast
 import io
+import json
 import os
 import pickle
 import re
@@ -46,6 +47,7 @@ from pipeline.worker.tasks import StreamTask
 
 IMAGES = 2
 SECONDS = 60
+CLASS_TEXTS = 20  # A pass of ImageNet's 1,000 through CLIP's text tower would outlast the trial.
 # A step is cut short once it has sent this many images through the model, and computed this many numbers.
 MAX_ROWS, MAX_ACTIVATIONS = 16, 10**8
 
@@ -94,15 +96,20 @@ def _faults(trials: list[list[Stream]], data: Data, files: dict[str, bytes]) -> 
     for streams in trials:
         if not (pictures := sample_images(dataset, streams[0].parts[:1], IMAGES)):
             continue
-        with built(model := streams[0].model, fetch) as network:
+        model, manifest = streams[0].model, dataset.manifest
+        if model.class_names:
+            files[model.class_names] = json.dumps(json.loads(fetch(model.class_names))[:CLASS_TEXTS]).encode()
+            manifest = manifest.model_copy(update={"classes": manifest.classes[:CLASS_TEXTS]})
+        with built(model, fetch) as network:
             if model.checkpoint and is_there(model.checkpoint):  # Or only the run folder has its weights.
                 load_checkpoint(model, network, fetch)
             _limit_rows(network, max(MAX_ROWS, MAX_ACTIVATIONS // max(model.activations, 1)))
         # The pictures get a dataset of their own, since a stream would copy all the shards of a remote one.
         with tempfile.TemporaryDirectory() as scratch:
-            part = write_pictures(pictures, dataset.manifest, Path(scratch))
+            part = write_pictures(pictures, manifest, Path(scratch))
+            few = data.model_copy(update={"location": scratch, "classes": len(manifest.classes)})
             for stream in streams:
-                task = _one_step(stream, data.model_copy(update={"location": scratch}), part)
+                task = _one_step(stream, few, part)
                 if fault := _in_a_child(_trial, task, network, fetch):
                     faults.append(
                         fault._replace(words=f"methods.{stream.method.label} on {stream.model.label}: {fault.words}")

@@ -1,6 +1,7 @@
 """From a model's entry in a grid to what it takes to build that model, with every name pinned."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,24 +11,40 @@ from pipeline.grid.inputs import Inputs
 from pipeline.grid.schema import ModelEntry, TrainEntry
 from pipeline.models.libraries import library_named
 from pipeline.models.network import file_digest
-from pipeline.plan.stream import FUNCTION, TIMM, Blueprint, Recipe
+from pipeline.models.presets import CLIP_PRESETS
+from pipeline.plan.stream import FUNCTION, OPEN_CLIP, TIMM, Blueprint, Recipe
+
+DEFAULT_TEMPLATES = ("a photo of a {}.",)
 
 
-def blueprint_of(entry: ModelEntry, dataset: Dataset, inputs: Inputs) -> Blueprint:
+def blueprint_of(
+    entry: ModelEntry, dataset: Dataset, class_names: Callable[[], list[str]], inputs: Inputs
+) -> Blueprint:
+    """`class_names` is asked only for a zero-shot model."""
     named = inputs.configured(entry.name, entry.label, entry.kwargs)
-    library = (entry.library or (FUNCTION if named.plugin else TIMM)).lower()
+    implied = FUNCTION if named.plugin else OPEN_CLIP if named.name in CLIP_PRESETS else TIMM
+    library = (entry.library or implied).lower()
     if named.plugin and library != FUNCTION:
         raise InputError(f"{named.name} is a function of yours, and needs no `library`.")
     if entry.checkpoint and entry.train and not entry.train.pretrained:
         raise InputError("`train.pretrained: false` would ignore the checkpoint. Drop one of the two.")
     if entry.checkpoint_key is not None and not entry.checkpoint:
         raise InputError("`checkpoint_key` chooses within a `checkpoint`, and there is none.")
+    texts: dict[str, Any] = {}
+    if library_named(library).is_zero_shot:
+        if entry.train:
+            raise InputError("a CLIP model classifies by the classes' names, and is not trained here. Drop `train`.")
+        names = inputs.add(json.dumps(class_names()).encode(), ".json")
+        texts = {"class_names": names, "templates": entry.templates or DEFAULT_TEMPLATES}
+    elif entry.templates:
+        raise InputError("`templates` is for a CLIP model, such as clip-vit-b16 or one with `library: open_clip`.")
     new_head = {"num_classes": dataset.model_outputs} if entry.train and not named.plugin else {}
     if library not in (TIMM, FUNCTION):
         named = named.model_copy(update={"name": entry.name})  # The case of a folder or a hub name matters.
     return Blueprint(
         **dict(named),
         **_pinned(library, entry, inputs),
+        **texts,
         library=library,
         recipe=recipe_of(entry.train, dataset) if entry.train else None,
         kwargs=new_head | entry.kwargs,

@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from pipeline.data.preprocessing import Preprocessing, Size
+from pipeline.grid.class_names import ClassNames
 from pipeline.grid.feeding import Feeding
 from pipeline.grid.samples import described, image_sizes
 from pipeline.notices import Notice
+from pipeline.plan.stream import Model, templates_in_words
 
 
 def feeding_lines(feeding: Feeding, fed: Preprocessing) -> Iterator[str]:
@@ -19,6 +21,12 @@ def feeding_lines(feeding: Feeding, fed: Preprocessing) -> Iterator[str]:
     yield f"normalisation: mean {mean}; std {std}"
     first, last = dataset.classes[0], dataset.classes[-1]
     yield f"classes: 0 is {first!r}, {len(dataset.classes) - 1} is {last!r}, following {dataset.class_order}"
+
+
+def text_lines(model: Model, classes: ClassNames) -> Iterator[str]:
+    assert model.templates
+    first, last = classes.names[0], classes.names[-1]
+    yield f"texts: the names {first!r} to {last!r}, from {classes.source}; {templates_in_words(model.templates)}"
 
 
 def size_notices(feeding: Feeding, fed: Preprocessing) -> Iterator[Notice]:

@@ -48,6 +48,8 @@ class Held:
                 held.variants[model.checkpoint_digest, model.checkpoint_key] = model.checkpoint_variant
             if model.configuration:
                 held.models[model.name] = model
+            if model.class_names and isinstance(path := plan.grid.get("class_names"), str):
+                held.files[path] = model.class_names
             if isinstance(stream.subset, str):
                 held.files[plan.grid["subset"]] = stream.subset
             for key, copy in zip(stream.scenario.file_settings, stream.scenario.files, strict=True):

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import nn
 
+import deyo
 from deyo.batchnorm import batch_norms
 from deyo.catalogue import BUILT_IN
 from deyo.optimizer import built_schema
@@ -15,6 +16,7 @@ from deyo.workloads import workload_of
 from pipeline.data.dataset import Dataset
 from pipeline.digests import fingerprint
 from pipeline.errors import InputError, unknown
+from pipeline.grid.benchmarks import benchmark_of
 from pipeline.grid.clean import CleanChoice
 from pipeline.grid.inputs import Inputs
 from pipeline.grid.network_checks import depends_on_more_than_the_image, learning, surprises
@@ -42,6 +44,7 @@ class MethodResolver:
         if named.plugin is None and named.name not in BUILT_IN:
             raise InputError(f'{unknown("method", entry.name, BUILT_IN)} Your own is written "file.py:Class".')
         situation: Any = {"batch_size": scenario.batch_size, "scenario": scenario.name, "dataset": self.dataset.kind}
+        situation["dataset_name"] = self._benchmark
         with method_class(named, fetch) as kind:
             settings = paper_settings(kind, self.network, entry.settings, **situation)
             paper = settings if named.plugin else paper_settings(kind, self.network, {}, **situation)
@@ -71,6 +74,7 @@ class MethodResolver:
                     "rows": int(workload.rows(method)),
                     "learns": bool(method.learning),
                     "uncommon_norms": uncommon_norms(method, self.network),
+                    "prompt": _prompt_of(method),
                     "clean": self.clean.studied_by(method) if method.clean_samples else None,
                 }
                 self._built[key] = built_schema(method), facts
@@ -87,6 +91,10 @@ class MethodResolver:
         return Method(**declared, **facts, settings=settings, added=added, own_batches=own_batches)
 
     @cached_property
+    def _benchmark(self) -> str:
+        return benchmark_of(self.dataset)
+
+    @cached_property
     def _depends_on_more_than_the_image(self) -> bool:
         if any(layer.running_mean is None for layer in batch_norms(self.network)):
             return True
@@ -94,3 +102,7 @@ class MethodResolver:
             return False
         with loaded(self.model.plugin, self.inputs.__getitem__):
             return depends_on_more_than_the_image(self.network, self.model.preprocessing.shape)
+
+
+def _prompt_of(method: deyo.Method) -> str | None:
+    return next((part.prompt for part in method.modules() if isinstance(part, deyo.ClassTexts)), None)

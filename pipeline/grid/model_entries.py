@@ -14,7 +14,8 @@ from pipeline.data.preprocessing import Preprocessing
 from pipeline.digests import fingerprint, sha256
 from pipeline.errors import InputError, is_there, several
 from pipeline.grid.blueprints import blueprint_of, recipe_of
-from pipeline.grid.briefing import feeding_lines, size_notices
+from pipeline.grid.briefing import feeding_lines, size_notices, text_lines
+from pipeline.grid.class_names import ClassNames
 from pipeline.grid.feeding import Feeding
 from pipeline.grid.inputs import Inputs
 from pipeline.grid.network_checks import logits_on_noise, try_out
@@ -42,10 +43,11 @@ def resolve_model(
     dataset: Dataset,
     test_parts: list[Part],
     clean: Sequence[tuple[Dataset, Sequence[Part]]],
+    class_names: Callable[[], ClassNames],
     inputs: Inputs,
 ) -> Resolved:
     """`clean` has the grid's clean dataset and probe. No weights are downloaded."""
-    blueprint = blueprint_of(entry, dataset, inputs)
+    blueprint = blueprint_of(entry, dataset, lambda: class_names().names, inputs)
     library = library_of(blueprint, inputs.__getitem__)
     if blueprint.recipe:
         refuse_training_on_test_images(dataset, blueprint.recipe.part, test_parts)
@@ -56,7 +58,7 @@ def resolve_model(
         sizes, known = image_sizes(dataset, test_parts), library.preprocessing(network)
         feeding = Feeding(library, known, entry.preprocessing, weights.normaliser, dataset, sizes, clean)
         fed = feeding.of_test_images()
-        _, activations = try_out(network, fed.shape, dataset)
+        _, activations = try_out(network, fed.shape, dataset, len(dataset.classes) if library.is_zero_shot else None)
         weights_name = _weights_name(blueprint, network, fed)  # Before any further pass, which may move statistics.
         if not blueprint.recipe:
             _check_class_order(library.class_names(network), dataset)
@@ -73,10 +75,11 @@ def resolve_model(
             departures=_departures(feeding, fed) if preset else (),
             notices=(*size_notices(feeding, fed), *untrained),
         )
-    run_as(network, dataset.kept_logits, "float32")
+    run_as(network, model.kept_logits(dataset), "float32")
     trained = "; then trained on the training split" if model.recipe else ""
     lines = [
         *feeding_lines(feeding, fed),
+        *(text_lines(model, class_names()) if library.is_zero_shot else ()),
         f"weights: {weights.words}{trained}",
         *(notice.text for notice in model.notices),
     ]
@@ -116,7 +119,8 @@ def _weights_name(model: Blueprint, network: nn.Module, preprocessing: Preproces
         "recipe": recipe and [recipe.identifying, recipe.part.digest, preprocessing.identifying],
     }
     # These count only where they are set, so that other models keep their names.
-    further = model.model_dump(include={"revision", "configuration", "checkpoint_variant"}, exclude_none=True)
+    optional = {"revision", "configuration", "checkpoint_variant", "class_names", "templates"}
+    further = model.model_dump(include=optional, exclude_none=True)
     return fingerprint(origin | further | ({} if model.library in (TIMM, FUNCTION) else {"library": model.library}))
 
 

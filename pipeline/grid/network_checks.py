@@ -15,7 +15,9 @@ from pipeline.data.dataset import Dataset
 from pipeline.errors import InputError
 
 
-def try_out(network: nn.Module, shape: tuple[int, int], dataset: Dataset) -> tuple[torch.Tensor, int]:
+def try_out(
+    network: nn.Module, shape: tuple[int, int], dataset: Dataset, outputs: int | None = None
+) -> tuple[torch.Tensor, int]:
     """Check the network's output for one image. Return it, and how many numbers the layers computed."""
     sizes = []
     leaves = [module for module in network.modules() if not any(module.children())]
@@ -28,7 +30,7 @@ def try_out(network: nn.Module, shape: tuple[int, int], dataset: Dataset) -> tup
         hook.remove()
     if not isinstance(logits, torch.Tensor) or logits.dim() != 2:
         raise InputError("a model must return one tensor of logits, [images, classes], or an object with `.logits`.")
-    if logits.shape[1] != dataset.model_outputs:
+    if logits.shape[1] != (outputs or dataset.model_outputs):
         training = (
             "Train it on the training split with `train: {epochs: 20}`. Or give" if dataset.training_part() else "Give"
         )

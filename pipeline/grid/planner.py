@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any
 
 from pipeline.data.corruptions import SEVERITIES
@@ -9,6 +10,7 @@ from pipeline.data.dataset import Dataset
 from pipeline.data.manifest import Part
 from pipeline.digests import fingerprint
 from pipeline.errors import InputError, several, unknown
+from pipeline.grid.class_names import class_names_of
 from pipeline.grid.clean import CleanChoice, CleanDraws, studied_parts
 from pipeline.grid.held import Held
 from pipeline.grid.inputs import Inputs, blaming
@@ -94,14 +96,17 @@ class Planner:
         test_parts = list(itertools.chain(*self.parts))
         runs = [self._runs(entry) for entry in grid.scenarios]
         filters = [self._filter(entry) for entry in grid.methods]
-        kept_logits = None if dataset.kept_logits is None else fingerprint(dataset.kept_logits)
+        class_names = cache(lambda: class_names_of(dataset, grid.class_names, self.inputs))
         draws = CleanDraws(dataset, self.clean_dataset or dataset, self.probe, self.inputs)
         others = [(self.probe.source, self.probe.parts)] if self.probe else []
         with blaming("clean_dataset"):
             others += [(self.clean_dataset, studied_parts(self.clean_dataset))] if self.clean_dataset else []
         for model_entry in grid.models:
             with blaming(f"models.{model_entry.label}", Exception):  # timm refuses bad `kwargs` in many ways.
-                model, network, lines, feeding = resolve_model(model_entry, dataset, test_parts, others, self.inputs)
+                model, network, lines, feeding = resolve_model(
+                    model_entry, dataset, test_parts, others, class_names, self.inputs
+                )
+            kept_logits = None if (kept := model.kept_logits(dataset)) is None else fingerprint(kept)
             clean = CleanChoice(dataset, self.clean_dataset, feeding)
             resolver = MethodResolver(model, network, dataset, clean, self.inputs, labels["method"])
             chosen = self.probe

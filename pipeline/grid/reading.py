@@ -17,6 +17,7 @@ from pipeline.plugins.reference import anchored, is_plugin, resolved
 
 BUNDLED = Path(__file__).with_name("bundled")
 DIGITS = "bundled:digits"  # The quickstart's data, which is packed into the run folder on first use.
+_CONFIGURATIONS = ("config.json", "open_clip_config.json")
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 256_000, 20, 200_000
 
 
@@ -152,7 +153,7 @@ def _anchor(data: dict[str, Any], base: Path) -> dict[str, Any]:
             return value
         return str(resolved(value, base))
 
-    for key in data.keys() & {"dataset", "clean_dataset", "probe_dataset", "subset"}:
+    for key in data.keys() & {"dataset", "clean_dataset", "probe_dataset", "subset", "class_names"}:
         data[key] = path(data[key])
     for entry in (entry for axis in ENTRY_AXES for entry in data.get(axis) or ()):
         plugin = isinstance(entry.get("name"), str) and is_plugin(entry["name"])
@@ -173,7 +174,7 @@ def _anchor(data: dict[str, Any], base: Path) -> dict[str, Any]:
 
 def _names_folder(name: str, base: Path) -> bool:
     """As the libraries decide it: a hub's name yields to a folder that holds a model."""
-    return name.startswith((".", "~")) or is_there(base / name / "config.json")
+    return name.startswith((".", "~")) or any(is_there(base / name / file) for file in _CONFIGURATIONS)
 
 
 def names_file(value: str, base: Path) -> bool:

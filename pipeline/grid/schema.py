@@ -17,6 +17,8 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Side = Annotated[int, Field(gt=0, le=4096)]
 Text = Annotated[str, Field(min_length=1, max_length=1000)]
 
+TEMPLATE_SETS = ("simple", "openai")
+
 
 class Strict(BaseModel):
     model_config = ConfigDict(strict=True, allow_inf_nan=False)
@@ -67,6 +69,27 @@ def _height_and_width(size: Any) -> Any:
     return size if isinstance(size, list) else [size, size]
 
 
+def _templates(given: Any) -> Any:
+    """A set's name, or a list of texts. One text stands for a list of it."""
+    if isinstance(given, str) and given.lower() in TEMPLATE_SETS:
+        return given.lower()
+    texts = given if isinstance(given, list) else [given]
+    if not texts or not all(isinstance(text, str) and "{}" in text for text in texts):
+        raise ValueError(
+            "should be `simple`, `openai`, or a list of quoted texts with {} for the class's name, as in "
+            f'["a photo of a {{}}."], but is {given!r}.'
+        )
+    return tuple(texts)
+
+
+def _class_names(given: Any) -> Any:
+    if isinstance(given, list) and all(type(name) in (str, int) for name in given):
+        return [str(name) for name in given]
+    if not (isinstance(given, str) and given):
+        raise ValueError("should be a file, or a list of names in the labels' order. Put names such as true in quotes.")
+    return given
+
+
 class ModelEntry(Entry):
     library: Text | None = None
     weights: Text | None = None
@@ -74,6 +97,7 @@ class ModelEntry(Entry):
     checkpoint: Text | None = None
     checkpoint_key: str | None = None
     train: TrainEntry | None = None
+    templates: Annotated[str | tuple[str, ...], BeforeValidator(_templates)] | None = None
     input_size: Annotated[list[Side], BeforeValidator(_height_and_width)] | None = None
     resize: Literal["crop", "squash", "pad"] | None = None
     crop_pct: Annotated[float, Field(ge=0.1, le=1)] | None = None
@@ -114,6 +138,7 @@ class Grid(Strict):
     clean_dataset: Text | None = None
     probe_dataset: Text | None = None
     probe_samples: Count | None = None
+    class_names: Annotated[str | list[str], BeforeValidator(_class_names)] | None = None
     corruptions: Annotated[list[str], Field(min_length=1)] = ["all"]
     severities: Annotated[list[Annotated[int, Field(ge=1, le=5)]], Field(min_length=1)] = [5]
     scenarios: Annotated[list[ScenarioEntry], Field(min_length=1)] = [Mild(label="mild")]

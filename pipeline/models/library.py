@@ -25,6 +25,7 @@ class Library(ABC):
     """One model of a library. Its `kwargs` may hold `num_classes`, which asks for a classifier of that size."""
 
     is_preset = False  # A preset is fed as in the paper that it comes from, which may depend on the dataset.
+    is_zero_shot = False  # It has no classifier until it gets the model's `class_names` and `templates`.
 
     def __init__(self, model: Blueprint, fetch: Fetch) -> None:
         self.model, self.fetch = model, fetch
@@ -68,6 +69,9 @@ class Library(ABC):
     def converted(self, state: State, network: nn.Module) -> State:
         """A checkpoint that does not fit as it is, after the changes that the library's own loader would make."""
         return state
+
+    def complete(self, network: nn.Module) -> None:  # noqa: B027
+        """Compute what follows from the loaded weights. The driver does so once, and workers get it with them."""
 
     def is_cached(self) -> bool:
         """Whether the named weights are on this machine already."""

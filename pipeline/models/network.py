@@ -54,6 +54,7 @@ def starting_weights(model: Model, fetch: Fetch) -> bytes:
                 if file_digest(Path(model.checkpoint)) != model.checkpoint_digest:
                     raise InputError(f"{model.checkpoint} has changed since this run was planned. Run the grid again.")
                 load_checkpoint(model, network, fetch)
+            library_of(model, fetch).complete(network)
             return to_bytes(network.state_dict())
     except Exception as error:
         if isinstance(error, InputError) or not model.from_hub:

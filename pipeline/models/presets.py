@@ -14,6 +14,9 @@ PRESETS = {
     "vit-base-augreg2": "vit_base_patch16_224.augreg2_in21k_ft_in1k",
 }
 
+# OpenCLIP's names and tags. They are fed as that library says.
+CLIP_PRESETS = {"clip-vit-b16": ("ViT-B-16", "openai"), "clip-rn50": ("RN50", "openai")}
+
 # The paper feeds every model this way, also the ViT, whose weights were trained with a mean and std of 0.5.
 PAPER_PREPROCESSING = Preprocessing(
     input_size=224, crop_pct=0.875, interpolation="bilinear", mean=IMAGENET_DEFAULT_MEAN, std=IMAGENET_DEFAULT_STD

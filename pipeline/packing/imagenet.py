@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from pipeline.data.manifest import Manifest
+from pipeline.data.names import folded
 from pipeline.errors import InputError
 
 CLASSES = 1_000
@@ -28,6 +29,16 @@ def wnids(dataset: str = "imagenet") -> list[str]:
     assert timm and timm.origin
     names = Path(timm.origin).parent / "data/_info" / f"{dataset.replace('-', '_')}_synsets.txt"
     return sorted(names.read_text().split())
+
+
+def are_synonyms(classes: Sequence[str]) -> bool:
+    """Whether these are ImageNet's classes in WordNet's words, as in "tench, Tinca tinca". Copies differ in a few."""
+    from timm.data.imagenet_info import ImageNetInfo
+
+    if len(classes) != CLASSES:
+        return False
+    theirs = map(ImageNetInfo().label_name_to_description, wnids())
+    return sum(folded(name) == folded(words) for name, words in zip(classes, theirs, strict=True)) >= 990
 
 
 def classes_of(benchmark: str) -> list[str]:

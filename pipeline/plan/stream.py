@@ -1,11 +1,12 @@
 """A stream with all its defaults filled in, and its id."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SerializeAsAny
 
+from pipeline.data.dataset import Dataset
 from pipeline.data.manifest import Part
 from pipeline.data.preprocessing import Preprocessing
 from pipeline.digests import fingerprint
@@ -15,7 +16,7 @@ from pipeline.plan.scenarios import SCENARIOS, Scenario
 from pipeline.plan.texts import renamed
 
 AXES = ("dataset", "model", "method", "scenario", "corruption", "severity", "seed")
-TIMM, FUNCTION = "timm", "function"  # The libraries that a model's name implies.
+TIMM, FUNCTION, OPEN_CLIP = "timm", "function", "open_clip"  # The libraries that a model's name implies.
 
 Fetch = Callable[[str], bytes]  # From the name of one of the run folder's files to its content.
 
@@ -82,10 +83,16 @@ class Blueprint(Configured):
     checkpoint_key: str | None = None
     checkpoint_variant: str | None = None  # The key, unless it chooses what the file is taken for without one.
     recipe: Recipe | None = None
+    # Of a zero-shot model, which has a logit for each of the dataset's classes and no other.
+    class_names: str | None = None  # The run folder's JSON list of them.
+    templates: str | tuple[str, ...] | None = None  # The name of one of OpenCLIP's sets, or the texts.
 
     @property
     def inputs(self) -> list[str]:
-        return [*super().inputs, *filter(None, [self.configuration])]
+        return [*super().inputs, *filter(None, [self.configuration, self.class_names])]
+
+    def kept_logits(self, dataset: Dataset) -> list[int] | None:
+        return None if self.class_names else dataset.kept_logits
 
     @property
     def from_hub(self) -> bool:
@@ -110,6 +117,16 @@ class Model(Blueprint):
     preset: str | None = None  # The paper's model that this one stands for, if any.
     departures: tuple[str, ...] = ()  # How it differs from that preset, in words.
     notices: tuple[Notice, ...] = ()  # Their texts are phrases for a table's heading.
+
+
+def templates_in_words(templates: str | Sequence[str]) -> str:
+    """A long list is named by its first text and a digest."""
+    if isinstance(templates, str):
+        return f"{templates} templates"
+    quoted = [f'"{text}"' for text in templates]
+    if len(quoted) > 3:
+        return f"templates {quoted[0]} and {len(quoted) - 1} more (#{fingerprint(templates)[:8]})"
+    return f"template{'s' * (len(quoted) > 1)} {' + '.join(quoted)}"
 
 
 class Clean(Frozen):
@@ -144,6 +161,7 @@ class Method(Configured):
     passes: float = 3  # Forward and backward, for each image, roughly.
     trial: dict[str, Any] = {}  # Settings that make the trial step before launch cheap.
     chosen_by: Choice | None = None
+    prompt: str | None = None  # The words that it puts before a class's name, in place of the model's templates.
 
     @property
     def identifying(self) -> dict[str, Any]:
@@ -212,6 +230,11 @@ class Stream(Frozen):
         return [*self.model.inputs, *self.method.inputs, *self.scenario.files, *keys, *self.clean_draws]
 
     @property
+    def templates(self) -> str | tuple[str, ...] | None:
+        """Those that its predictions start from. A method with a prompt of its own does not use the model's."""
+        return self.model.templates if self.method.prompt is None else (f"{self.method.prompt} {{}}.",)
+
+    @property
     def clean_draws(self) -> list[str]:
         return [self.method.clean.draw] if self.method.clean and self.method.clean.draw else []
 
@@ -259,6 +282,8 @@ class Stream(Frozen):
             "model.revision": model.revision,
             "model.code": model.plugin and model.plugin.code,
             "model.weights": model.weights,
+            "model.class_names": model.class_names,
+            "model.templates": model.templates,
             **{f"model.kwargs.{key}": value for key, value in model.with_files(model.kwargs).items()},
             **{f"model.{key}": value for key, value in model.with_files(model.preprocessing.identifying).items()},
             "method.name": method.plugin.attribute if method.plugin else method.name,

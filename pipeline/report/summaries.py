@@ -48,7 +48,8 @@ def _gain(ours: Mean, source: Mean) -> Mean:
 
 
 def at_a_glance(block: Block) -> Frame:
-    names = "ece", "nll", "selected_percent", "passes_per_image", "seconds", "peak_memory_mb"
+    of_texts = ["text_passes_per_image"] if block.stream.model.class_names else []
+    names = "ece", "nll", "selected_percent", "passes_per_image", *of_texts, "seconds", "peak_memory_mb"
     metrics = [metric_named(name) for name in names]
     columns = [Column(metric.name, metric.heading, metric) for metric in metrics]
     rows = by_row([replace(mean, column=column) for column in columns for mean in overall(block, column.metric)])

@@ -11,7 +11,7 @@ from pipeline.digests import fingerprint
 from pipeline.notices import Notice
 from pipeline.plan.resolved import Data, Label
 from pipeline.plan.selection import select
-from pipeline.plan.stream import Stream
+from pipeline.plan.stream import Stream, templates_in_words
 from pipeline.scoring.metrics import METRICS
 from pipeline.store.folder import RunFolder
 from pipeline.store.outcomes import Failure, Result
@@ -88,7 +88,8 @@ class Row:
     @property
     def caveats(self) -> list[Notice]:
         of_model = dict.fromkeys(notice for entry in self.entries for notice in entry.stream.model.notices)
-        return [*of_model, *caveats(self.traits, self.partial_data)]
+        templates = [Notice("templates", "model", templates_in_words(own))] if (own := self.stream.templates) else []
+        return [*templates, *of_model, *caveats(self.traits, self.partial_data)]
 
 
 @dataclass

@@ -101,8 +101,15 @@ def measures(result: Result) -> dict[str, float | None]:
         "passes_per_image": result.passes_per_image,
         "forward_images": usage.forward_images,
         "backward_images": usage.backward_images,
+        **_text_costs(result),
         "peak_memory_mb": usage.peak_memory_mb,
     }
+
+
+def _text_costs(result: Result) -> dict[str, float]:
+    if (rate := result.text_passes_per_image) is None:
+        return {}
+    return {"text_passes_per_image": rate, **result.usage.model_dump(include={"forward_texts", "backward_texts"})}
 
 
 def flags(stream: Stream, result: Result) -> dict[str, bool]:
@@ -137,6 +144,7 @@ def _columns(plans: list[Plan]) -> dict[str, pa.DataType]:
     visits = [visit for s in streams if (again := s.revisited) for visit in s.visits if visit.part in again]
     probed = max((stream.visit_count for stream in streams if stream.probe), default=0)
     text, whole, real = pa.string(), pa.int64(), pa.float64()
+    text_costs = {"text_passes_per_image": real, "forward_texts": whole, "backward_texts": whole}
     return {
         **dict.fromkeys(["stream_id", "dataset", "model", "method", "scenario", "corruption"], text),
         **dict.fromkeys(["severity", "seed", "samples"], whole),
@@ -154,6 +162,7 @@ def _columns(plans: list[Plan]) -> dict[str, pa.DataType]:
         "precision": text,
         **dict.fromkeys(["seconds_per_image", "passes_per_image", "peak_memory_mb"], real),
         **dict.fromkeys(["forward_images", "backward_images", "threads"], whole),
+        **(text_costs if any(stream.model.class_names for stream in streams) else {}),
         "weights_digest": text,
         **{name: setup[name] for name in sorted(setup.keys() - {"limit", "subset", "precision"})},
     }

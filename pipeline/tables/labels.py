@@ -9,7 +9,7 @@ from pipeline.plan.resolved import Data, Label
 
 Traits = dict[str, Any]  # A stream's `setup`, and which data and weights it met.
 
-_CAVEATS = ("strengths", "limit", "subset", "precision")
+_CAVEATS = ("strengths", "limit", "subset", "precision", "model.templates")
 
 
 def conditions(traits: Traits) -> Traits:

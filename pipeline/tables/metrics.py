@@ -22,6 +22,7 @@ _OTHERS = (
     # Not `usage.seconds`, which is zero for a derived stream.
     _cost("seconds", "Seconds", read=lambda result: result.seconds_per_image * result.samples),
     _cost("passes_per_image", "Passes per image", decimals=2, read=lambda result: result.passes_per_image),
+    _cost("text_passes_per_image", "Text passes per image", decimals=2, read=lambda r: r.text_passes_per_image),
     _cost("peak_memory_mb", "Peak memory", "MB", decimals=0, read=lambda result: result.usage.peak_memory_mb),
     Metric("probe_accuracy_before", "Probe accuracy before the stream", "%"),
     Metric("probe_accuracy", "Probe accuracy after the stream", "%"),

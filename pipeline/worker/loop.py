@@ -11,7 +11,7 @@ from torch import Tensor, nn
 import deyo
 from cluster import Link
 from deyo.network import run_as
-from pipeline.data.loader import Images, open_images
+from pipeline.data.loader import Batch, Images, open_images
 from pipeline.data.preprocessing import Preprocessing
 from pipeline.environment import environment
 from pipeline.models.adapting import adapt, method_class
@@ -22,7 +22,7 @@ from pipeline.plan.scenarios import Indices
 from pipeline.plan.stream import Clean
 from pipeline.plugins.loading import loaded
 from pipeline.store.checkpoints import Checkpoint
-from pipeline.store.outcomes import Usage
+from pipeline.store.outcomes import PASSES, Usage
 from pipeline.worker.device import device_name, peak_memory_mb, wait_for
 from pipeline.worker.probing import Prober
 from pipeline.worker.recorder import Recorder
@@ -46,10 +46,10 @@ class StreamRun:
     @contextmanager
     def opened(
         self, network: nn.Module, preparations: Preparations
-    ) -> Iterator[tuple[deyo.Method, Listing, Iterator[Tensor]]]:
-        """Give the method, a row for each of the stream's images, and the normalised batches that are still to come."""
+    ) -> Iterator[tuple[deyo.Method, Listing, Iterator[Batch]]]:
+        """Give the method, a row for each of the stream's images, and the batches that are still to come."""
         task, stream, link = self.task, self.stream, self.link
-        run_as(network, self.dataset.kept_logits, stream.precision, task.execution.compile)
+        run_as(network, stream.model.kept_logits(self.dataset), stream.precision, task.execution.compile)
         with ExitStack() as stack:
             if stream.model.plugin:
                 stack.enter_context(loaded(stream.model.plugin, link.fetch))
@@ -63,17 +63,17 @@ class StreamRun:
                 self._prepare(method, stream.method.clean, preparations)
             with link.patient():
                 listing = Listing(StreamImages.of(stream, task.data.location, link.fetch), stream.seed, stream.limit)
-            batches = self._batches(images, listing.order[self.start :], stream.model.preprocessing)
+            batches = self._batches(method, images, listing.order[self.start :], stream.model.preprocessing)
             yield method, listing, stack.enter_context(closing(batches))
 
     def run(self, network: nn.Module, preparations: Preparations) -> Checkpoint | None:
         with self.opened(network, preparations) as opened:
             return self.feed(*opened)
 
-    def feed(self, method: deyo.Method, images: Listing, batches: Iterator[Tensor]) -> Checkpoint | None:
+    def feed(self, method: deyo.Method, images: Listing, batches: Iterator[Batch]) -> Checkpoint | None:
         """Go on until the stream ends, and return its last checkpoint. If the driver asks to stop, send one instead."""
         link, execution = self.link, self.task.execution
-        with self._prober(images) as prober:
+        with self._prober(method, images) as prober:
             batch_size, save_logits = self.stream.scenario.batch_size, execution.save_logits
             recorder = Recorder(images, self.start, self.task.data.classes, batch_size, save_logits)
 
@@ -98,7 +98,7 @@ class StreamRun:
             return checkpoint(len(images), with_state=execution.save_weights)
 
     def _steps(
-        self, method: deyo.Method, batches: Iterator[Tensor], recorder: Recorder, prober: Prober
+        self, method: deyo.Method, batches: Iterator[Batch], recorder: Recorder, prober: Prober
     ) -> Generator[int, None, None]:
         """Feed the method. After each batch of the stream or of a probe, give the position in the stream."""
         position = self.start
@@ -112,11 +112,11 @@ class StreamRun:
                     since = time.perf_counter()
             if (batch := next(batches, None)) is None:
                 return
-            recorder.add(method(batch), method.records, len(batch))
-            yield (position := position + len(batch))
+            recorder.add(method(*batch), method.records, len(batch.images))
+            yield (position := position + len(batch.images))
 
     @contextmanager
-    def _prober(self, listing: Listing) -> Iterator[Prober]:
+    def _prober(self, method: deyo.Method, listing: Listing) -> Iterator[Prober]:
         if not (probe := self.stream.probe):
             yield Prober()
             return
@@ -128,11 +128,23 @@ class StreamRun:
             yield Prober(
                 listing.images.probe_positions(len(listing)),
                 labels[order],
-                lambda done: self._batches(images, order[done:], probe.preprocessing),
+                lambda done: self._batches(method, images, order[done:], probe.preprocessing),
                 list(self.task.checkpoint.probes) if self.task.checkpoint else [],
             )
 
-    def _batches(self, images: Images, order: Indices, preprocessing: Preprocessing) -> Generator[Tensor, None, None]:
+    def _batches(
+        self, method: deyo.Method, images: Images, order: Indices, preprocessing: Preprocessing
+    ) -> Generator[Batch, None, None]:
+        with (
+            closing(self._normalised(images, order, preprocessing)) as batches,
+            closing(images.originals(order, self.stream.scenario.batch_size)) as originals,
+        ):
+            for batch in batches:
+                yield Batch(batch, next(originals) if method.uses_originals else None)
+
+    def _normalised(
+        self, images: Images, order: Indices, preprocessing: Preprocessing
+    ) -> Generator[Tensor, None, None]:
         on_gpu, size = self.device.type == "cuda", self.stream.scenario.batch_size
         with closing(images.batches(order, size, preprocessing, self.link.threads if on_gpu else 1, on_gpu)) as batches:
             yield from map(Normaliser(self.stream.model.preprocessing, self.device), batches)
@@ -159,7 +171,7 @@ class StreamRun:
 
         with (
             open_images(clean_dataset, clean.parts, lambda: self.link.progress(0)) as images,
-            closing(self._batches(images, order, clean.preprocessing)) as batches,
+            closing(self._normalised(images, order, clean.preprocessing)) as batches,
         ):
             self.study(method, with_labels(batches))
         if own_key is not None:
@@ -179,4 +191,4 @@ class StreamRun:
         if self.task.checkpoint:
             usage = self.task.checkpoint.usage + usage
         # The method counts from the start of the stream, since its counts are part of its state.
-        return usage.model_copy(update={name: getattr(method, name) for name in ("forward_images", "backward_images")})
+        return usage.model_copy(update={name: getattr(method, name) for name in PASSES})

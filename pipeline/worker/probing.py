@@ -5,9 +5,9 @@ from contextlib import closing
 from dataclasses import dataclass, field
 
 import numpy as np
-from torch import Tensor
 
 import deyo
+from pipeline.data.loader import Batch
 from pipeline.plan.scenarios import Indices
 from pipeline.scoring.forgetting import Tally
 from pipeline.scoring.predictions import per_image
@@ -19,7 +19,7 @@ class Prober:
 
     positions: Sequence[int] = ()
     labels: Indices = field(default_factory=lambda: np.empty(0, np.int64))
-    batches: Callable[[int], Generator[Tensor, None, None]] | None = None  # The images, without the first so many.
+    batches: Callable[[int], Generator[Batch, None, None]] | None = None  # The images, without the first so many.
     tallies: list[Tally] = field(default_factory=list)  # One for each position so far. The last may be unfinished.
 
     def is_due(self, position: int) -> bool:
@@ -45,9 +45,9 @@ class Prober:
         state, (position, images, right) = method.state_dict(), self.tallies[-1]
         with closing(self.batches(images)) as batches:
             for batch in batches:
-                logits = method(batch).float().cpu().numpy().copy()  # It may be a view of the method's state.
+                logits = method(*batch).float().cpu().numpy().copy()  # It may be a view of the method's state.
                 method.load_state_dict(state)
-                labels = self.labels[images : (images := images + len(batch))]
+                labels = self.labels[images : (images := images + len(batch.images))]
                 right += int(np.count_nonzero(per_image(logits, labels)["prediction"] == labels))
                 self.tallies[-1] = Tally(position, images, right)
                 yield

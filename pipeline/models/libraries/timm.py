@@ -12,7 +12,7 @@ from pipeline.data.preprocessing import RESIZES, Preprocessing
 from pipeline.errors import InputError, unknown
 from pipeline.models.cifar import CIFAR_NETWORKS
 from pipeline.models.library import Library, Pinned
-from pipeline.models.presets import OTHER_PREPROCESSING, PAPER_PREPROCESSING, PRESETS
+from pipeline.models.presets import CLIP_PRESETS, OTHER_PREPROCESSING, PAPER_PREPROCESSING, PRESETS
 from pipeline.models.state_dicts import State
 from pipeline.plan.stream import Blueprint, Fetch
 
@@ -32,7 +32,8 @@ class Timm(Library):
         if weights:
             raise InputError(
                 f"`weights` is not for timm, whose names hold a tag, as in resnet50.a1_in1k. Write `name: {name}."
-                f"{weights}`, or add `library: torchvision`. A file of weights is a `checkpoint`."
+                f"{weights}`, or add `library: torchvision` or `library: open_clip`. A file of weights is a "
+                "`checkpoint`."
             )
         if "/" in name:
             raise InputError(
@@ -44,7 +45,7 @@ class Timm(Library):
             return Pinned(name)
         base, _, tag = name.partition(".")
         if not timm.is_model(base):
-            raise InputError(unknown("model", name, [*PRESETS, *CIFAR_NETWORKS, *timm.list_models()]))
+            raise InputError(unknown("model", name, [*PRESETS, *CLIP_PRESETS, *CIFAR_NETWORKS, *timm.list_models()]))
         tagged = [each for each in timm.list_models(f"{base}.*", include_tags=True) if each.partition(".")[0] == base]
         if tag and name not in tagged:
             raise InputError(unknown("weights", name, tagged))

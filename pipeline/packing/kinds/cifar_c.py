@@ -17,6 +17,7 @@ from pipeline.data.decoding import encode
 from pipeline.data.manifest import Manifest
 from pipeline.data.preprocessing import PreprocessingRule
 from pipeline.errors import InputError
+from pipeline.packing.cifar import CIFAR10
 from pipeline.packing.labels import Choices, label_rows
 from pipeline.packing.rows import ONLY_PART, Row
 from pipeline.packing.shards import Sample
@@ -24,7 +25,6 @@ from pipeline.packing.sources import File, WrongLayout, files, locate
 from pipeline.packing.staging import Contents
 
 SHAPE = (32, 32, 3)
-CIFAR10 = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
 
 
 def read(sources: Sequence[str], choices: Choices, severities: Sequence[int] = SEVERITIES) -> Contents:

@@ -1,4 +1,4 @@
-"""The file of `--classes`: a model's classes in the order of its outputs."""
+"""The file of `--classes` or of `class_names`: a model's classes in the order of its outputs."""
 
 import json
 import re
@@ -29,16 +29,20 @@ class Lines(list[str]):
 
 
 def read_classes(path: Path) -> list[str]:
-    """A name on each line, a JSON list, or a JSON mapping between names and outputs."""
-    text = unicodedata.normalize("NFC", decode_text(single_file(expanded(path)).read(), str(path)))
-    text = re.sub(r"(?m)^(# |// |```|sep=).*", "", text)  # Taken for a class, a comment would shift every label.
-    names = _from_json(text, path) if text.lstrip().startswith(("[", "{")) else _from_lines(text, path)
+    names = parse_classes(single_file(expanded(path)).read(), path)
     if len(names) < 2:
         raise InputError(f"{path} must list at least two classes, one on each line, and it has {len(names)}.")
     name, count = Counter(names).most_common(1)[0]
     if count > 1:
         raise InputError(f"{path} lists the class {name!r} {count} times. Give each output a name of its own.")
     return names
+
+
+def parse_classes(data: bytes, path: Path) -> list[str]:
+    """A name on each line, a JSON list, or a JSON mapping between names and outputs."""
+    text = unicodedata.normalize("NFC", decode_text(data, str(path)))
+    text = re.sub(r"(?m)^(# |// |```|sep=).*", "", text)  # Taken for a class, a comment would shift every label.
+    return _from_json(text, path) if text.lstrip().startswith(("[", "{")) else _from_lines(text, path)
 
 
 def _from_lines(text: str, path: Path) -> Lines:

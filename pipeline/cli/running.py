@@ -82,7 +82,7 @@ def grids(
 
     texts = {name: path.read_text(encoding="utf-8") for name, path in bundled_grids().items()}
     if name is None:
-        print("\n".join(f"{name:<12}{text.splitlines()[0].removeprefix('# ')}" for name, text in texts.items()))
+        print("\n".join(f"{name:<17} {text.splitlines()[0].removeprefix('# ')}" for name, text in texts.items()))
     elif name in texts:
         print(texts[name], end="")
     elif (run := open_run(Path(name))).path.is_dir():

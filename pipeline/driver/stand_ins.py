@@ -16,6 +16,8 @@ _IMAGENET_C = {"dataset": "imagenet-c", "clean_dataset": "imagenet-val"}
 DATASETS = {
     **dict.fromkeys(("table1", "table5", "leaderboard", "continual", "gradual", "ptta", "recurring"), _IMAGENET_C),
     "ablations": {"dataset": "imagenet-c"},
+    "clip-shifts": {"dataset": "imagenet-val"},
+    "clip-corruptions": {"dataset": "imagenet-c"},
     "table2": {"dataset": "colored-mnist"},
     "table3": {"dataset": "waterbirds"},
     "cifar10c": {"dataset": "cifar10-c"},

@@ -71,9 +71,7 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     clip = open_clip.create_model("ViT-B-16-quickgelu", pretrained="openai")
     plain, ours, difference = compare(clip, IMAGENET_CLASSNAMES[:: 1000 // CLASSES], pictures(IMAGES, 224))
-    print(
-        f"{CLASSES} classes and {VIEWS} views, each image: {plain:.1f} s in the plain loop, {ours:.1f} s in ours."
-    )
+    print(f"{CLASSES} classes and {VIEWS} views, each image: {plain:.1f} s in the plain loop, {ours:.1f} s in ours.")
     print(f"That is {plain / ours:.1f} times as fast. The logits differ by at most {difference:.0e}.", flush=True)
     most = peak("tpt", deyo.ZeroShot(clip, IMAGENET_CLASSNAMES, encode=False), 1, 224)
     print(f"1,000 classes and 64 views: {most / 2**30:.1f} GiB at the peak.")

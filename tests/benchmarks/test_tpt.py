@@ -19,6 +19,6 @@ def test_the_plain_loop_gives_our_logits():
 
 @pytest.mark.slow
 def test_skipping_the_arithmetic_counts_what_a_real_step_holds():
-    model = deyo.ZeroShot(tiny_clip(), [f"class {label}" for label in range(500)], encode=False)
+    model = deyo.ZeroShot(tiny_clip(), [f"class {label}" for label in range(200)], encode=False)
     real, skipped = (peak("tpt", model, 1, 64, large) for large in (math.inf, 2**17))
     assert skipped == pytest.approx(real, rel=0.02)

@@ -13,7 +13,7 @@ from deyo.catalogue import BUILT_IN, FOR_ANY_MODEL, FOR_CLIP
 from deyo.network import run_as
 from deyo.settings import paper_settings
 from deyo.settings_in_ids import added_settings
-from tests.deyo.support import CLASS_NAMES, assert_identical, build, clean_batches, images, network, tiny_clip
+from tests.deyo.support import CLASS_NAMES, assert_identical, build, clean_batches, images, network, run, tiny_clip
 from tests.shared import ROOT
 
 SIZE = (64, 64)
@@ -273,6 +273,17 @@ def test_in_bf16_the_cosines_keep_their_digits():
     run_as(model, None, "bf16")
     logits, features = model(batch := images(4, SIZE)), model.forward_features(batch)
     torch.testing.assert_close(logits, model.logits(normalize(features)))
+
+
+@pytest.mark.slow
+def test_a_compiled_classifier_gives_the_same(open_clip, monkeypatch):
+    torch.compiler.reset()
+    monkeypatch.setattr("deyo.network._compiled", lambda forward: torch.compile(forward, backend="aot_eager"))
+    results = []
+    for compile in (False, True):
+        run_as(model := classifier(open_clip, VIT | {"layers": 2}).double(), None, "float32", compile)
+        results.append([run(build(cls, model), [images(2, SIZE)] * 2) for cls in (deyo.Tent, deyo.TPT)])
+    torch.testing.assert_close(*results)
 
 
 @pytest.mark.slow

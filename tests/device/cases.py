@@ -26,6 +26,7 @@ from tests.deyo.test_every_method import EXAMPLES, METHODS
 from tests.pipeline import lab as labs
 from tests.pipeline.conftest import lab, toys  # noqa: F401
 from tests.pipeline.doctor.test_doctor import examined, shorten
+from tests.pipeline.models.tiny_clip import CLIP
 from tests.pipeline.worker import test_training
 from tests.shared import ROOT
 
@@ -181,13 +182,13 @@ def logits(out):
     return {s.title: torch.tensor(folder.predictions(s)["logits"].to_pylist()) for s in folder.plan.streams}
 
 
-@pytest.mark.parametrize("kind", sorted(set(map(suited, METHODS.values())) - {"clip"}))
+@pytest.mark.parametrize("kind", sorted(set(map(suited, METHODS.values()))))
 def test_the_workers_loop_agrees_with_the_cpu_and_resumes(kind, lab, monkeypatch):  # noqa: F811
     references = {name: f"{ROOT}/examples/{file}:{name}" for file, name in EXAMPLES.items()}
     methods = [
         {"name": references.get(name, name)} | lively(cls) for name, cls in METHODS.items() if suited(cls) == kind
     ]
-    model = lab.model if kind == "bn" else labs.toy_vit(lab.path / "vit.safetensors")
+    model = lab.model if kind == "bn" else CLIP if kind == "clip" else labs.toy_vit(lab.path / "vit.safetensors")
     grid = {"methods": methods, "models": [model], "scenarios": [{"name": "mild", "batch_size": 4}]}
     grid |= {"limit": 7, "save_logits": True}
     lab.run(out=lab.path / "cpu", **grid)

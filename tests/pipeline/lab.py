@@ -20,13 +20,14 @@ from safetensors.torch import save_file
 
 import pipeline
 from cluster import Link
-from deyo.catalogue import FOR_ANY_MODEL
+from deyo.catalogue import BUILT_IN
 from pipeline import cli
 from pipeline.driver.planning import Request, make_plan
 from pipeline.store.folder import RunFolder
 from pipeline.store.weights import StoredWeights
 from pipeline.worker.tasks import Epoch
 from tests.deyo.support import lively, suited
+from tests.pipeline.models.tiny_clip import CLIP
 
 DEYO = str(Path(sys.executable).with_name("deyo"))
 KWARGS = {"layers": [1, 1, 1, 1], "channels": [8, 8, 8, 8], "num_classes": 3, "output_stride": 16}
@@ -125,10 +126,11 @@ class Lab:
         """A grid's models and methods: each built-in method on the toy that suits it, and `others` on the ResNet."""
         vit = toy_vit(self.path / "vit.safetensors") | {"label": "vit"}
         methods = [
-            {"name": name, **settings(cls), "only": {"model": "vit" if suited(cls) == "vit" else "toy"}}
-            for name, cls in FOR_ANY_MODEL.items()
+            {"name": name, **settings(cls), "only": {"model": "toy" if suited(cls) == "bn" else suited(cls)}}
+            for name, cls in BUILT_IN.items()
         ]
-        return {"models": [self.model, vit], "methods": methods + [m | {"only": {"model": "toy"}} for m in others]}
+        models = [self.model, vit, CLIP | {"label": "clip"}]
+        return {"models": models, "methods": methods + [m | {"only": {"model": "toy"}} for m in others]}
 
     def write(self, name, text):
         (path := self.path / name).parent.mkdir(parents=True, exist_ok=True)

@@ -119,6 +119,7 @@ def test_a_probe_leaves_the_streams_bits_and_counts_alone(lab, clean, every_meth
     lab.run(**grid, probe_dataset=clean, probe_samples=12)
     assert predictions(lab.out) == predictions(lab.path / "plain")
     counts = ["forward_images", "backward_images", "passes_per_image"]
+    counts += ["forward_texts", "backward_texts"] if every_method else []
     assert lab.results()[counts].equals(pipeline.load_results(lab.path / "plain")[counts])
     assert not {"forgetting", "probe_data"} & set(pipeline.load_results(lab.path / "plain"))
     assert (

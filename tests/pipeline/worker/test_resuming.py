@@ -28,8 +28,8 @@ def test_a_resumed_stream_has_the_same_bits_and_counts(lab, monkeypatch):
         deyo("resume", lab.out, "--in-process")
     resumed = deyo("resume", lab.out, "--in-process")
     assert resumed.code == 0
-    assert resumed.err.count("continues at image 16") == len(grid["methods"]) - 2  # But for source and MEMO,
-    assert resumed.err.count("continues at image 2\n") == 2  # whose steps are 64 images and 1.
+    assert resumed.err.count("continues at image 16") == len(grid["methods"]) - 6  # But for source,
+    assert resumed.err.count("continues at image 2\n") == 2 * 5  # and the five that take each image of a part alone.
     assert predictions(lab.out) == predictions(lab.path / "quiet")
 
 

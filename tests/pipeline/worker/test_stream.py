@@ -14,7 +14,7 @@ from torchvision import transforms
 import deyo
 from cluster import in_process
 from cluster.sizing import Shape
-from deyo.catalogue import FOR_ANY_MODEL
+from deyo.catalogue import BUILT_IN
 from pipeline.packing import imagenet
 from pipeline.store.folder import RunFolder
 from pipeline.worker import actor, loop
@@ -92,7 +92,7 @@ def test_a_stream_is_the_method_applied_to_the_seeds_permutation(lab):
 def test_every_method_runs_and_nothing_leaks_from_one_stream_to_the_next(lab):
     grid = lab.every_method()
     lab.run(**grid, limit=17, seeds=[1, 2])
-    assert len(together := predictions(lab.out)) == 2 * len(FOR_ANY_MODEL)
+    assert len(together := predictions(lab.out)) == 2 * len(BUILT_IN)
     lab.run(**grid | {"methods": grid["methods"][::-1]}, limit=17, seeds=[2], out=lab.path / "alone")
     assert predictions(lab.path / "alone").items() <= together.items()
 

@@ -1,4 +1,4 @@
-# All twenty methods on ImageNet-C in the mild scenario, with ResNet-50-BN and the ViT-B/16 of most recent papers.
+# The twenty methods that need no CLIP on ImageNet-C in the mild scenario, with ResNet-50-BN and the ViT-B/16 of most recent papers.
 #   deyo run leaderboard --dataset shards/imagenet-c --set clean_dataset=shards/imagenet-val
 name: leaderboard
 corruptions: all

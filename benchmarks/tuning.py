@@ -14,7 +14,7 @@ import cluster
 import pipeline
 from pipeline.driver import launch
 from pipeline.driver.planning import Request
-from pipeline.plan.choice import Criterion
+from pipeline.plan.chosen_by import Criterion
 from pipeline.store.folder import RunFolder
 from pipeline.tuning.tuner import Tuner
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from importlib.util import find_spec
 
-from cluster.events import Event, Failed, Finished, Message, Notice, Progress, Retrying, Started
+from cluster.events import Event, Failed, Finished, Message, Progress, Remark, Retrying, Started
 from cluster.in_process import InProcessPool
 from cluster.jobs import ClusterError, Job, NeedsWholeGpu, Options, Permanent, Spoiled, Unfit
 from cluster.link import Link
@@ -27,11 +27,11 @@ __all__ = [
     "Link",
     "Message",
     "NeedsWholeGpu",
-    "Notice",
     "Options",
     "Permanent",
     "Pool",
     "Progress",
+    "Remark",
     "Retrying",
     "Spoiled",
     "Started",

@@ -50,10 +50,10 @@ class Failed:
 
 
 @dataclass(frozen=True)
-class Notice:
+class Remark:
     """Something that the user should read."""
 
     text: str
 
 
-Event = Started | Progress | Message | Finished | Retrying | Failed | Notice
+Event = Started | Progress | Message | Finished | Retrying | Failed | Remark

@@ -7,7 +7,7 @@ from concurrent.futures import Future, wait
 from dataclasses import replace
 from typing import Any
 
-from cluster.events import Notice, Started
+from cluster.events import Remark, Started
 from cluster.jobs import Options
 from cluster.pool import Pool, Ticket, no_usable_worker
 from cluster.runner import POLL_SECONDS, Fault, Runner
@@ -69,7 +69,7 @@ class InProcessPool(Pool):
                 raise no_usable_worker(reason)
             case Fault("spoiled") as fault:
                 self._receive(ticket, replace(report, outcome=replace(fault, kind="permanent")))
-                self._outbox.append(Notice(SPOILED))
+                self._outbox.append(Remark(SPOILED))
                 self.stop()
             case Fault(kind) if kind != "permanent":
                 self._receive(ticket, report)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from cluster.events import Event, Failed, Finished, Message, Notice, Progress, Retrying
+from cluster.events import Event, Failed, Finished, Message, Progress, Remark, Retrying
 from cluster.jobs import ClusterError, Job, Options, Permanent
 from cluster.runner import Fault, Report
 from cluster.sizing import Shape
@@ -115,11 +115,11 @@ class Pool(ABC):
 
     def _receive(self, ticket: Ticket, report: Report) -> None:
         job_id = ticket.job.id
-        self._outbox.extend(Notice(line) for line in report.printed)
+        self._outbox.extend(Remark(line) for line in report.printed)
         for text, place in report.warned:
             if text not in self._warned:
                 self._warned.add(text)
-                self._outbox.append(Notice(f"{place}: {text}"))
+                self._outbox.append(Remark(f"{place}: {text}"))
         if report.progress is not None:
             self._outbox.append(Progress(job_id, report.progress[0]))
         if report.message is not None:

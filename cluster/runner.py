@@ -18,9 +18,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from cluster.hangs import Silence
 from cluster.jobs import NeedsWholeGpu, Permanent, Spoiled, Unfit
 from cluster.link import Abandoned, Link, Mailbox
-from cluster.silence import Silence
 from cluster.sizing import Shape
 
 POLL_SECONDS = 0.5

@@ -62,7 +62,7 @@ def load_results(out: str | Path | Iterable[str | Path], *others: str | Path) ->
 
     from pipeline.store.folder import RunFolder
     from pipeline.store.status import unfinished_rerun
-    from pipeline.tables.frame import merged_frame, results_frame
+    from pipeline.tables.results_file import merged_frame, results_frame
 
     paths = [out, *others] if isinstance(out, str | os.PathLike) else [*out, *others]
     if not (folders := [RunFolder(path) for path in paths]):

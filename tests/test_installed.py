@@ -7,7 +7,7 @@ import pytest
 
 import pipeline
 from deyo.catalogue import BUILT_IN
-from pipeline.grid.reading import read_grid
+from pipeline.grid.load import read_grid
 from pipeline.grid.schema import Grid
 from tests.deyo.support import suited
 from tests.installing import install

@@ -12,11 +12,11 @@ import ray
 from ray import cloudpickle
 from ray.exceptions import RayError, RayTaskError
 
-from cluster.events import Notice, Started
+from cluster.events import Remark, Started
 from cluster.jobs import Options
 from cluster.on_ray.actor import Actor, Launcher, fault_of
+from cluster.on_ray.bad_nodes import PROOFS, Suspects
 from cluster.on_ray.capacity import Capacity
-from cluster.on_ray.suspects import PROOFS, Suspects
 from cluster.pool import Pool, Ticket
 from cluster.runner import POLL_SECONDS, Fault, Report
 from cluster.sizing import Shape
@@ -127,7 +127,7 @@ class RayPool(Pool):
             reason = self._capacity.why_waiting(shape)
             if reason != self._told:
                 self._told = reason
-                self._outbox.append(Notice(reason))
+                self._outbox.append(Remark(reason))
 
     def _listen(self) -> None:
         asked = {actor.answer: actor for actor in self._actors if actor.answer is not None}
@@ -223,7 +223,7 @@ class RayPool(Pool):
     def _refuse(self, node: str, objection: str) -> None:
         if node not in self._capacity.refused and not self._stopping:
             self._capacity.refuse(node, objection)
-            self._outbox.append(Notice(f"{objection} The run goes on without that node."))
+            self._outbox.append(Remark(f"{objection} The run goes on without that node."))
 
     def _dismiss(self, actor: Actor) -> None:
         """Kill the actor. Its pending call is dropped too, so nothing that it still sends is read."""

@@ -6,7 +6,7 @@ import sys
 import typer
 
 from cluster import ClusterError
-from pipeline.cli import datasets, doctor, results, running, slurm, tune
+from pipeline.cli import datasets, doctor, results, run, submit, tune
 from pipeline.errors import Explained, InputError
 from pipeline.messages import say
 from pipeline.worker.allocator import use_one_heap
@@ -19,10 +19,10 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    running.run,
-    slurm.submit,
-    running.resume,
-    running.status,
+    run.run,
+    submit.submit,
+    run.resume,
+    run.status,
     tune.tune,
     results.table,
     results.report,
@@ -31,11 +31,11 @@ for command in (
     datasets.pack,
     datasets.corrupt,
     datasets.verify,
-    running.grids,
+    run.grids,
     doctor.doctor,
 ):
     app.command()(command)
-app.command(hidden=True)(slurm.job)
+app.command(hidden=True)(submit.job)
 
 
 def main() -> None:

@@ -11,7 +11,7 @@ from pipeline.messages import say
 
 def doctor(as_json: Annotated[bool, Option("--json", help="Print JSON, for a bug report.")] = False) -> None:
     """Check that this machine is fit to run a grid, and say how fast it is."""
-    from pipeline.doctor.examination import Examination
+    from pipeline.doctor.checks import Examination
 
     examination, checks = Examination(), []
     show = say if as_json else lambda line: print(line, flush=True)

@@ -7,10 +7,10 @@ from typer import Option
 
 from cluster import Options
 from pipeline.cli import arguments
-from pipeline.cli.running import look_ahead
+from pipeline.cli.run import look_ahead
 from pipeline.errors import command
 from pipeline.messages import say
-from pipeline.plan.choice import Criterion
+from pipeline.plan.chosen_by import Criterion
 
 
 def tune(

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.plan.images import Listing, StreamImages
-from pipeline.plan.resolved import Data
+from pipeline.plan.order import Listing, StreamImages
+from pipeline.plan.plan import Data
 from pipeline.plan.stream import Fetch, Stream
 from pipeline.scoring.scores import score
 from pipeline.store.prediction_files import GROUP_ROWS

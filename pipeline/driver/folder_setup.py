@@ -13,7 +13,7 @@ from pipeline.errors import InputError, command
 from pipeline.files import write_atomically
 from pipeline.messages import counted, say
 from pipeline.store.folder import RunFolder
-from pipeline.store.homes import latest_time
+from pipeline.store.shard_folders import latest_time
 
 
 def store_inputs(planned: Planned, ledger: Ledger) -> None:

@@ -15,7 +15,7 @@ from pipeline.driver.signals import Interruption
 from pipeline.environment import current_version, version
 from pipeline.errors import InputError, StreamsFailed, command
 from pipeline.messages import counted, say
-from pipeline.plan.resolved import Execution
+from pipeline.plan.plan import Execution
 from pipeline.plan.selection import chosen
 from pipeline.plan.stream import Stream
 from pipeline.store import submissions

@@ -24,12 +24,12 @@ from pipeline.scoring.forgetting import Tally
 from pipeline.scoring.scores import score
 from pipeline.store.checkpoints import Checkpoint, Checkpoints
 from pipeline.store.folder import RunFolder
-from pipeline.store.homes import now_after
 from pipeline.store.outcomes import Failure, Result
 from pipeline.store.prediction_files import storing
 from pipeline.store.reruns import Rerun, latest_times, reruns_in
 from pipeline.store.results import ADAPTED, PREDICTIONS, Extras, extras_in
-from pipeline.tables.frame import results_frame
+from pipeline.store.shard_folders import now_after
+from pipeline.tables.results_file import results_frame
 
 FRAME_SECONDS = 10
 

@@ -12,7 +12,7 @@ from cluster.link import Link, Mailbox
 from cluster.sizing import Shape
 from pipeline.driver.planning import relocated
 from pipeline.errors import InputError, command
-from pipeline.plan.resolved import Execution
+from pipeline.plan.plan import Execution
 from pipeline.plan.selection import select
 from pipeline.store.folder import RunFolder
 from pipeline.worker.actor import Worker

@@ -12,18 +12,18 @@ from typing import Any
 
 from pipeline.environment import environment, version
 from pipeline.errors import InputError, expanded, is_there
-from pipeline.grid.held import Held
 from pipeline.grid.inputs import blaming
-from pipeline.grid.reading import DIGITS, read_grid
+from pipeline.grid.kept_files import Held
+from pipeline.grid.load import DIGITS, read_grid
 from pipeline.grid.schema import Grid
 from pipeline.messages import say
-from pipeline.plan.resolved import Data, Plan
+from pipeline.plan.plan import Data, Plan
 from pipeline.plan.selection import chosen, shard_of
 from pipeline.plan.stream import Stream
-from pipeline.plugins.opened import refusing_unnamed_files
 from pipeline.plugins.reference import is_plugin
+from pipeline.plugins.unnamed_files import refusing_unnamed_files
 from pipeline.store.folder import RunFolder
-from pipeline.store.homes import latest_time, now_after
+from pipeline.store.shard_folders import latest_time, now_after
 
 
 @dataclass(frozen=True)

@@ -31,14 +31,14 @@ from deyo.network import Network
 from pipeline.data.dataset import Dataset
 from pipeline.data.manifest import Part
 from pipeline.errors import InputError, is_there
+from pipeline.grid.image_sizes import sample_images
 from pipeline.grid.inputs import plugin_fault
-from pipeline.grid.samples import sample_images
 from pipeline.messages import say
-from pipeline.models.adapting import adapt
+from pipeline.models.method import adapt
 from pipeline.models.network import built, load_checkpoint
 from pipeline.models.threads import using_threads
 from pipeline.packing.stand_ins import write_pictures
-from pipeline.plan.resolved import Data, Execution
+from pipeline.plan.plan import Data, Execution
 from pipeline.plan.scenarios import Mild
 from pipeline.plan.stream import Clean, Fetch, Stream
 from pipeline.plugins.bundle import syntax_nodes

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from pipeline.plan.images import Listing, StreamImages, with_record
+from pipeline.plan.order import Listing, StreamImages, with_record
 from pipeline.plan.stream import Fetch, Stream
 from pipeline.scoring.forgetting import Tally
 from pipeline.store.checkpoints import join

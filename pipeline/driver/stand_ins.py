@@ -8,7 +8,7 @@ from typing import Any
 
 from pipeline.driver.planning import Request
 from pipeline.errors import InputError, expanded
-from pipeline.grid.reading import read_grid
+from pipeline.grid.load import read_grid
 from pipeline.messages import say
 
 _IMAGENET_C = {"dataset": "imagenet-c", "clean_dataset": "imagenet-val"}

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from pipeline.data.dataset import Dataset
 from pipeline.errors import InputError
 from pipeline.packing import imagenet
-from pipeline.plan.images import index_of
+from pipeline.plan.order import index_of
 
 
 def benchmark_of(dataset: Dataset) -> str:

@@ -7,10 +7,10 @@ from typing import Any
 
 from pipeline.digests import file_name
 from pipeline.errors import InputError, is_there
-from pipeline.grid.held import Held
-from pipeline.grid.reading import names_file
+from pipeline.grid.kept_files import Held
+from pipeline.grid.load import names_file
 from pipeline.plan.stream import Configured, Plugin
-from pipeline.plan.texts import texts_in
+from pipeline.plan.strings import texts_in
 from pipeline.plugins.bundle import Sources, exists, gather, unzipped, zipped
 from pipeline.plugins.loading import users_traceback
 from pipeline.plugins.reference import is_plugin, parse, without_folder

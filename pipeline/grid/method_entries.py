@@ -17,12 +17,12 @@ from pipeline.data.dataset import Dataset
 from pipeline.digests import fingerprint
 from pipeline.errors import InputError, unknown
 from pipeline.grid.benchmarks import benchmark_of
-from pipeline.grid.clean import CleanChoice
+from pipeline.grid.clean_images import CleanChoice
 from pipeline.grid.inputs import Inputs
 from pipeline.grid.network_checks import depends_on_more_than_the_image, learning, surprises
 from pipeline.grid.schema import MethodEntry
-from pipeline.models.adapting import arguments, construct, method_class, uncommon_norms
-from pipeline.plan.resolved import Label
+from pipeline.models.method import arguments, construct, method_class, uncommon_norms
+from pipeline.plan.plan import Label
 from pipeline.plan.scenarios import Scenario
 from pipeline.plan.stream import Method, Model
 from pipeline.plugins.loading import loaded, with_local_files

@@ -14,14 +14,14 @@ from pipeline.data.preprocessing import Preprocessing
 from pipeline.digests import fingerprint, sha256
 from pipeline.errors import InputError, is_there, several
 from pipeline.grid.blueprints import blueprint_of, recipe_of
-from pipeline.grid.briefing import feeding_lines, size_notices, text_lines
 from pipeline.grid.class_names import ClassNames
-from pipeline.grid.feeding import Feeding
+from pipeline.grid.first_lines import feeding_lines, size_notices, text_lines
+from pipeline.grid.image_sizes import image_sizes
 from pipeline.grid.inputs import Inputs
 from pipeline.grid.network_checks import logits_on_noise, try_out
-from pipeline.grid.samples import image_sizes
+from pipeline.grid.preprocessing import Feeding
 from pipeline.grid.schema import ModelEntry, TrainEntry
-from pipeline.grid.training_classes import refuse_training_on_test_images, untrained_classes
+from pipeline.grid.training_split import refuse_training_on_test_images, untrained_classes
 from pipeline.models.checkpoints import Loaded
 from pipeline.models.libraries import library_of
 from pipeline.models.library import Library

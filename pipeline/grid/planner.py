@@ -11,23 +11,23 @@ from pipeline.data.manifest import Part
 from pipeline.digests import fingerprint
 from pipeline.errors import InputError, several, unknown
 from pipeline.grid.class_names import class_names_of
-from pipeline.grid.clean import CleanChoice, CleanDraws, studied_parts
-from pipeline.grid.held import Held
+from pipeline.grid.clean_images import CleanChoice, CleanDraws, studied_parts
 from pipeline.grid.inputs import Inputs, blaming
-from pipeline.grid.labels import labels_of
+from pipeline.grid.kept_files import Held
 from pipeline.grid.method_entries import MethodResolver
 from pipeline.grid.model_entries import resolve_model
 from pipeline.grid.probes import ProbeChoice
 from pipeline.grid.schema import Grid, MethodEntry
+from pipeline.grid.sweeps import labels_of
 from pipeline.models.threads import using_threads
 from pipeline.notices import Notice
 from pipeline.packing.sources import normalised
 from pipeline.packing.text_files import decode_text
-from pipeline.plan.computations import Computations, cost_of
-from pipeline.plan.images import StreamImages
-from pipeline.plan.resolved import Data, Execution, Label, Plan
+from pipeline.plan.order import StreamImages
+from pipeline.plan.plan import Data, Execution, Label, Plan
 from pipeline.plan.scenarios import Scenario
 from pipeline.plan.selection import axis_named
+from pipeline.plan.shared_work import Computations, cost_of
 from pipeline.plan.stream import Stream
 
 MAX_STREAMS = 100_000

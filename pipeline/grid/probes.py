@@ -8,7 +8,7 @@ from pipeline.data.dataset import Dataset
 from pipeline.data.manifest import Part
 from pipeline.errors import InputError, several
 from pipeline.notices import Notice
-from pipeline.plan.images import checksums_of, clean_labels, index_of, shuffled_clean
+from pipeline.plan.order import checksums_of, clean_labels, index_of, shuffled_clean
 from pipeline.plan.scenarios import Indices
 
 CLEAN = "clean"

@@ -7,8 +7,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from pipeline.data.preprocessing import RESIZES
 from pipeline.errors import InputError, unknown
-from pipeline.grid.labels import ENTRY_AXES, labelled_entries
-from pipeline.plan.choice import Choice
+from pipeline.grid.sweeps import ENTRY_AXES, labelled_entries
+from pipeline.plan.chosen_by import Choice
 from pipeline.plan.scenarios import SCENARIOS, Mild, Scenario
 
 Count = Annotated[int, Field(gt=0)]

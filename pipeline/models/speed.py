@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from pipeline.data.preprocessing import Preprocessing
 from pipeline.models import out_of_memory
-from pipeline.models.linear import linear_by_onednn, onednn_wins
+from pipeline.models.onednn import linear_by_onednn, onednn_wins
 
 
 def speed_up(network: nn.Module, size: int | tuple[int, int], precision: str = "float32") -> None:

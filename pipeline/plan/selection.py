@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from pipeline.errors import InputError, unknown
-from pipeline.plan.resolved import Plan
+from pipeline.plan.plan import Plan
 from pipeline.plan.stream import AXES, Stream
 
 _SPELLINGS = {"domain": "corruption", "domains": "corruption", "severities": "severity", "id": "stream_id"}

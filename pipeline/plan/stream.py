@@ -11,9 +11,9 @@ from pipeline.data.manifest import Part
 from pipeline.data.preprocessing import Preprocessing
 from pipeline.digests import fingerprint
 from pipeline.notices import Notice
-from pipeline.plan.choice import Choice
+from pipeline.plan.chosen_by import Choice
 from pipeline.plan.scenarios import SCENARIOS, Scenario
-from pipeline.plan.texts import renamed
+from pipeline.plan.strings import renamed
 
 AXES = ("dataset", "model", "method", "scenario", "corruption", "severity", "seed")
 TIMM, FUNCTION, OPEN_CLIP = "timm", "function", "open_clip"  # The libraries that a model's name implies.

@@ -10,7 +10,7 @@ from pipeline.report.pooled_predictions import ENTROPY_BINS, PLPD_BINS, PooledPr
 from pipeline.report.sweeps import Sweep, headline, one_row_each, sweeps_in
 from pipeline.scoring.curves import Curve, curve, window_ends
 from pipeline.scoring.metrics import Metric
-from pipeline.scoring.seeds import mean_of
+from pipeline.scoring.statistics import mean_of
 from pipeline.store.outcomes import Result
 from pipeline.tables.blocks import Block, Entry, Row, grouped
 from pipeline.tables.columns import Span, numbered, span_figures, visits_of

@@ -19,7 +19,7 @@ from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatt
 from pipeline.report.charts import Chart, Record, mostly_unmeasured
 from pipeline.report.palette import Palette
 from pipeline.report.sweep_panels import paint_lines, paint_squares
-from pipeline.scoring.seeds import mean_of
+from pipeline.scoring.statistics import mean_of
 from pipeline.tables.blocks import grouped
 from pipeline.tables.formats import printable
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pipeline.grid.writing import as_yaml
+from pipeline.grid.printing import as_yaml
 from pipeline.plan.stream import Model
 from pipeline.report.short_paths import ShortPaths
 from pipeline.store.folder import RunFolder

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from pipeline.grid.held import short_names
-from pipeline.plan.texts import renamed, texts_in
+from pipeline.grid.kept_files import short_names
+from pipeline.plan.strings import renamed, texts_in
 from pipeline.store.folder import RunFolder
 
 _START = r"(?<![\w.:/<)\]~-])(?:file://)?"

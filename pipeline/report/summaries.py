@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from pipeline.notices import Notice
 from pipeline.plan.stream import Method
-from pipeline.scoring.seeds import differences, over_seeds
+from pipeline.scoring.statistics import differences, over_seeds
 from pipeline.tables.blocks import Block, grouped
 from pipeline.tables.columns import Column
 from pipeline.tables.flags import in_order

@@ -5,12 +5,12 @@ from itertools import combinations
 from pathlib import PurePath
 from typing import Any
 
-from pipeline.plan.texts import renamed
+from pipeline.plan.strings import renamed
 from pipeline.scoring.metrics import Metric
 from pipeline.tables.blocks import Block, Row, grouped
-from pipeline.tables.frame import as_text
 from pipeline.tables.means import Mean, overall
 from pipeline.tables.metrics import default_metrics
+from pipeline.tables.results_file import as_text
 
 
 @dataclass

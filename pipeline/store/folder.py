@@ -20,15 +20,15 @@ import pyarrow.parquet as pq
 from pipeline.digests import file_name
 from pipeline.errors import InputError, expanded
 from pipeline.files import Damaged, read_record, write_atomically, write_record
-from pipeline.plan.resolved import Plan
+from pipeline.plan.plan import Plan
 from pipeline.plan.stream import Model, Stream
 from pipeline.scoring.metrics import METRICS
 from pipeline.store import upgrade
-from pipeline.store.homes import PLAN, homes_of, last_planned, shards_in, whole_of
 from pipeline.store.lease import holder_of
 from pipeline.store.outcomes import Failure, Result
 from pipeline.store.reruns import Rerun, latest_times, reruns_in
 from pipeline.store.results import ADAPTED, PREDICTIONS, RESULT, read_result
+from pipeline.store.shard_folders import PLAN, homes_of, last_planned, shards_in, whole_of
 from pipeline.store.weights import StoredWeights
 
 FORMAT = 1

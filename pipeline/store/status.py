@@ -4,7 +4,7 @@ from typing import Any
 
 from pipeline.errors import command
 from pipeline.messages import counted
-from pipeline.plan.resolved import Plan
+from pipeline.plan.plan import Plan
 from pipeline.store import submissions
 from pipeline.store.folder import RunFolder
 from pipeline.store.lease import held

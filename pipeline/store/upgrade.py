@@ -7,9 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from pipeline.grid.labels import labels_of
+from pipeline.grid.sweeps import labels_of
 from pipeline.notices import Notice
-from pipeline.plan.resolved import Data
+from pipeline.plan.plan import Data
 from pipeline.plan.stream import Stream
 from pipeline.scoring.scores import score
 from pipeline.store.outcomes import Result

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from pipeline.digests import fingerprint
 from pipeline.notices import Notice
-from pipeline.plan.resolved import Data, Label
+from pipeline.plan.plan import Data, Label
 from pipeline.plan.selection import select
 from pipeline.plan.stream import Stream, templates_in_words
 from pipeline.scoring.metrics import METRICS

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pipeline.plan.stream import Stream, Visit
 from pipeline.scoring.metrics import Metric
-from pipeline.scoring.seeds import mean_of
+from pipeline.scoring.statistics import mean_of
 from pipeline.store.outcomes import Result
 from pipeline.tables.blocks import Block, Entry
 from pipeline.tables.headings import AVERAGE, FAMILY, SHORT, WHOLE, told_apart

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from pipeline.errors import InputError, several, unknown
 from pipeline.notices import Notice
-from pipeline.scoring.seeds import correct_by_holm, paired
+from pipeline.scoring.statistics import correct_by_holm, paired
 from pipeline.tables.blocks import Block, Row, grouped
 from pipeline.tables.labels import listed
 from pipeline.tables.means import Frame, by_row

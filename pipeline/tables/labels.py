@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from pipeline.notices import Notice
-from pipeline.plan.resolved import Data, Label
+from pipeline.plan.plan import Data, Label
 
 Traits = dict[str, Any]  # A stream's `setup`, and which data and weights it met.
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from pipeline.scoring.seeds import Gain, OverSeeds
+from pipeline.scoring.statistics import Gain, OverSeeds
 from pipeline.tables.blocks import Row
 from pipeline.tables.columns import Column
 from pipeline.tables.flags import signs

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from pipeline.notices import Notice
 from pipeline.scoring.metrics import Metric
-from pipeline.scoring.seeds import Gain, OverSeeds, over_seeds
+from pipeline.scoring.statistics import Gain, OverSeeds, over_seeds
 from pipeline.tables.blocks import Block, Row, grouped
 from pipeline.tables.columns import Column, StreamFigures, views_of
 from pipeline.tables.flags import LOW_START, SWEEP_ORACLE, flag_notices, flags_of, in_order, signs

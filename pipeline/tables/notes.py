@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.notices import Notice
-from pipeline.plan.choice import Choice
+from pipeline.plan.chosen_by import Choice
 from pipeline.plan.stream import Stream
 from pipeline.scoring.forgetting import PROBE_METRICS
 from pipeline.scoring.metrics import Metric

@@ -9,7 +9,7 @@ from operator import itemgetter
 
 from pipeline.data.corruptions import CORRUPTIONS
 from pipeline.notices import Notice
-from pipeline.scoring.seeds import OverSeeds, differences, mean_of
+from pipeline.scoring.statistics import OverSeeds, differences, mean_of
 from pipeline.tables.blocks import Row, grouped
 from pipeline.tables.columns import Column
 from pipeline.tables.labels import listed, seeds_in_words, texts

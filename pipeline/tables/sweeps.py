@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from pipeline.tables.blocks import Row, grouped
-from pipeline.tables.frame import as_text
+from pipeline.tables.results_file import as_text
 
 _IDENTITY = ("name", "code", "revision")  # These say which method it is, and are no settings.
 

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from pipeline.errors import InputError, expanded
 from pipeline.messages import say
-from pipeline.plan.resolved import Plan
+from pipeline.plan.plan import Plan
 from pipeline.store.folder import RunFolder
 from pipeline.store.lease import Lease
 from pipeline.tracking.database import OWN

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from pipeline.digests import fingerprint
-from pipeline.plan.resolved import Plan
+from pipeline.plan.plan import Plan
 from pipeline.plan.stream import Stream
 from pipeline.scoring.metrics import METRICS
-from pipeline.scoring.seeds import over_seeds
+from pipeline.scoring.statistics import over_seeds
 from pipeline.store.outcomes import Failure, Result
 from pipeline.tables.blocks import grouped
-from pipeline.tables.frame import as_text, flags, measures, provenance, row_setup, settings
 from pipeline.tables.headings import AVERAGE, told_apart
+from pipeline.tables.results_file import as_text, flags, measures, provenance, row_setup, settings
 
 T = TypeVar("T")
 

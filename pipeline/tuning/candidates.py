@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from pipeline.grid.labels import base_label, labelled_entries, sweeps_of
+from pipeline.grid.sweeps import base_label, labelled_entries, sweeps_of
 from pipeline.plan.selection import axis_named, names_on
 from pipeline.plan.stream import Stream
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from pipeline.errors import InputError
-from pipeline.grid.labels import sweeps_of
-from pipeline.plan.choice import Choice, Criterion
+from pipeline.grid.sweeps import sweeps_of
+from pipeline.plan.chosen_by import Choice, Criterion
 from pipeline.plan.stream import Stream
 from pipeline.scoring.metrics import METRICS
-from pipeline.scoring.seeds import OverSeeds, over_seeds
+from pipeline.scoring.statistics import OverSeeds, over_seeds
 from pipeline.store.outcomes import Result
 from pipeline.tables.blocks import grouped
 from pipeline.tables.formats import printable

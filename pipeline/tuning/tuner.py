@@ -11,12 +11,12 @@ from pipeline.driver.planning import Request
 from pipeline.errors import InputError
 from pipeline.files import write_atomically
 from pipeline.grid.inputs import blaming
-from pipeline.grid.labels import labelled_entries
-from pipeline.grid.reading import read_grid
+from pipeline.grid.load import read_grid
+from pipeline.grid.printing import as_yaml
 from pipeline.grid.schema import Grid
-from pipeline.grid.writing import as_yaml
+from pipeline.grid.sweeps import labelled_entries
 from pipeline.messages import counted, say
-from pipeline.plan.choice import Criterion
+from pipeline.plan.chosen_by import Criterion
 from pipeline.plan.selection import select
 from pipeline.plan.stream import Stream
 from pipeline.store.folder import RunFolder

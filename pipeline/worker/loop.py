@@ -14,10 +14,10 @@ from deyo.network import run_as
 from pipeline.data.loader import Batch, Images, open_images
 from pipeline.data.preprocessing import Preprocessing
 from pipeline.environment import environment
-from pipeline.models.adapting import adapt, method_class
+from pipeline.models.method import adapt, method_class
 from pipeline.models.speed import Normaliser
 from pipeline.models.state_dicts import from_bytes, to_bytes
-from pipeline.plan.images import Listing, StreamImages, clean_labels, draw_clean, draw_studied, open_dataset
+from pipeline.plan.order import Listing, StreamImages, clean_labels, draw_clean, draw_studied, open_dataset
 from pipeline.plan.scenarios import Indices
 from pipeline.plan.stream import Clean
 from pipeline.plugins.loading import loaded

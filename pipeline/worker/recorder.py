@@ -7,7 +7,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from pipeline.plan.images import Listing, with_record
+from pipeline.plan.order import Listing, with_record
 from pipeline.scoring.predictions import per_image
 from pipeline.store.checkpoints import join
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pipeline.plan.resolved import Data, Execution
+from pipeline.plan.plan import Data, Execution
 from pipeline.plan.stream import Model, Stream
 from pipeline.store.checkpoints import Checkpoint
 

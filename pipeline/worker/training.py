@@ -13,7 +13,7 @@ from pipeline.errors import InputError
 from pipeline.models.network import built
 from pipeline.models.speed import Normaliser, speed_up
 from pipeline.models.state_dicts import from_bytes, load_weights, to_bytes
-from pipeline.plan.images import index_of, open_dataset
+from pipeline.plan.order import index_of, open_dataset
 from pipeline.worker.device import prepared_device
 from pipeline.worker.tasks import Epoch, TrainingTask
 

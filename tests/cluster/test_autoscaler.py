@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from cluster import ClusterError, Notice
+from cluster import ClusterError, Remark
 from cluster.on_ray.survey import Autoscaler, autoscaler_of
 from cluster.sizing import Machine
 from tests.cluster.local_cluster import LocalCluster
@@ -72,5 +72,5 @@ def test_demand_brings_gpu_nodes_to_a_head_without_any(tmp_path):
             toy_pool(address=cluster.address, gpus_per_worker=2).__enter__()
         with toy_pool(address=cluster.address) as pool:
             events = run(pool, *devices(meeting, "ab"))
-    assert "the autoscaler was asked" in only(Notice, events)[0].text
+    assert "the autoscaler was asked" in only(Remark, events)[0].text
     assert list(results(events).values()) == [("0", 1, False)] * 2

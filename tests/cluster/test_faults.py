@@ -8,7 +8,7 @@ import time
 import psutil
 import pytest
 
-from cluster import Failed, Finished, Job, Message, Notice, Retrying, Spoiled, Started
+from cluster import Failed, Finished, Job, Message, Remark, Retrying, Spoiled, Started
 from tests.cluster.toys import assert_each_warning_is_told_once, gone, job, only, run, toy_pool
 from tests.waiting import wait_until
 
@@ -149,7 +149,7 @@ def test_an_actor_that_dies_while_idle_is_replaced(pool):
 
 
 def test_what_a_job_prints_reaches_the_driver(pool):
-    assert only(Notice, run(pool, job("a", lambda link: print("loss", 0.5)))) == [Notice("loss 0.5")]
+    assert only(Remark, run(pool, job("a", lambda link: print("loss", 0.5)))) == [Remark("loss 0.5")]
 
 
 def test_progress_that_cannot_travel_is_the_jobs_error(pool):

@@ -16,8 +16,8 @@ from cluster import (
     Job,
     Message,
     NeedsWholeGpu,
-    Notice,
     Options,
+    Remark,
     Retrying,
     Spoiled,
     Started,
@@ -168,7 +168,7 @@ def test_a_spoiled_process_fails_its_job_and_starts_no_other():
 
     with toy_pool(in_process=True) as pool:
         events = run(pool, job("a", spoil), job("b", lambda link: 1))
-    assert [type(event) for event in events] == [Started, Message, Failed, Notice]
+    assert [type(event) for event in events] == [Started, Message, Failed, Remark]
     assert events[2].error == "illegal access" and "in spoil" in events[2].traceback
     assert "the run stops here" in events[3].text
 

@@ -6,7 +6,7 @@ import time
 import psutil
 import pytest
 
-from cluster import ClusterError, Failed, Job, Message, Notice, Retrying, Started, Unfit
+from cluster import ClusterError, Failed, Job, Message, Remark, Retrying, Started, Unfit
 from tests.cluster.local_cluster import LocalCluster
 from tests.cluster.toys import devices, gone, job, only, results, run, toy_pool
 from tests.shared import ROOT
@@ -44,7 +44,7 @@ def test_a_job_moves_on_when_its_node_is_lost_and_waits_for_a_new_one(cluster):
                 [actor] = first.actors()
                 first.kill()
                 assert gone(actor)
-            elif isinstance(event, Notice) and "are gone" in event.text:
+            elif isinstance(event, Remark) and "are gone" in event.text:
                 cluster.add_node("second")
     assert [event.node for event in only(Started, events)] == ["first", "second"]
     assert only(Retrying, events) == [Retrying("a", "the worker on first died")]
@@ -86,7 +86,7 @@ def test_a_node_with_another_version_is_refused_by_name(cluster, tmp_path):
             pool.submit(job(name, until_refused))
         for event in pool.events():
             events.append(event)
-            if isinstance(event, Notice) and "on stale has version 0.9" in event.text:
+            if isinstance(event, Remark) and "on stale has version 0.9" in event.text:
                 (tmp_path / "refused").touch()
     assert {event.node for event in only(Started, events)} == {"fresh"} and len(results(events)) == 3
 
@@ -153,7 +153,7 @@ def test_a_node_that_cannot_run_the_jobs_does_not_drain_the_queue(cluster, tmp_p
         events = run(pool, *(job(name, needs_the_mount) for name in "abcd"))
     assert len(results(events)) == 4
     assert [event.node for event in only(Started, events)].count("bare") == 1
-    assert any("On bare, there is no /data." in event.text for event in only(Notice, events))
+    assert any("On bare, there is no /data." in event.text for event in only(Remark, events))
 
 
 @pytest.mark.slow
@@ -178,7 +178,7 @@ def test_a_node_that_always_raises_is_named_and_costs_no_attempt(cluster, tmp_pa
     with toy_pool(address=cluster.address, attempts=2) as pool:
         events = run(pool, *(job(name, work(name)) for name in names))
     assert results(events).keys() == set(names)
-    [notice] = [event for event in only(Notice, events) if "failed on" in event.text]
+    [notice] = [event for event in only(Remark, events) if "failed on" in event.text]
     assert "3 jobs failed on faulty" in notice.text and "uncorrectable ECC error" in notice.text
     assert [event.node for event in only(Started, events) if event.job_id == "e"] == ["faulty", "sound", "sound"]
     assert {event.node for event in only(Started, events[events.index(notice) :])} == {"sound"}
@@ -192,4 +192,4 @@ def test_a_job_that_fails_everywhere_is_tried_on_each_node_and_blames_none(clust
         events = run(pool, job("broken", lambda link: 1 / 0))
     first, second, _ = only(Started, events)
     assert first.node != second.node and "ZeroDivisionError" in only(Failed, events)[0].error
-    assert not [event for event in only(Notice, events) if "without that node" in event.text]
+    assert not [event for event in only(Remark, events) if "without that node" in event.text]

@@ -1,7 +1,7 @@
 """When a node is blamed, and where a failed job goes. test_nodes.py has the same on Ray."""
 
 from cluster import Job
-from cluster.on_ray.suspects import Suspects
+from cluster.on_ray.bad_nodes import Suspects
 from cluster.pool import Ticket
 
 NODES = {"bad", "worse", "good"}

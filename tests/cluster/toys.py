@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from cluster import Failed, Finished, Job, Notice, Options, open_pool
+from cluster import Failed, Finished, Job, Options, Remark, open_pool
 from tests.waiting import wait_until
 
 WORKER = "tests.cluster.toys:Toy"
@@ -89,7 +89,7 @@ def assert_each_warning_is_told_once(pool):
         warnings.warn_explicit("overflow", RuntimeWarning, "/somewhere/loss.py", 7)
 
     events = run(pool, job("a", warn_and_fail), job("b", warn_again))
-    assert [event.text for event in only(Notice, events)] == [
+    assert [event.text for event in only(Remark, events)] == [
         "kernels.py:1: UserWarning: not repeatable",
         "loss.py:7: RuntimeWarning: overflow",
     ]

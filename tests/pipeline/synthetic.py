@@ -16,7 +16,7 @@ from pipeline.data.manifest import Part
 from pipeline.data.preprocessing import Preprocessing
 from pipeline.digests import fingerprint, sha256
 from pipeline.files import write_atomically
-from pipeline.plan.resolved import Data, Label, Plan
+from pipeline.plan.plan import Data, Label, Plan
 from pipeline.plan.scenarios import SCENARIOS
 from pipeline.plan.stream import Method, Model, Stream
 from pipeline.scoring.scores import score

@@ -43,8 +43,8 @@ def pack(
     from pipeline.packing.labels import Choices  # NumPy and Arrow would slow `deyo --help` down.
     from pipeline.packing.readers.classes import read_classes
     from pipeline.packing.readers.columns import parse_choices
-    from pipeline.packing.recognising import naming_the_right_kind
     from pipeline.packing.staging import local_folder, write_dataset
+    from pipeline.packing.wrong_kind import naming_the_right_kind
 
     if kind not in KINDS:
         raise InputError(unknown("kind of dataset", kind, KINDS))

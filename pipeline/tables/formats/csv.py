@@ -3,14 +3,14 @@
 import csv
 import io
 
-from pipeline.scoring.seeds import Gain
+from pipeline.scoring.statistics import Gain
 from pipeline.tables.blocks import Row
 from pipeline.tables.formats import Options, printable
-from pipeline.tables.frame import as_text
 from pipeline.tables.labels import texts
 from pipeline.tables.layout import Table
 from pipeline.tables.means import Mean
 from pipeline.tables.notes import how_chosen, warnings_of
+from pipeline.tables.results_file import as_text
 
 
 def render(tables: list[Table], options: Options) -> str:

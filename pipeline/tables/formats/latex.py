@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from pipeline.errors import InputError
-from pipeline.plan.resolved import Label
+from pipeline.plan.plan import Label
 from pipeline.tables.blocks import grouped
 from pipeline.tables.columns import families
 from pipeline.tables.formats import LEGEND, Options, printable

@@ -10,7 +10,7 @@ import torch
 
 import deyo
 from deyo.catalogue import BUILT_IN, FOR_ANY_MODEL
-from pipeline.doctor import arithmetic, examination, throughput, toy_models
+from pipeline.doctor import arithmetic, checks, throughput, toy_models
 from pipeline.models import speed
 from tests.pipeline import lab as labs
 from tests.shared import ROOT
@@ -24,8 +24,8 @@ NOT_ON_A_BARE_MACHINE = (
 
 def shorten(monkeypatch, methods):
     """Examine these methods alone, on one core, and time a small network."""
-    monkeypatch.setattr(examination, "BUILT_IN", methods)
-    monkeypatch.setattr(examination, "usable_cores", lambda: 1)
+    monkeypatch.setattr(checks, "BUILT_IN", methods)
+    monkeypatch.setattr(checks, "usable_cores", lambda: 1)
     monkeypatch.setattr(toy_models, "NETWORKS", {"ResNet-BN": toy_models.NETWORKS["ResNet-BN"]})
     monkeypatch.setattr(throughput, "_network", lambda: toy_models.network("ResNet-BN"))
     for name, value in {"SIDE": 32, "SECONDS": 0.01, "BATCH_SIZES": {"cpu": 2, "cuda": 2}}.items():

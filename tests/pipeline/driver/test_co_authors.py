@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import pipeline
-from pipeline.grid.held import short_names
+from pipeline.grid.kept_files import short_names
 from tests.pipeline.lab import deyo, predictions
 from tests.pipeline.plugins.test_plugins import LOSSES, OURS
 

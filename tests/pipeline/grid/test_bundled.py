@@ -11,7 +11,7 @@ from deyo.catalogue import FOR_ANY_MODEL
 from pipeline.data.corruptions import CORRUPTIONS
 from pipeline.driver.planning import Request, make_plan
 from pipeline.driver.stand_ins import DATASETS
-from pipeline.grid.reading import bundled_grids, read_grid
+from pipeline.grid.load import bundled_grids, read_grid
 from pipeline.grid.schema import Grid
 from pipeline.packing.kinds import colored_mnist
 from pipeline.packing.staging import write_dataset

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from pipeline.data.corruptions import CORRUPTIONS
-from pipeline.grid.reading import read_grid
+from pipeline.grid.load import read_grid
 from pipeline.models.cifar import CIFAR_NETWORKS
 from pipeline.store.folder import RunFolder
 from tests.pipeline.data import builders

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline.errors import InputError
-from pipeline.plan.images import subset_indices
+from pipeline.plan.order import subset_indices
 from pipeline.plan.scenarios import SCENARIOS, Scenario, read_order
 from pipeline.store.folder import RunFolder
 from tests.pipeline.data import builders

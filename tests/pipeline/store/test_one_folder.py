@@ -132,7 +132,7 @@ def test_nothing_is_tuned_on_results_that_a_rerun_has_yet_to_replace(lab, monkey
 
 def test_a_rerun_ends_on_a_host_whose_clock_is_behind(lab, monkeypatch):
     lab.run(limit=8)
-    monkeypatch.setattr("pipeline.store.homes.time", type("Slow", (), {"time": lambda: 1000.0}))
+    monkeypatch.setattr("pipeline.store.shard_folders.time", type("Slow", (), {"time": lambda: 1000.0}))
     assert "1 of 1 streams to run" in lab.run("--rerun", out=lab.out / "shard-0", limit=8).err
     assert lab.status()["to_rerun"] == 0
     lab.run(out=lab.out / "shard-1", limit=8, seeds=[1, 2])

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import pipeline
-from pipeline.scoring.seeds import Gain, correct_by_holm, paired
+from pipeline.scoring.statistics import Gain, correct_by_holm, paired
 from pipeline.tables.formats import FORMATS
 from pipeline.tables.table import render_table
 from tests.pipeline.lab import deyo

@@ -4,7 +4,7 @@ import pytest
 
 from pipeline.data.corruptions import CORRUPTIONS
 from pipeline.errors import InputError
-from pipeline.plan.choice import Choice
+from pipeline.plan.chosen_by import Choice
 from pipeline.store.folder import RunFolder
 from pipeline.tables.formats import FORMATS
 from pipeline.tables.table import render_table

@@ -8,7 +8,7 @@ from contextlib import suppress
 from urllib.request import urlopen
 
 from pipeline.store.folder import RunFolder
-from pipeline.tables.frame import results_frame
+from pipeline.tables.results_file import results_frame
 from pipeline.tracking.export import Export, quiet_mlflow
 from pipeline.tracking.target import OFFLINE
 from tests.pipeline.lab import deyo

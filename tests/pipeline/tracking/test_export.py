@@ -13,7 +13,7 @@ import pytest
 from filelock import FileLock
 
 from pipeline.store.folder import RunFolder
-from pipeline.tables.frame import measures
+from pipeline.tables.results_file import measures
 from pipeline.tracking import records
 from tests.pipeline.lab import deyo
 from tests.pipeline.synthetic import (

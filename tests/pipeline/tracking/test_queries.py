@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from pipeline.tables.frame import results_frame
+from pipeline.tables.results_file import results_frame
 from pipeline.tracking.mirror import Mirror
 from pipeline.tracking.target import Target
 from tests.pipeline.lab import DEYO

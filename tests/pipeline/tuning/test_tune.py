@@ -6,7 +6,7 @@ import html
 import pytest
 
 import pipeline
-from pipeline.grid.reading import read_grid
+from pipeline.grid.load import read_grid
 from tests.pipeline.lab import deyo
 
 # `scale` makes it surer without changing an answer. `bias` makes it answer class 0.

@@ -10,7 +10,7 @@ from pipeline.data.dataset import Dataset
 from pipeline.data.manifest import Part
 from pipeline.data.preprocessing import RESIZES, Preprocessing, PreprocessingRule, Size
 from pipeline.errors import InputError
-from pipeline.grid.samples import described, image_sizes
+from pipeline.grid.image_sizes import described, image_sizes
 from pipeline.models.library import Library
 from pipeline.models.presets import PAPER_PREPROCESSING
 

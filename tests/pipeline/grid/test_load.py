@@ -3,9 +3,9 @@
 import pytest
 
 from pipeline.errors import InputError
-from pipeline.grid.labels import labelled_entries
-from pipeline.grid.reading import read_grid
+from pipeline.grid.load import read_grid
 from pipeline.grid.schema import Grid
+from pipeline.grid.sweeps import labelled_entries
 
 CLEAN = "dataset: shards\nseeds: [2024]\nmodels: [resnet18]\nmethods:\n  - {name: deyo, lr: 0.001}\n"
 

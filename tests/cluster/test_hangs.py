@@ -1,6 +1,6 @@
 import pytest
 
-from cluster.silence import Silence
+from cluster.hangs import Silence
 
 
 def first_alarm(cpu_share, sign_every=None, excused_until=0):

@@ -7,7 +7,7 @@ from typer import Option
 from cluster import Options
 from pipeline.cli import arguments
 from pipeline.cli.arguments import open_run
-from pipeline.cli.running import conclude
+from pipeline.cli.run import conclude
 
 
 def submit(

@@ -5,7 +5,7 @@ import pytest
 
 from pipeline import InputError, load_results
 from pipeline.scoring.metrics import METRICS
-from pipeline.tables.frame import results_frame
+from pipeline.tables.results_file import results_frame
 from tests.pipeline.synthetic import finish, make_folder, make_grid, make_method, make_run, make_stream
 
 FIXED = "stream_id dataset model method scenario corruption severity seed samples accuracy seconds"

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from pipeline.data.preprocessing import Preprocessing, Size
 from pipeline.grid.class_names import ClassNames
-from pipeline.grid.feeding import Feeding
-from pipeline.grid.samples import described, image_sizes
+from pipeline.grid.image_sizes import described, image_sizes
+from pipeline.grid.preprocessing import Feeding
 from pipeline.notices import Notice
 from pipeline.plan.stream import Model, templates_in_words
 

@@ -10,7 +10,7 @@ from pipeline.data.dataset import Dataset
 from pipeline.data.decoding import decode
 from pipeline.data.manifest import Part
 from pipeline.data.preprocessing import Size
-from pipeline.plan.images import index_of
+from pipeline.plan.order import index_of
 
 MEASURED_IMAGES = 64
 

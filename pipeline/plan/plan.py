@@ -54,7 +54,7 @@ class Plan(Frozen):
     execution: Execution = Execution()
     streams: list[Stream]  # The whole grid, in table order, each id once.
     aliases: list[Stream] = []  # Streams that the grid lists again under another label. Tables show these too.
-    computations: list[Stream] = []  # Passes that several streams share. See computations.py.
+    computations: list[Stream] = []  # Passes that several streams share. See shared_work.py.
     labels: dict[str, dict[str, Label]] = {}  # By axis, such as "method", and then by their text.
     briefing: tuple[str, ...] = ()  # The lines that a run opens with: what each model is fed, and what learns.
     notices: tuple[Notice, ...] = ()

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from pipeline.digests import fingerprint
 from pipeline.errors import several
-from pipeline.plan.resolved import Plan
+from pipeline.plan.plan import Plan
 from pipeline.plan.stream import Stream, Visit
 from pipeline.scoring.forgetting import PROBE_METRICS, probe_metrics
 from pipeline.scoring.metrics import METRICS

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.errors import InputError
-from pipeline.plan.resolved import Label
+from pipeline.plan.plan import Label
 from pipeline.plugins.reference import is_plugin
 
 ENTRY_AXES = ("scenarios", "models", "methods")

@@ -9,7 +9,7 @@ from pipeline.data.manifest import Part
 from pipeline.data.names import folded
 from pipeline.errors import InputError, several
 from pipeline.notices import Notice
-from pipeline.plan.images import checksums_of, index_of
+from pipeline.plan.order import checksums_of, index_of
 
 MAX_SHARED = 0.05  # Real datasets hold a few duplicates.
 

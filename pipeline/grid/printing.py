@@ -6,10 +6,10 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from pipeline.grid.held import Held, short_names
-from pipeline.plan.resolved import Plan
+from pipeline.grid.kept_files import Held, short_names
+from pipeline.plan.plan import Plan
 from pipeline.plan.stream import Fetch
-from pipeline.plan.texts import renamed
+from pipeline.plan.strings import renamed
 
 
 def as_yaml(grid: dict[str, Any]) -> str:

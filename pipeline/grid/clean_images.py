@@ -14,7 +14,7 @@ from pipeline.data.preprocessing import Preprocessing
 from pipeline.errors import InputError
 from pipeline.grid.inputs import Inputs
 from pipeline.grid.probes import ProbeChoice, matched_labels
-from pipeline.plan.images import checksums_of, shuffled_clean
+from pipeline.plan.order import checksums_of, shuffled_clean
 from pipeline.plan.stream import Clean, Stream
 
 

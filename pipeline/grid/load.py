@@ -10,9 +10,9 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from pipeline.errors import InputError, expanded, is_there, unknown
-from pipeline.grid.labels import ENTRY_AXES
+from pipeline.grid.sweeps import ENTRY_AXES
 from pipeline.packing.text_files import decode_text
-from pipeline.plan.texts import with_texts
+from pipeline.plan.strings import with_texts
 from pipeline.plugins.reference import anchored, is_plugin, resolved
 
 BUNDLED = Path(__file__).with_name("bundled")

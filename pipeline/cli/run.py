@@ -77,8 +77,8 @@ def grids(
     name: Annotated[str | None, Argument(metavar="[NAME]", help="A bundled grid, or a run folder.")] = None,
 ) -> None:
     """List the grids that come with deyo, or print one of them or a run's own grid."""
-    from pipeline.grid.reading import bundled_grids
-    from pipeline.grid.writing import grid_to_grow
+    from pipeline.grid.load import bundled_grids
+    from pipeline.grid.printing import grid_to_grow
 
     texts = {name: path.read_text(encoding="utf-8") for name, path in bundled_grids().items()}
     if name is None:

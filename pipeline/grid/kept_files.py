@@ -7,8 +7,8 @@ from pathlib import Path, PurePath
 from typing import Self, TypeVar
 
 from pipeline.errors import InputError, several
-from pipeline.grid.labels import labelled_entries
-from pipeline.plan.resolved import Plan
+from pipeline.grid.sweeps import labelled_entries
+from pipeline.plan.plan import Plan
 from pipeline.plan.stream import Blueprint, Configured, Fetch, Plugin
 from pipeline.plugins.reference import is_plugin, without_folder
 

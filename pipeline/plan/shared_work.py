@@ -10,7 +10,7 @@ import numpy as np
 
 from pipeline.data.manifest import Part
 from pipeline.digests import file_name
-from pipeline.plan.images import StreamImages
+from pipeline.plan.order import StreamImages
 from pipeline.plan.scenarios import Indices, Replay
 from pipeline.plan.stream import Clean, Method, Model, Stream
 

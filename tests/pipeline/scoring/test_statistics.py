@@ -1,6 +1,6 @@
 import pytest
 
-from pipeline.scoring.seeds import OverSeeds, over_seeds
+from pipeline.scoring.statistics import OverSeeds, over_seeds
 
 
 def test_the_deviation_is_the_samples():

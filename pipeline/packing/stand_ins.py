@@ -17,7 +17,7 @@ from pipeline.data.decoding import encode
 from pipeline.data.index import PartIndex, Shard, checksum
 from pipeline.data.manifest import INDEX, MANIFEST, Manifest, Part, shard_name
 from pipeline.data.names import TRAINING
-from pipeline.packing.imagenet import wnids
+from pipeline.packing import imagenet
 from pipeline.packing.kinds import cifar_c, colored_mnist, imagenet_c, waterbirds
 
 IMAGES = 32
@@ -39,10 +39,10 @@ def benchmarks() -> dict[str, _Benchmark]:
     def splits(sizes: dict[str, int]) -> dict[tuple[str, int | None], int]:
         return {(name, None): size for name, size in sizes.items()}
 
-    validation = Manifest(kind="image-folder", name="imagenet-val", classes=wnids())
+    validation = imagenet.manifest("imagenet-val", kind="image-folder", name="imagenet-val")
     imagenet_key = "{}/ILSVRC2012_val_{:08}.JPEG"
     known = [
-        _Benchmark(imagenet_c.manifest_for(wnids()), corrupted(50_000), (224, 224), imagenet_key),
+        _Benchmark(imagenet_c.manifest_for(imagenet.wnids()), corrupted(50_000), (224, 224), imagenet_key),
         _Benchmark(validation, splits({"clean": 50_000}), PHOTOGRAPH, imagenet_key),
         _Benchmark(colored_mnist.manifest_for(official=True), splits(colored_mnist.SPLITS), (28, 28), "{1:05}"),
         _Benchmark(waterbirds.manifest(), splits(waterbirds.SPLITS), PHOTOGRAPH, "{0}/{0}_{1:04}_{1:05}.jpg"),

@@ -148,7 +148,7 @@ def _make(wanted: Request, pieces: list[Piece], options: cluster.Options) -> Non
                     say(f"A piece of {pieces[int(job)].target.name} starts again: {reason}")
                 case cluster.Failed(job, error, trace):
                     raise ChildProcessError(f"cannot make {pieces[int(job)].target.name}: {error}\n{trace}")
-                case cluster.Notice(text):
+                case cluster.Remark(text):
                     say(text)
 
 

@@ -23,7 +23,7 @@ class Schedule:
         self._submit(*self.first)
         with self.display.bars:
             for event in pool.events():
-                if isinstance(event, cluster.Notice):
+                if isinstance(event, cluster.Remark):
                     say(event.text)
                 else:
                     self._handle(event, self.jobs[event.job_id])

@@ -86,7 +86,7 @@ def load(
             f"{listed}. Check the model's `name` and `kwargs`, such as num_classes."
         )
     _refuse_leftovers(beside, place, key, path)
-    fresh = [name for name, value in taken.items() if value is not attempt[name]]
+    fresh = [name for name in shapes if taken.get(name) is not attempt.get(name)]
     words = (
         path.name + (place.name and f", under {place.name!r}") + (f"; left fresh: {several(fresh)}" if fresh else "")
     )

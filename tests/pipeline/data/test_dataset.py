@@ -106,6 +106,6 @@ def test_format_1_stays_readable():
 
 
 def test_planning_needs_no_torch():
-    modules = ", ".join(f"pipeline.{name}" for name in ("data.verify", "plan.computations", "packing.kinds"))
+    modules = ", ".join(f"pipeline.{name}" for name in ("data.verify", "plan.shared_work", "packing.kinds"))
     code = f"import sys, {modules}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0

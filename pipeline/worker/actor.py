@@ -19,7 +19,8 @@ from pipeline.models.state_dicts import from_bytes, load_weights
 from pipeline.store.checkpoints import Checkpoint
 from pipeline.worker.allocator import collecting_garbage
 from pipeline.worker.device import prepared_device
-from pipeline.worker.gpu import classifying_gpu_errors, require_gpu
+from pipeline.worker.gpu import require_gpu
+from pipeline.worker.gpu_errors import classifying_gpu_errors
 from pipeline.worker.loop import Preparations, StreamRun
 from pipeline.worker.tasks import StreamTask, TrainingTask
 from pipeline.worker.training import train

@@ -1,12 +1,10 @@
-"""A GPU that fails: one that torch cannot use, one that is full, or one that a CUDA error has spoiled."""
+"""Whether torch can compute on the job's GPU, and what to install if it cannot."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import torch
 
-from cluster import Link, NeedsWholeGpu, Spoiled, Unfit
+from cluster import Link, NeedsWholeGpu, Unfit
 from pipeline.models.out_of_memory import on_the_gpu
 
 _WHAT_TO_INSTALL = (
@@ -56,28 +54,3 @@ def gpu_fault() -> str | None:
             raise GpuTaken(f"{cause}. Another process seems to hold the card: see nvidia-smi.") from error
         return f"{cause}. {_WHAT_TO_INSTALL}"
     return None
-
-
-@contextmanager
-def classifying_gpu_errors(shared_device: bool) -> Iterator[None]:
-    """Where another attempt would not do, tell the pool that the job needs a whole GPU, or a new process."""
-    try:
-        yield
-    except Exception as error:
-        reason = f"{type(error).__name__}: {error}"
-        out_of_memory = on_the_gpu(error)
-        if out_of_memory and shared_device:
-            raise NeedsWholeGpu(reason) from error
-        if ("CUDA error" in reason and not out_of_memory) or not _gpu_answers():
-            raise Spoiled(reason) from error
-        raise
-
-
-def _gpu_answers() -> bool:
-    """After an illegal access or a failed assertion in a kernel, every CUDA call in the process fails."""
-    try:
-        if torch.cuda.is_initialized():
-            torch.cuda.synchronize()
-    except RuntimeError:
-        return False
-    return True

@@ -22,11 +22,9 @@ GRID = {"methods": ["source", "tent", LEARNING], "domains": "all", "seeds": [1, 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     # These GPUs exist for Ray alone, so the node's workers are told not to try them.
-    unchecked = "types.SimpleNamespace(require_gpu=lambda link: None, classifying_gpu_errors=contextlib.nullcontext)"
+    unchecked = "sys.modules['pipeline.worker.gpu'] = types.SimpleNamespace(require_gpu=lambda link: None)"
     site = tmp_path_factory.mktemp("site")
-    (site / "sitecustomize.py").write_text(
-        f"import contextlib, sys, types; sys.modules['pipeline.worker.gpu'] = {unchecked}"
-    )
+    (site / "sitecustomize.py").write_text(f"import sys, types; {unchecked}")
     with LocalCluster(job_server=True) as cluster:
         cluster.add_node("gpus", cpus=2, gpus=2, environment={"PYTHONPATH": str(site)})
         yield cluster

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from cluster import NeedsWholeGpu, Spoiled
-from pipeline.worker.gpu import classifying_gpu_errors
+from pipeline.worker.gpu_errors import classifying_gpu_errors
 from tests.pipeline.lab import deyo
 
 ILLEGAL = "CUDA error: an illegal memory access was encountered"

@@ -56,13 +56,15 @@ def percent(flags: Array) -> float:
     return 100 * int(np.count_nonzero(flags)) / len(flags)
 
 
-def per_image(logits: Array, labels: Array) -> dict[str, Array]:
-    """The columns that logits [N, C] and labels [N] give, each [N].
+def per_image(logits: Array, labels: Array, energy: bool = False) -> dict[str, Array]:
+    """The columns that logits [N, C] and labels [N] give, each [N]. `energy` adds the logits' logsumexp.
 
     Among equal logits the lower class ranks first, so the top 5 are never more than five classes.
     A row that is not finite predicts -1, which is always wrong. Its other values are NaN.
+    An outlier has the label -1, so its NLL is NaN and its label is never among the top 5.
     """
     labels = np.asarray(labels)
+    known = labels >= 0
     finite = np.asarray(np.isfinite(logits).all(axis=1))
     scores = np.where(finite[:, None], logits, 0).astype(np.float64, copy=False)
     rows = np.arange(len(scores))
@@ -71,18 +73,20 @@ def per_image(logits: Array, labels: Array) -> dict[str, Array]:
     ahead = np.where(np.arange(scores.shape[1]) < labels[:, None], scores >= of_label, scores > of_label)
     prediction = scores.argmax(axis=1)
 
-    scores -= scores[rows, prediction][:, None]
+    largest = scores[rows, prediction]
+    scores -= largest[:, None]
     weights = np.exp(scores)
     total = weights.sum(axis=1)
     values = {
         "confidence": 1 / total,
         "entropy": np.log(total) - np.einsum("nc,nc->n", weights, scores) / total,
-        "nll": np.log(total) - scores[rows, labels],
+        "nll": np.where(known, np.log(total) - scores[rows, labels], np.nan),
+        **({"energy": largest + np.log(total)} if energy else {}),
     }
     with np.errstate(over="ignore"):  # An NLL past float32's range becomes infinite, and is reported as undefined.
         stored = {name: np.where(finite, value, np.nan).astype(np.float32) for name, value in values.items()}
     return {
         "prediction": np.where(finite, prediction, -1).astype(np.int32),
         **stored,
-        "top5": finite & (ahead.sum(axis=1) < 5),
+        "top5": finite & known & (ahead.sum(axis=1) < 5),
     }

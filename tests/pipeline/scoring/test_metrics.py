@@ -51,6 +51,15 @@ def test_each_image_agrees_with_scipy(sample):
     np.testing.assert_array_equal(logits, before)
 
 
+def test_an_outlier_has_an_energy_but_nothing_that_needs_a_label():
+    logits, labels = np.array([[0, 1, 9], [0, 1, 9], [3e38, 0, 0], [np.inf, 0, 0]], np.float32), [2, -1, -1, -1]
+    columns = per_image(logits, labels, energy=True)
+    np.testing.assert_allclose(columns["energy"], [*special.logsumexp(logits[:3].astype(float), 1), np.nan], rtol=1e-6)
+    assert columns["energy"].dtype == np.float32
+    assert columns["top5"].tolist() == (~np.isnan(columns["nll"])).tolist() == [True, False, False, False]
+    assert "energy" not in per_image(logits, labels)
+
+
 def test_each_metric_agrees_with_an_independent_implementation(sample):
     logits, labels, classes = sample
     p = special.softmax(logits.astype(float), axis=1)

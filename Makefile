@@ -5,6 +5,9 @@ PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist loadgroup
 WEIGHTS := resnet18.a1_in1k resnet18.tv_in1k resnet50.tv_in1k vit_base_patch16_224.augreg_in21k_ft_in1k
 TRANSFORMERS := google/vit-base-patch16-224 microsoft/resnet-50
 CLIPS := timm/vit_base_patch16_clip_224.openai timm/resnet50_clip.openai
+# File by file, as the product fetches them. A mirror of the hub may not list a repository's files.
+fetch = $(BIN)/python -c "from huggingface_hub import hf_hub_download as get; \
+	[get(name, file) for name in '$(1)'.split() for file in '$(2)'.split()]"
 
 # Without cached bytecode, every process that a test starts would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -31,9 +34,8 @@ test-slow: install
 
 test-weights: install
 	$(BIN)/python -c "import sys, timm; [timm.create_model(name, pretrained=True) for name in sys.argv[1:]]" $(WEIGHTS)
-	$(BIN)/python -c "import sys, huggingface_hub as hub; \
-		[hub.snapshot_download(name, allow_patterns=['*config.json', '*model.safetensors']) for name in sys.argv[1:]]" \
-		$(TRANSFORMERS) $(CLIPS)
+	$(call fetch,$(TRANSFORMERS),config.json preprocessor_config.json model.safetensors)
+	$(call fetch,$(CLIPS),open_clip_model.safetensors)
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,1 +1,1 @@
-"""Changes to images: the random views of the built-in methods, and the destruction of shape."""
+"""The operations on pixels that `deyo.views` draws from, and the destruction of shape."""

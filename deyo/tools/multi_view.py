@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 
 from deyo import passes
-from deyo.augment.views import augmix_batch, crop_batch
 from deyo.batchnorm import use_source_statistics
 from deyo.losses import entropy
 from deyo.method import Method
 from deyo.seeding import seeded
 from deyo.settings import Settings as BaseSettings
 from deyo.validation import Count
+from deyo.views import augmix_batch, crop_batch
 from deyo.zero_shot import ZeroShot, require_clip
 
 

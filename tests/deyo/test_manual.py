@@ -24,9 +24,8 @@ def test_its_code_runs():
 
 
 def test_the_modules_that_it_names_can_be_imported_from():
-    from deyo.views import jitter
-
     from deyo.defaults import rule
+    from deyo.views import jitter
 
     assert (rule, jitter) == (deyo.defaults.rule, deyo.views.jitter)
 

@@ -13,7 +13,7 @@ import deyo
 from deyo import views
 from deyo.augment import operations
 from deyo.augment.operations import Affine
-from deyo.augment.views import Operation
+from deyo.views import Operation
 from tests.deyo.support import assert_identical, build, images
 
 PIXELS = ((images(1, (60, 90))[0] + 1) * 110 + 10).byte()

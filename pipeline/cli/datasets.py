@@ -52,9 +52,9 @@ def pack(
         shard_megabytes=shard_megabytes,
     )
     _announce(dataset)
-    labels = [f"{label} = {name}" for label, name in enumerate(dataset.classes)]
-    shown = labels if len(labels) <= 6 else [*labels[:3], "...", *labels[-3:]]
-    print(f"Labels follow {dataset.class_order}: {', '.join(shown)}")
+    if labels := [f"{label} = {name}" for label, name in enumerate(dataset.classes)]:
+        shown = labels if len(labels) <= 6 else [*labels[:3], "...", *labels[-3:]]
+        print(f"Labels follow {dataset.class_order}: {', '.join(shown)}")
 
 
 def corrupt(
@@ -97,3 +97,5 @@ def _announce(dataset: "Dataset") -> None:
     for part in dataset.parts:
         held_out = " (streamed only if a grid names it)" if part.name in dataset.manifest.held_out else ""
         print(f"  {part}: {counted(part.size, 'image')}{' (the training split)' if part.training else held_out}")
+    if not dataset.is_labelled:
+        print("It has no labels. Name it in a scenario's `outliers`.")

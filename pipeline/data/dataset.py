@@ -46,6 +46,11 @@ class Dataset:
         return cls(str(location))
 
     @property
+    def is_labelled(self) -> bool:
+        """Without labels, a dataset can only serve as outliers."""
+        return bool(self.classes)
+
+    @property
     def local_path(self) -> Path | None:
         return Path(self._root) if isinstance(self._files, LocalFileSystem) else None
 
@@ -100,9 +105,10 @@ class Dataset:
                 f"{self.location}/{name} is not the index of {part}: that folder holds other images than "
                 f"{MANIFEST} lists. {REPAIR}"
             )
-        if (strange := index.labels[(index.labels < 0) | (index.labels >= len(self.classes))]).size:
+        first, last = self.manifest.labels[0], self.manifest.labels[-1]
+        if (strange := index.labels[(index.labels < first) | (index.labels > last)]).size:
             raise InputError(
-                f"{self.location}/{name} has the label {strange[0]}, but labels go from 0 to {len(self.classes) - 1}. "
+                f"{self.location}/{name} has the label {strange[0]}, but labels go from {first} to {last}. "
                 "Correct the source, and pack it into a new folder."
             )
         return index

@@ -21,6 +21,7 @@ MANIFEST = "dataset.json"
 INDEX = "index.parquet"
 STAGING = ".packing"  # Holds parts until they are whole. It outlives `deyo pack` only if that is killed.
 CORRUPTING = ".corrupting"  # Holds what `deyo corrupt` has finished, until the dataset is whole.
+NO_LABEL = -1  # What every image of an unlabelled dataset has in its index.
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Manifest(BaseModel):
     preprocessing: PreprocessingRule = PreprocessingRule()
     resized_beforehand: bool = False  # The images come resized and cropped. Clean ones still need that.
     groups: list[str] = []
-    classes: list[str]
+    classes: list[str]  # Empty for an unlabelled dataset.
     class_names: list[str] | None = None  # Words for `classes`, where the source has better ones, as for wnids.
     class_order: str = "an earlier `deyo pack`, which did not record its source"  # Completes "Labels follow ...".
     model_outputs: int = Field(default_factory=lambda manifest: len(manifest["classes"]))
@@ -79,6 +80,11 @@ class Manifest(BaseModel):
     # if there is any. So it has one size only if all the images have it. A part that was packed without is absent.
     image_sizes: dict[str, list[tuple[int, int]]] = {}
     corrupted_with: dict[str, str | int] = {}  # What decides the pixels that `deyo corrupt` made.
+
+    @property
+    def labels(self) -> range:
+        """Those that an image may have."""
+        return range(len(self.classes)) or range(NO_LABEL, 0)
 
     @property
     def true_name(self) -> str:

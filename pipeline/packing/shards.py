@@ -13,7 +13,7 @@ from urllib.parse import quote
 import numpy as np
 
 from pipeline.data.index import PartIndex, Shard, checksum
-from pipeline.data.manifest import INDEX, shard_name
+from pipeline.data.manifest import INDEX, NO_LABEL, shard_name
 from pipeline.errors import InputError
 from pipeline.files import write_atomically
 
@@ -50,7 +50,8 @@ class PartWriter:
         # WebDataset ends a key at its first dot, and skips names like __this__.
         name = quote(sample.key).replace(".", "%2E").replace("__", "_%5F")
         offset = _append(self._tar, f"{name}.{extension}", sample.image)
-        _append(self._tar, f"{name}.cls", b"%d" % sample.label)
+        if sample.label != NO_LABEL:
+            _append(self._tar, f"{name}.cls", b"%d" % sample.label)
         if sample.group is not None:
             _append(self._tar, f"{name}.group.cls", b"%d" % sample.group)
 

@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -127,6 +127,12 @@ def images(source: Path) -> Iterator[File]:
         raise WrongLayout(
             f"{source} holds no images ({', '.join(sorted(SUFFIXES))}).", "Archives inside it are not opened."
         )
+
+
+def shared_folders(paths: Iterable[PurePosixPath]) -> tuple[str, ...]:
+    """Those around all of these files. An archive often has one more than the folder that it was made from."""
+    levels = zip(*{path.parent.parts for path in paths}, strict=False)
+    return tuple(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
 
 
 @contextmanager

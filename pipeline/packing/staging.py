@@ -170,12 +170,12 @@ def _few(sizes: set[Size]) -> list[Size]:
 def _checked(contents: Contents, advance: Callable[[int], None]) -> Iterator[tuple[Sample, str, Size]]:
     """Each sample with its file extension and size. After a bad one the rest are only checked, to name all at once."""
     problems: list[str] = []
-    classes = len(contents.manifest.classes)
+    labels = contents.manifest.labels
     for sample in contents.samples:
         advance(1)
         try:
-            if not 0 <= sample.label < classes:
-                raise InputError(f"{sample.origin} has the label {sample.label}. Labels go from 0 to {classes - 1}.")
+            if sample.label not in labels:
+                raise InputError(f"{sample.origin} has the label {sample.label}. Labels go from 0 to {labels[-1]}.")
             extension, size = decoding.check(sample.image, sample.origin)
         except InputError as error:
             problems.append(str(error))

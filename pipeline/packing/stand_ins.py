@@ -40,9 +40,11 @@ def benchmarks() -> dict[str, _Benchmark]:
         return {(name, None): size for name, size in sizes.items()}
 
     validation = imagenet.manifest("imagenet-val", kind="image-folder", name="imagenet-val")
+    outliers = imagenet_c.manifest_for([]).model_copy(update={"kind": "corrupted", "name": "imagenet-o-c"})
     imagenet_key = "{}/ILSVRC2012_val_{:08}.JPEG"
     known = [
         _Benchmark(imagenet_c.manifest_for(imagenet.wnids()), corrupted(50_000), (224, 224), imagenet_key),
+        _Benchmark(outliers, corrupted(2_000), (224, 224), "n{1:08}/{1:010}.JPEG"),
         _Benchmark(validation, splits({"clean": 50_000}), PHOTOGRAPH, imagenet_key),
         _Benchmark(colored_mnist.manifest_for(official=True), splits(colored_mnist.SPLITS), (28, 28), "{1:05}"),
         _Benchmark(waterbirds.manifest(), splits(waterbirds.SPLITS), PHOTOGRAPH, "{0}/{0}_{1:04}_{1:05}.jpg"),
@@ -86,8 +88,8 @@ def _random_image(size: tuple[int, int], random: np.random.RandomState) -> bytes
 
 def _write_part(folder: Path, manifest: Manifest, key: str, images: list[bytes], numbers: np.ndarray) -> str:
     """A row for each number, which shows the images in turn. Returns the part's digest."""
-    classes, groups, rows = manifest.classes, manifest.groups, np.arange(len(numbers))
-    labels, shown = rows * len(classes) // len(rows), rows % len(images)
+    classes, groups, rows = manifest.classes or [""], manifest.groups, np.arange(len(numbers))
+    labels, shown = manifest.labels.start + rows * len(classes) // len(rows), rows % len(images)
     lengths = np.array([len(image) for image in images])
     index = PartIndex(
         keys=np.array([key.format(classes[i], n) for i, n in zip(labels, numbers.tolist(), strict=True)]),

@@ -44,7 +44,10 @@ def _advice(kind: str, source: Path) -> str | None:
         return None
     right, looks, arguments = found
     command = f"deyo pack {right}"
-    return f"It looks like {looks}, so use `{command}`:\n  {command} {shlex.join(map(str, arguments))} --out DIR"
+    advice = f"It looks like {looks}, so use `{command}`:\n  {command} {shlex.join(map(str, arguments))} --out DIR"
+    if "--root" in arguments:
+        advice += f"\nOutliers need no labels:\n  deyo pack unlabelled {shlex.quote(str(source))} --out DIR"
+    return advice
 
 
 def _looks(source: Path, seen: list[PurePosixPath]) -> tuple[str, str, list[object]] | None:

@@ -18,6 +18,9 @@ from pipeline.packing.shards import Sample
 from pipeline.packing.staging import Contents
 
 SIDE = 28
+PREPROCESSING = PreprocessingRule(
+    {"input_size": SIDE, "crop_pct": 1.0, "mean": [0.5] * 3, "std": [0.5] * 3}, image_size=SIDE
+)
 
 
 def read(sources: Sequence[str]) -> Contents:
@@ -29,9 +32,7 @@ def read(sources: Sequence[str]) -> Contents:
         classes=list("0123456789"),
         class_order="the digits' values",
         held_out=["clean"],
-        preprocessing=PreprocessingRule(
-            {"input_size": SIDE, "crop_pct": 1.0, "mean": [0.5] * 3, "std": [0.5] * 3}, image_size=SIDE
-        ),
+        preprocessing=PREPROCESSING,
     )
     return Contents(manifest, _samples(), total=15_000)
 
@@ -41,17 +42,21 @@ def _samples() -> Iterator[Sample]:
     pixels, labels = table[:, :-1].reshape(-1, SIDE, SIDE), table[:, -1]
     random = np.random.RandomState(0)
     train, test = np.sort(random.permutation(len(labels)).reshape(2, -1))
-    parts = {
-        TRAINING: (train, pixels[train]),
-        "noise": (test, pixels[test] + random.normal(scale=100, size=pixels[test].shape).round()),
-        "blur": (test, _blur(pixels[test], passes=8)),
-        "contrast": (test, 128 + (pixels[test] - 128) // 5),
-        "brightness": (test, pixels[test] + 150),
-        "clean": (test, pixels[test]),
-    }
-    for part, (rows, images) in parts.items():
-        for row, image in zip(rows.tolist(), images.clip(0, 255).astype(np.uint8), strict=True):
+    for part, images in {TRAINING: pixels[train].astype(np.uint8), **shifted(pixels[test], random)}.items():
+        for row, image in zip((train if part == TRAINING else test).tolist(), images, strict=True):
             yield Sample(part, f"{row:04d}", int(labels[row]), encode(image), f"digit {row}", rank=row)
+
+
+def shifted(pixels: NDArray[np.int64], random: np.random.RandomState) -> dict[str, NDArray[np.uint8]]:
+    """These images in each of the test parts."""
+    parts = {
+        "noise": pixels + random.normal(scale=100, size=pixels.shape).round(),
+        "blur": _blur(pixels, passes=8),
+        "contrast": 128 + (pixels - 128) // 5,
+        "brightness": pixels + 150,
+        "clean": pixels,
+    }
+    return {part: images.clip(0, 255).astype(np.uint8) for part, images in parts.items()}
 
 
 def _blur(images: NDArray[np.int64], passes: int) -> NDArray[np.int64]:

@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 from pipeline.data.names import TRAINING, split_of
@@ -17,7 +16,7 @@ from pipeline.messages import say
 from pipeline.packing.imagenet import WNID
 from pipeline.packing.labels import LIST_THEM, Choices
 from pipeline.packing.rows import Row
-from pipeline.packing.sources import WrongLayout, files, folders, images, normalised, stem
+from pipeline.packing.sources import WrongLayout, files, folders, images, normalised, shared_folders, stem
 from pipeline.packing.splits import common_name, domains
 from pipeline.packing.staging import Contents
 from pipeline.packing.table import Image, Table
@@ -62,10 +61,8 @@ def read(sources: Sequence[str], choices: Choices) -> Contents:
 
 def _list(source: Path) -> Listing:
     paths = [file.path for file in images(source)]
-    parents = {path.parent.parts for path in paths}
-    levels = takewhile(lambda names: len(set(names)) == 1, zip(*parents, strict=False))
-    top = tuple(names[0] for names in levels)
-    if len(parents) == 1:  # The one folder is the class.
+    top = shared_folders(paths)
+    if len({path.parent for path in paths}) == 1:  # The one folder is the class.
         top = top[:-1]
     if loose := next((path for path in paths if len(path.parts) == len(top) + 1), None):
         raise WrongLayout(f"{loose} in {source} lies in no class folder.", "Every image must be in <class>/.")

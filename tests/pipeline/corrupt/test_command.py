@@ -57,6 +57,18 @@ def test_keys_labels_groups_and_order_are_kept_and_training_stays_clean(tmp_path
     assert sorted(path.name for path in made.local_path.glob(".*")) == []
 
 
+@pytest.mark.parametrize(("side", "flags", "size"), [(32, [], 32), (300, [], 224), (300, ["--size", 32], 32)])
+def test_outliers_stay_unlabelled_and_get_the_parts_and_pixels_of_a_test_set(tmp_path, side, flags, size):
+    source, flags = builders.class_folders(tmp_path / "in", per_class=1, size=side), [*flags, "--corruption=shot_noise"]
+    made, labelled = (
+        corrupt(pack(kind, [source], tmp_path / kind), tmp_path / f"{kind}-c", *flags)
+        for kind in ("unlabelled", "image-folder")
+    )
+    assert (made.is_labelled, labelled.is_labelled, verify(made.location)) == (False, True, [])
+    assert (made.default_parts(), made.manifest.image_sizes) == (["shot_noise"], {"shot_noise-5": [(size, size)]})
+    assert stored(made) == stored(labelled)
+
+
 def test_each_domain_is_corrupted_and_an_image_does_not_depend_on_the_others(toys, tmp_path):
     both = corrupt(toys[0], tmp_path / "both", *SMALL)
     assert both.default_parts() == ["day-gaussian_noise", "night-gaussian_noise"]

@@ -79,7 +79,7 @@ def sources(tmp_path_factory):
 @pytest.mark.parametrize("right", ["list", "parquet", "image-folder", "imagenet-c", "webdataset", "cifar-c"])
 def test_a_source_given_to_the_wrong_kind_is_told_the_right_one(sources, tmp_path, right):
     assert pack(right, [sources[right]], tmp_path / "right").parts
-    for kind in set(KINDS) - {right, "digits"}:
+    for kind in set(KINDS) - {right, "digits", "letters", "unlabelled"}:
         with pytest.raises(InputError) as refusal:
             pack(kind, [sources[right]], tmp_path / "out")
         assert f"  deyo pack {right} {shlex.quote(str(sources[right]))} --out" in str(refusal.value), kind

@@ -1,6 +1,6 @@
 """Refuse, with the way out, the tensors that would otherwise give a wrong number in silence."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -54,17 +54,6 @@ def record(name: str, column: Tensor, rows: int) -> None:
         )
     if name == "selected" and column.dtype != torch.bool:
         raise ValueError(f"The record 'selected' must be a mask of True and False, not {column.dtype}.")
-
-
-def all_can_learn(kept: Mapping[str, object], learning: Iterable[Tensor]) -> None:
-    """Refuse a tensor that a method keeps and that wants a gradient, but that the optimizer does not know."""
-    registered = set(learning)
-    for name, value in kept.items():
-        if isinstance(value, Tensor) and value.is_leaf and value.requires_grad and value not in registered:
-            raise ValueError(
-                f"self.{name} requires a gradient but would never learn. Make it an nn.Parameter, and keep several "
-                "in an nn.ParameterList or nn.ModuleList."
-            )
 
 
 def _describe(value: object) -> str:

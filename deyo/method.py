@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
-from deyo import checks, defaults, passes
+from deyo import checks, defaults, passes, subclass_checks
 from deyo.architectures import classifier_name
 from deyo.batchnorm import use_batch_statistics
 from deyo.classifier import HOW_TO_NAME, ClassifierCheck
@@ -17,16 +17,14 @@ from deyo.clean_batches import Batches, CleanBatches
 from deyo.layers import Layers, let_learn
 from deyo.mean_and_std import mean_and_std
 from deyo.network import Network, copy_of
-from deyo.norms import refuse_unknown_batch_norms
-from deyo.optimizer import built_schema, optimizer_for, refuse_optimizer_from_setup
+from deyo.optimizer import built_schema, optimizer_for
 from deyo.seeding import seeded
 from deyo.settings import Schema
 from deyo.settings import Settings as BaseSettings
-from deyo.state import Snapshot, copy_class_attributes
+from deyo.state import Snapshot, copy_class_attributes, unchanged
 from deyo.text_tower import TextTower
 from deyo.validation import NonNegative
 
-_WRITE_INSTEAD = {"__init__": "setup(self)", "forward": "step(self, images)", "prepare": "study(self, batches)"}
 _COUNTS = ("position", "batches", "forward_images", "backward_images", "forward_texts", "backward_texts")
 _OWNED = frozenset(
     {"settings", "seed", "batch_size", "device", "dtype", "learning", "source_values", "classifier", "can_update"}
@@ -37,8 +35,8 @@ _OWNED = frozenset(
 class Method(nn.Module):
     """Adapts its own copy of a model to a stream of batches. The caller's model is never changed.
 
-    A subclass writes `step`, and may declare `Settings` and override `setup`, `study` and `make_optimizer`. Whatever
-    it keeps on `self` is saved, restored and reset for it.
+    A subclass writes `step`, and may declare `Settings` and override `setup`, `study`, `frozen_step` and
+    `make_optimizer`. Whatever it keeps on `self` is saved, restored and reset for it.
 
     Args:
         model: Maps normalised images [B, 3, H, W] to logits [B, C]. The method works on its device and in its dtype.
@@ -91,11 +89,7 @@ class Method(nn.Module):
     _deyo_own_optimizer: bool
 
     def __init_subclass__(cls) -> None:
-        for name, hook in _WRITE_INSTEAD.items():
-            if getattr(cls, name) is not getattr(Method, name):
-                raise TypeError(f"{cls.__name__} must not override {name}. Write {hook} instead.")
-        if not issubclass(cls.Settings, BaseSettings):
-            raise TypeError(f"{cls.__name__}.Settings must derive from deyo.Method.Settings or deyo.Settings.")
+        subclass_checks.declaration(cls, Method)
         for promise in ("uses_order", "uses_seed"):  # A subclass may break its parent's promise without knowing.
             setattr(cls, promise, vars(cls).get(promise, True))
 
@@ -153,6 +147,14 @@ class Method(nn.Module):
         """Adapt to normalised images [B, 3, H, W] and return their logits [B, C]."""
         raise NotImplementedError
 
+    def frozen_step(self, images: Tensor) -> Tensor:
+        """The logits [B, C] of a batch that there is no time to adapt to, from one pass without gradient.
+
+        A method that predicts with a teacher, a prompt or a changed head overrides this.
+        """
+        logits: Tensor = self.model(images)
+        return logits
+
     def make_optimizer(self) -> torch.optim.Optimizer:
         return optimizer_for(self)
 
@@ -185,6 +187,10 @@ class Method(nn.Module):
 
         With n = 0 or nothing selected there is no step, or with `even_if_empty` one on momentum alone.
         """
+        if "_deyo_frozen" in vars(self):
+            raise ValueError(
+                f"{type(self).__name__}.frozen_step must not call update(): a missed batch teaches nothing."
+            )
         # The mean of no rows is a scalar too, and momentum would move the weights on its zero gradient.
         by_record = losses.ndim == 0 and "selected" in self.records and not even_if_empty
         empty = not losses.numel() or (by_record and not self.records["selected"].any())
@@ -282,6 +288,20 @@ class Method(nn.Module):
         )
         return logits.detach()
 
+    def predict_frozen(self, images: Tensor) -> Tensor:
+        """Predict a batch of any size without adapting to it. Nothing changes, except that `records` is emptied."""
+        self._check_ready()
+        with self._running(f"frozen at {self.position}") as counted, unchanged(self) as spoilt, torch.no_grad():
+            images = self._accept(images)
+            vars(self).update(records={}, _rows=len(images), _deyo_frozen=True)
+            logits = self.frozen_step(images)
+        vars(self).update(records={})
+        subclass_checks.frozen_step(self, len(images), counted, spoilt)
+        checks.logits(logits, len(images), maker := f"{type(self).__name__}.frozen_step")
+        if self.calibrated and logits.is_cpu:  # Elsewhere it would wait for the device.
+            checks.no_probabilities(logits, maker)
+        return logits.detach()
+
     def prepare(self, batches: Batches, *, at_most: int | None = None) -> None:
         """Start afresh and study the first `clean_samples` images of (normalised images, labels) batches.
 
@@ -336,33 +356,15 @@ class Method(nn.Module):
         self.to(self.device, None if self.dtype == torch.float32 else self.dtype)
         learning = {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
         vars(self)["learning"] = list(learning.values())
-        self._check_what_setup_left()
+        subclass_checks.after_setup(self, Method)
         self._deyo_own_optimizer = True  # Until `make_optimizer` calls `optimizer_for`.
         if learning:
             self.optimizer = self.make_optimizer()
         self._snapshot = Snapshot(self, self.device, learning)
-        checks.all_can_learn(self._snapshot.objects, self.learning)
+        subclass_checks.all_can_learn(self._snapshot.objects, self.learning)
 
-    def _check_what_setup_left(self) -> None:
-        cls, name = type(self), type(self).__name__
-        if cls.step is Method.step:
-            raise ValueError(f"{name} needs a step(self, images) that returns logits.")
-        if cls.study is not Method.study and cls.clean_samples == 0 and "clean_samples" not in vars(self):
-            raise ValueError(f"{name}.study would never run. Set self.clean_samples in setup().")
-        if "optimizer" in vars(self):
-            raise ValueError(f"{name} sets self.optimizer in setup(). Return it from make_optimizer() instead.")
-        refuse_optimizer_from_setup(self)
-        refuse_unknown_batch_norms(self.model)
-        if self.learning and cls.make_optimizer is Method.make_optimizer and not hasattr(self.settings, "lr"):
-            raise ValueError(f"{name} has parameters that learn, so its Settings need an lr.")
-        if not self.learning and hasattr(self.settings, "lr"):
-            raise ValueError(
-                f"{name} has nothing to adapt in {type(self.model).__name__}: no parameter requires a gradient. "
-                "A method that is meant to learn nothing derives its Settings from deyo.Settings, with no lr."
-            )
-
-    def _check_first_batch(self, rows: int) -> None:
-        name, given = type(self).__name__, self._given_without_batch_size
+    def _check_ready(self) -> None:
+        name = type(self).__name__
         if self.clean_samples and self._prepared is None:
             raise ValueError(
                 f"{name} needs {self.clean_samples} clean images first: call prepare(batches) with (images, labels) "
@@ -370,6 +372,10 @@ class Method(nn.Module):
             )
         if any((p.device, p.dtype) != (self.device, self.dtype) for p in self.learning[:1]):
             raise ValueError(f"{name} was moved after it was built. Move or cast the model first, then wrap it.")
+
+    def _check_first_batch(self, rows: int) -> None:
+        self._check_ready()
+        name, given = type(self).__name__, self._given_without_batch_size
         if given is None or not self.uses_order or not (self.learning or hasattr(self.settings, "window_length")):
             return
         if rows == 1 or Schema(type(self)).resolve(self.model, given, rows) != self.settings:

@@ -6,6 +6,7 @@ nothing is pickled, and a plain attribute is as safe as a buffer.
 """
 
 import collections
+import contextlib
 import copy
 import enum
 import hashlib
@@ -42,10 +43,11 @@ class Snapshot:
         digest = hashlib.sha256(repr([(name, [*p.shape]) for name, p in learning.items()]).encode()).hexdigest()[:8]
         self.signature = f"{type(root).__name__} with {len(learning)} learning parameters ({digest})"
         self.device = device
-        self.objects: dict[str, Any] = {}
+        self.objects, self.entries = _reach(root)
         self.tensors: dict[str, Tensor] = {}
-        self.entries: dict[str, dict[Any, Any]] = {}
-        self._visit("", root, set())
+        for name, value in self.objects.items():
+            if name not in self.entries:
+                self.tensors[name] = self._copy(name, _as_tensor(value))
         self.hooks = _hook_counts(self.objects)
         del self.objects[""]
         self.learns = {name: _as_tensor(self.objects[name]).requires_grad for name in self.tensors}
@@ -130,28 +132,32 @@ class Snapshot:
         except KeyError as error:
             raise ValueError(f"This state does not fit the method: one of them lacks {error}.") from None
 
-    def _visit(self, name: str, value: Any, seen: set[int]) -> None:
-        if isinstance(value, tuple):
-            for index, item in enumerate(value):
-                self._visit(f"{name}.{index}", item, seen)
-        elif id(value) not in seen and _can_change(name, value):
-            seen.add(id(value))
-            while name in self.objects or name == OUTLINE:
-                name += "'"
-            self.objects[name] = value
-            if isinstance(value, Tensor | np.ndarray):
-                self.tensors[name] = self._copy(name, _as_tensor(value))
-                return
-            self.entries[name] = _entries(value)
-            # A module's tables go first, and under its own name, so that a weight is called what PyTorch calls it.
-            tables = _MODULE_TABLES if isinstance(value, nn.Module) else ()
-            children = [item for table in tables for item in vars(value)[table].items()]
-            for index, (key, child) in enumerate([*children, *self.entries[name].items()]):
-                self._visit(f"{name}.{key if isinstance(key, str | int) else index}".lstrip("."), child, seen)
-
     def _copy(self, name: str, tensor: Tensor) -> Tensor:
         twin = self.tensors.get("model." + name.partition(".")[2])  # A teacher starts as the model: keep one copy.
         return twin if twin is not None and _equal(twin, tensor) else tensor.detach().clone()
+
+
+@contextlib.contextmanager
+def unchanged(root: nn.Module) -> Iterator[list[str]]:
+    """Undo what a block does to a method's attributes, containers, buffers and arrays, without waiting for the device.
+
+    Other tensors may be large, and are not copied. The list gets the names of those that the block changed in place.
+    """
+    objects, entries = _reach(root)
+    arrays = [(value, value.copy()) for value in objects.values() if isinstance(value, np.ndarray)]
+    tensors = {name: value for name, value in objects.items() if isinstance(value, Tensor) and not value.is_inference()}
+    versions, spoilt = {name: tensor._version for name, tensor in tensors.items()}, list[str]()
+    try:
+        for module in objects.values():
+            if isinstance(module, nn.Module):
+                module._buffers.update({key: kept.clone() for key, kept in module._buffers.items() if kept is not None})
+        yield spoilt
+    finally:
+        for name, before in entries.items():
+            _fill(objects[name], before)
+        for array, values in arrays:
+            array[...] = values
+    spoilt += [name for name, tensor in tensors.items() if tensor._version != versions[name]]
 
 
 def copy_class_attributes(method: nn.Module) -> None:
@@ -160,6 +166,33 @@ def copy_class_attributes(method: nn.Module) -> None:
         value = getattr(type(method), name, None)
         if not name.startswith("__") and isinstance(value, (*_CONTAINERS, Tensor, np.ndarray)):
             vars(method)[name] = copy.deepcopy(value)
+
+
+def _reach(root: nn.Module) -> tuple[dict[str, Any], dict[str, dict[Any, Any]]]:
+    """By name, all that a method can reach and change; and the entries of those that are not tensors or arrays."""
+    objects: dict[str, Any] = {}
+    entries: dict[str, dict[Any, Any]] = {}
+    _visit("", root, objects, entries, set())
+    return objects, entries
+
+
+def _visit(name: str, value: Any, objects: dict[str, Any], entries: dict[str, dict[Any, Any]], seen: set[int]) -> None:
+    if isinstance(value, tuple):
+        for index, item in enumerate(value):
+            _visit(f"{name}.{index}", item, objects, entries, seen)
+    elif id(value) not in seen and _can_change(name, value):
+        seen.add(id(value))
+        while name in objects or name == OUTLINE:
+            name += "'"
+        objects[name] = value
+        if isinstance(value, Tensor | np.ndarray):
+            return
+        entries[name] = _entries(value)
+        # A module's tables go first, and under its own name, so that a weight is called what PyTorch calls it.
+        tables = _MODULE_TABLES if isinstance(value, nn.Module) else ()
+        children = [item for table in tables for item in vars(value)[table].items()]
+        for index, (key, child) in enumerate([*children, *entries[name].items()]):
+            _visit(f"{name}.{key if isinstance(key, str | int) else index}".lstrip("."), child, objects, entries, seen)
 
 
 def _hook_counts(objects: dict[str, Any]) -> dict[str, int]:

@@ -18,6 +18,9 @@ class InputPrompt(deyo.Method):
         self.prompt = torch.nn.Parameter(torch.zeros(1, 3, self.settings.size, self.settings.size))
 
     def step(self, images):
-        logits = self.model(images + interpolate(self.prompt, images.shape[2:], mode="bilinear"))
+        logits = self.frozen_step(images)
         self.update(deyo.entropy(logits))
         return logits
+
+    def frozen_step(self, images):  # So that the batches that a time limit makes it miss get the prompt too.
+        return self.model(images + interpolate(self.prompt, images.shape[2:], mode="bilinear"))

@@ -37,6 +37,10 @@ class Prototypes(deyo.Method):
         self.prototypes = normalize(self.prototypes + self.settings.rate * seen)
         return logits
 
+    def frozen_step(self, images):  # For the batches that a time limit makes it miss.
+        logits, features = self.logits_and_features(images)
+        return logits + self.settings.weight * (normalize(features) @ self.prototypes.T)
+
 
 def class_sums(features, labels, classes):
     """Add up features [B, D] by their labels [B], to [C, D]."""

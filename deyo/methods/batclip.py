@@ -43,3 +43,6 @@ class BATCLIP(deyo.Method):
         separation = labels**2 - normalize(means).sum(0).square().sum()  # The sum of 1 - cosine over ordered pairs.
         self.update(deyo.entropy(logits).mean() - alignment - separation)
         return logits
+
+    def frozen_step(self, images: Tensor) -> Tensor:
+        return self.model.logits(normalize(self.model.forward_features(images)), self.texts())

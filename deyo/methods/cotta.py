@@ -52,6 +52,10 @@ class CoTTA(deyo.Method):
                     torch.atleast_1d(parameter)[index] = torch.atleast_1d(source)[index]
         return logits
 
+    def frozen_step(self, images: Tensor) -> Tensor:
+        logits: Tensor = self.teacher(images)
+        return logits
+
     def losses(self, student: Tensor, teacher: Tensor) -> Tensor:
         """From two sets of logits [B, C] to [B]. The authors' code is symmetric on ImageNet and one-sided on CIFAR."""
         if self.settings.one_sided_loss:

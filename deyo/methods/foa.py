@@ -62,10 +62,17 @@ class FOA(deyo.Windowed):
             mean = last.mean(0)
         self.record(winner=winner)
 
-        logits = self.head(last if self.recent is None else last + self.clean_mean[-1] - self.recent)
+        logits = self.classify(last)
         if winner >= 0 or not self.settings.prompts:
             self.recent = mean if self.recent is None else mean.lerp(self.recent, self.settings.shift_momentum)
         return logits[-len(images) :]
+
+    def frozen_step(self, images: Tensor) -> Tensor:
+        return self.classify(self.vit(images, self.tokens(self.prompt))[1][:, -1])
+
+    def classify(self, last: Tensor) -> Tensor:
+        """The last features [n, D], shifted back towards the clean mean, to logits [n, C]."""
+        return self.head(last if self.recent is None else last + self.clean_mean[-1] - self.recent)
 
     def try_prompts(self, images: Tensor) -> tuple[int, Tensor]:
         """One round of the search. Return the best candidate's index, and all their last features [K, n, D]."""

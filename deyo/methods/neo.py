@@ -27,3 +27,6 @@ class NEO(deyo.Method):
         rate = self.settings.rate or len(images) / (self.position + len(images))
         self.centre = (1 - rate) * self.centre + rate * features.mean(0)
         return self.head(features - self.centre)
+
+    def frozen_step(self, images: Tensor) -> Tensor:
+        return self.head(self.logits_and_features(images)[1] - self.centre)

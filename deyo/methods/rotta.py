@@ -52,6 +52,10 @@ class RoTTA(deyo.Method):
         self.record(stored=flags[0], updated=flags[1])
         return logits
 
+    def frozen_step(self, images: Tensor) -> Tensor:
+        logits: Tensor = self.teacher(images)
+        return logits
+
     def offer(self, newcomer: dict[str, Any], classes: int) -> bool:
         """Store an entry if there is room for it, or if it can oust a costlier one. Say whether it was stored."""
         size, newcomer["age"] = self.settings.memory_size, 0

@@ -33,6 +33,10 @@ class T3A(deyo.Method):
         self.enter(features)
         return features @ self.templates.T
 
+    def frozen_step(self, images: Tensor) -> Tensor:
+        logits, features = self.logits_and_features(images)
+        return features @ self.templates.T if self.bank else logits
+
     def enter(self, vectors: Tensor) -> None:
         """Offer vectors [n, D] to the classes that the source head gives them, and renew those classes' templates."""
         logits = self.head(vectors)

@@ -46,13 +46,17 @@ class TDA(deyo.MultiView):
             return super().step(images)
         return torch.stack([self.correct(row) for row in self.logits_and_features(images)[1].split(1)])
 
+    def frozen_step(self, images: Tensor) -> Tensor:
+        keys = self.logits_and_features(images)[1]
+        return torch.stack([self.with_votes(z, key) for z, key in zip(self.zero_shot(keys), keys, strict=True)])
+
     def predict(self, views: Tensor) -> Tensor:
         return self.correct(self.logits_and_features(views)[1])
 
     def correct(self, features: Tensor) -> Tensor:
         """Offer an image to the caches, by its views' features [V, D], and return its corrected logits [C]."""
         settings = self.settings
-        logits = self.model.logits(features) * (100 / self.model.scale)  # The authors' scale is fixed.
+        logits = self.zero_shot(features)
         kept = self.by_confidence(logits)[: max(1, int(0.1 * len(features)))]
         key, z, q = features[kept].mean(0), logits[kept].mean(0), logits[kept].softmax(1).mean(0)
         label, entropy = z.argmax(0, keepdim=True), -q.xlogy(q).sum()
@@ -61,6 +65,14 @@ class TDA(deyo.MultiView):
         unsure = (settings.entropy_low < share) & (share < settings.entropy_high)
         mask = (settings.mask_low < q) & (q < settings.mask_high)
         self.negative.offer(label, entropy.masked_fill(~unsure, torch.inf), key, mask)
+        return self.with_votes(z, key)
+
+    def zero_shot(self, features: Tensor) -> Tensor:
+        return self.model.logits(features) * (100 / self.model.scale)  # The authors' scale is fixed.
+
+    def with_votes(self, z: Tensor, key: Tensor) -> Tensor:
+        """One image's logits [C], corrected by the caches' entries that lie near its feature [D]."""
+        settings = self.settings
         support = settings.positive_weight * self.positive.votes(key, settings.positive_sharpness)
         return z + support - settings.negative_weight * self.negative.votes(key, settings.negative_sharpness)
 

@@ -40,6 +40,9 @@ class TPT(deyo.MultiView):
                 texts = self.texts()
         return self.model.logits(features[0], texts)
 
+    def frozen_step(self, images: Tensor) -> Tensor:
+        return self.model.logits(self.logits_and_features(images)[1], self.texts.untuned())
+
     def loss(self, logits: Tensor, texts: Tensor) -> Tensor:
         """The entropy of the mean prediction, from the kept views' logits [k, C] and the class texts [C, D]."""
         return deyo.entropy(logits.log_softmax(1).logsumexp(0, keepdim=True))

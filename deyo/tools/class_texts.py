@@ -1,6 +1,7 @@
 """Passes through CLIP's text tower, for methods that tune a prompt or the tower itself."""
 
 import weakref
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -55,14 +56,23 @@ class ClassTexts(nn.Module):
             self.context.copy_(self.start)
         if any(parameter.requires_grad for parameter in self.tower.parameters()):
             return self.forward()
-        weights = [(id(tensor), tensor._version) for tensor in (self.start, *self.tower.parameters())]
+        vectors: Tensor = _Replay.apply(self.context, self._first_pass())
+        passes.count_texts(vectors, forward=0, backward=self.count)
+        return vectors
+
+    def untuned(self) -> Tensor:
+        """The vectors [C, D] that `restart` would give, without gradient. The context stays as it is."""
+        if self.context is None:
+            raise ValueError("Only ClassTexts with a prompt have an untuned context.")
+        return self._first_pass().vectors.detach().clone()
+
+    def _first_pass(self) -> "_FirstPass":
+        weights = [(id(tensor), tensor._version, tensor.device, tensor.dtype) for tensor in self.tower.parameters()]
         if self not in _FIRST_PASSES or _FIRST_PASSES[self].weights != weights:
             with torch.enable_grad():
                 context = self.start.clone().requires_grad_()
                 _FIRST_PASSES[self] = _FirstPass(weights, context, self._encode(context))
-        vectors: Tensor = _Replay.apply(self.context, _FIRST_PASSES[self])
-        passes.count_texts(vectors, forward=0, backward=self.count)
-        return vectors
+        return _FIRST_PASSES[self]
 
     def _encode(self, context: Tensor | None) -> Tensor:
         with passes.outside_image_passes():
@@ -70,7 +80,7 @@ class ClassTexts(nn.Module):
 
 
 class _FirstPass(NamedTuple):
-    weights: list[tuple[int, int]]
+    weights: Sequence[object]  # What tells whether the tower has changed since.
     context: Tensor
     vectors: Tensor
 

@@ -81,8 +81,9 @@ def corrupt(wanted: Request, out: Path, options: cluster.Options) -> Dataset:
                 _make(wanted, missing, options)
             # Even with no pieces: the writer clears what a kill has left, and brings the manifest up to date.
             full_sizes = {target.name: target.source.full_size for target in wanted.targets}
+            samples, training = _samples(wanted, pieces), wanted.training.name if wanted.training else ""
             contents = Contents(
-                wanted.manifest, _samples(wanted, pieces), _count(pieces), full_sizes.get, may_be_empty=True
+                wanted.manifest, samples, _count(pieces), full_sizes.get, may_be_empty=True, training=training
             )
             write_dataset(contents, out, SHARD_MEGABYTES)
         except KeyboardInterrupt:

@@ -57,7 +57,7 @@ class Request:
         if any(part.severity for part in self.clean.parts):
             raise InputError(f"the dataset at {location} is corrupted already. Name the clean one.")
         tested = [self.clean.part(name) for name in dict.fromkeys(domains or self.clean.default_parts())]
-        training = self.clean.training_part()
+        self.training = training = self.clean.training_part()
         if training in tested:
             raise InputError("the training split is kept clean. Name a test domain as --domain.")
         self.targets = [

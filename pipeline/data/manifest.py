@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pydantic import BaseModel, Field
 
 from pipeline.data.corruptions import C_BAR, CORRUPTIONS, EXTRA, THREE_D
+from pipeline.data.names import VALIDATION, splits_of
 from pipeline.data.preprocessing import PreprocessingRule
 from pipeline.errors import InputError
 
@@ -68,6 +69,7 @@ class Manifest(BaseModel):
     parts: list[Part] = []
     held_out: list[str] = []  # Parts that are streamed only when asked for by name.
     streams_training: bool = False  # Its source is named for training, and is streamed since there is nothing else.
+    validation: list[str] = []  # Parts that are validation splits, which their names may not show.
     preprocessing: PreprocessingRule = PreprocessingRule()
     resized_beforehand: bool = False  # The images come resized and cropped. Clean ones still need that.
     groups: list[str] = []
@@ -99,6 +101,14 @@ class Manifest(BaseModel):
         """Those that lie beside the benchmark's own."""
         foreign = self._foreign_corruptions()
         return foreign if len(foreign) < len({part.name for part in self.parts}) else []
+
+    @property
+    def spare_validation(self) -> list[str]:
+        """The validation splits, if there is something else to stream."""
+        splits = splits_of([part.name for part in self.parts])
+        streamed = [part.name for part in self.parts if not part.training and part.severity is None]
+        found = sorted(name for name in streamed if name in self.validation or splits[name] == VALIDATION)
+        return found if len(found) < len(streamed) else []
 
     def _foreign_corruptions(self) -> list[str]:
         if self.kind not in ("imagenet-c", "cifar-c") or not re.fullmatch(r"(imagenet|cifar)\d*-c", self.name):

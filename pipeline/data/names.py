@@ -2,21 +2,33 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from itertools import pairwise
 
 TRAINING, TEST, VALIDATION = "train", "test", "validation"
 _SPLIT_WORDS = {TRAINING: "train(ing|val)?", TEST: "test(ing)?", VALIDATION: "(cross)?val(id|idation)?"}
 _GLUED = "(set|data|list|files|images|imgs)?"  # As in UCF101's trainlist01.txt.
+# What may follow a split's word and leave it one: the end, a letter as in train_v2, or a word for data.
+_FILLER = re.compile(r"\w?|and|of|tar|data|((data)?set|list|file|image|img|label|annotation|split|shard|part|fold)s?")
 
 
-def splits_in(name: str) -> list[str]:
-    """The splits that the words of a name mention, as in `seg_train` or `TestSet`. The first one counts."""
+def splits_in(name: str, surely: bool = False) -> list[str]:
+    """The splits that a name's words mention. `seg_train` and `TestSet` do so `surely`, unlike `train_station`."""
     words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    return [split for split in _SPLIT_WORDS if any(exact_split(word) == split for word in words)]
+    pairs = pairwise([*words, ""])
+    found = {exact_split(word) for word, then in pairs if not surely or exact_split(then) or _FILLER.fullmatch(then)}
+    return [split for split in _SPLIT_WORDS if split in found]
 
 
-def split_of(name: str) -> str:
-    return next(iter(splits_in(name)), "")
+def split_of(name: str, surely: bool = False) -> str:
+    return next(iter(splits_in(name, surely)), "")
+
+
+def splits_of(names: Collection[str]) -> dict[str, str]:
+    """The split of each name that leaves no doubt. `train_east` leaves none beside `test_west`."""
+    sure = {name: split_of(name, surely=True) for name in names}
+    unsure = {name: split_of(name) for name in names if split_of(name) and not sure[name]}
+    return sure | unsure if len(set(unsure.values())) > 1 else sure
 
 
 def exact_split(name: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from pipeline.data.index import PartIndex
 from pipeline.data.manifest import Manifest, Part
-from pipeline.data.names import TRAINING, VALIDATION, sorted_classes, sorts_differ, spelled_twice, split_of
+from pipeline.data.names import TRAINING, sorted_classes, sorts_differ, spelled_twice, splits_of
 from pipeline.errors import several
 
 _SORTED = ("sorted", "the folders' numbers", "an earlier")  # How `class_order` starts where nobody chose the order.
@@ -18,17 +18,18 @@ def stored_faults(manifest: Manifest, index: Callable[[Part], PartIndex]) -> Ite
             "added_corruptions",
             f"these corruptions are not part of the benchmark, yet `all` takes them in: {several(added)}.",
         )
-    for name in dict.fromkeys(part.name for part in manifest.parts if not part.training):
-        if split_of(name) == TRAINING:
+    training = [part.name for part in manifest.parts if part.training]
+    for name, split in splits_of([part.name for part in manifest.parts]).items():
+        if split == TRAINING and name not in training:
             text = (
                 f"{name!r} counts as a test domain, so `all` streams it and averages include it. "
                 "If it is the training split, pack the dataset again."
             )
             yield "training_split_streamed", text
-    streamed = [
-        part.name for part in manifest.parts if not (part.training or part.severity or part.name in manifest.held_out)
-    ]
-    if 0 < len(validation := [name for name in streamed if split_of(name) == VALIDATION]) < len(streamed):
+        elif split != TRAINING and name in training and not manifest.corrupted_with:
+            text = f"{name!r} counts as the training split. If it is a test domain, pack the dataset again."
+            yield "domain_taken_for_training", text
+    if validation := [name for name in manifest.spare_validation if name not in manifest.held_out]:
         text = f"`all` streams {several(validation)}, and averages include it. To hold it out, pack the dataset again."
         yield "validation_split_streamed", text
     if problem := _open_order(manifest):

@@ -1,12 +1,11 @@
-"""Which part each row goes into, and which parts are streamed."""
+"""Which part each row goes into, and which split that is."""
 
 import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from pipeline.data.manifest import Manifest
-from pipeline.data.names import TEST, TRAINING, VALIDATION, exact_split, split_of, splits_in
+from pipeline.data.names import TEST, TRAINING, VALIDATION, exact_split, split_of, splits_in, splits_of
 from pipeline.errors import InputError
 from pipeline.packing.rows import Row, check_parts, is_filled
 from pipeline.packing.sources import locate, stem
@@ -48,7 +47,7 @@ def place(rows: Sequence[Row], domain: str, split: str = "") -> None:
     if has_domains and not has_splits and not split:  # The column replaces the name, but not its word for a split.
         if {TRAINING, TEST} <= set(splits_in(domain)):
             raise InputError(f"{domain!r} is named for both training and testing. Rename it: NAME=PATH.")
-        split = split_of(domain)
+        refuse_doubt(domain, split := split_of(domain, surely=True))
     splits = {cell: exact_split(re.sub(r"[\W_]", "", cell)) for cell in {row.split for row in rows}}
     for row in rows:
         if has_splits and not splits[row.split]:
@@ -59,20 +58,23 @@ def place(rows: Sequence[Row], domain: str, split: str = "") -> None:
         row.domain, row.split = row.domain if has_domains else domain, splits[row.split] or split
 
 
-def settle(rows: Sequence[Row]) -> None:
-    """Check the parts of all sources together, and join those that are named for training."""
+def settle(rows: Sequence[Row]) -> dict[str, str]:
+    """Check the parts of all sources together, and join those that are named for training. Returns each one's split."""
     check_parts(rows)
-    training = {part for part in {row.part for row in rows} if split_of(part) == TRAINING}
-    for row in {(row.part, row.split): row for row in rows if row.part in training}.values():
-        if row.split in (TEST, VALIDATION) or TEST in splits_in(row.part):
+    splits = splits_of({row.part for row in rows})
+    for row in {(row.part, row.split): row for row in rows}.values():
+        refuse_doubt(row.part, row.split or splits[row.part])
+        if splits[row.part] == TRAINING and (row.split in (TEST, VALIDATION) or TEST in splits_in(row.part)):
             raise InputError(f"{row.where}: {row.part!r} is named for both training and testing. Rename it: NAME=PATH.")
-    for row in rows:
-        if len(training) > 1 and row.part in training:
-            row.split = TRAINING
+    if sum(split == TRAINING for split in splits.values()) > 1:
+        for row in rows:
+            row.split = TRAINING if splits[row.part] == TRAINING else row.split
+    return {part: splits.get(part, TRAINING) for part in {row.part for row in rows}}
 
 
-def held_out(manifest: Manifest) -> list[str]:
-    """Validation splits beside a test split, and corruptions that are not the benchmark's."""
-    streamed = [part.name for part in manifest.parts if not part.training and part.severity is None]
-    validation = sorted(name for name in streamed if split_of(name) == VALIDATION)
-    return [*(validation if len(validation) < len(streamed) else []), *manifest.added_corruptions]
+def refuse_doubt(name: str, known_split: str) -> None:
+    if not known_split and (split := split_of(name)) in (TRAINING, VALIDATION):
+        raise InputError(
+            f"{name!r} may be the {split} split, or a test domain. Give its source as {split}=PATH, or under a name "
+            "without that word as NAME=PATH. If it is a value in a column of test domains, give the file as test=PATH."
+        )

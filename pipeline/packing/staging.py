@@ -12,13 +12,12 @@ from pipeline.data import decoding
 from pipeline.data.corruptions import CORRUPTIONS, EXTRA
 from pipeline.data.dataset import Dataset
 from pipeline.data.manifest import INDEX, MANIFEST, STAGING, Manifest, Part, part_folder
-from pipeline.data.names import TRAINING, split_of
+from pipeline.data.names import TRAINING
 from pipeline.errors import InputError, expanded
 from pipeline.files import NO_LOCKS, try_lock, write_atomically
 from pipeline.messages import counting
 from pipeline.packing.archives import is_junk
 from pipeline.packing.shards import PartWriter, Sample
-from pipeline.packing.splits import held_out
 
 MAX_BAD_IMAGES = 1_000  # Packing stops looking for more after this many.
 
@@ -34,6 +33,7 @@ class Contents:
     total: int | None = None  # The number of samples, where it is known beforehand.
     full_size: Callable[[str], int | None] = lambda part: None  # A part's size in the real benchmark.
     may_be_empty: bool = False  # Without samples, only the manifest is written, and what a kill has left is cleared.
+    training: str = TRAINING  # The part of this name, if there is one, is the training split.
 
 
 def local_folder(out: Path) -> Path:
@@ -74,7 +74,8 @@ def _merged(old: Manifest, new: Manifest, out: Path) -> Manifest:
             "whatever it is called. Give it as train=PATH, or as NAME=PATH if it is a test domain. If it is in that "
             "folder already, pack into a new one."
         )
-    new.held_out = list(dict.fromkeys([*old.held_out, *new.held_out, *held_out(new)]))
+    new.validation = sorted({*old.validation, *new.validation})
+    new.held_out = list(dict.fromkeys([*old.held_out, *new.held_out, *new.spare_validation, *new.added_corruptions]))
     new.class_names = new.class_names or old.class_names
     new.image_sizes = (old.image_sizes if old.parts else {}) | new.image_sizes
     return new
@@ -156,7 +157,7 @@ def _write_parts(contents: Contents, staging: Path, shard_bytes: float) -> tuple
             raise InputError("found no images to pack. Check the sources, and the severities if you chose any.")
         parts = []
         for (name, severity), writer in writers.items():
-            index, training = writer.finish(), severity is None and split_of(name) == TRAINING
+            index, training = writer.finish(), severity is None and name == contents.training
             parts.append(Part(name, severity, training, len(index), contents.full_size(name), index.digest()))
     return parts, {folder: _few(found) for folder, found in sizes.items()}
 

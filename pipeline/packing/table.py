@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from pipeline.data.manifest import Manifest
-from pipeline.data.names import TRAINING, split_of
+from pipeline.data.names import TRAINING, VALIDATION, split_of
 from pipeline.packing import imagenet
 from pipeline.packing.labels import Choices, Labelling, label_rows
 from pipeline.packing.rows import ONLY_PART, Row, number_groups
@@ -26,8 +26,7 @@ class Table:
     by_folder: bool = False  # The labels are names, even if they are written in digits.
 
     def contents(self, choices: Choices) -> Contents:
-        settle(self.rows)
-        hints, parts = [choices.name, self.name, *self.source_names], {row.part for row in self.rows}
+        parts, hints = settle(self.rows), [choices.name, self.name, *self.source_names]
         labelling = label_rows(self.rows, choices, hints, self.declared, self.by_folder)
         full_size = imagenet.FULL_SIZES.get(labelling.benchmark) if len(parts) == 1 else None
         name = labelling.benchmark if full_size else self.name
@@ -35,10 +34,14 @@ class Table:
         if labelling.benchmark:
             manifest = imagenet.manifest(labelling.benchmark, self.kind, name)
         manifest.class_names = labelling.class_names(self.rows, self.declared)
-        manifest.streams_training = parts == {ONLY_PART} and split_of(self.source_names[0]) == TRAINING
+        manifest.validation = sorted(part for part, split in parts.items() if split == VALIDATION)
+        if list(parts) == [ONLY_PART]:  # An only source is streamed. Its name counts once others are added.
+            manifest.streams_training = split_of(self.source_names[0]) == TRAINING
+            manifest.validation = [ONLY_PART] if split_of(self.source_names[0], surely=True) == VALIDATION else []
         manifest.groups, groups = number_groups(self.rows)
         samples = (
             Sample(row.part, key, labelling.labels[row.label], image, origin, group=groups.get(row.group))
             for row, key, image, origin in self.images(labelling)
         )
-        return Contents(manifest, samples, len(self.rows), lambda part: full_size)
+        training = next((part for part, split in parts.items() if split == TRAINING), TRAINING)
+        return Contents(manifest, samples, len(self.rows), lambda part: full_size, training=training)

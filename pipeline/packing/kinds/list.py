@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from pipeline.data.decoding import SUFFIXES
-from pipeline.data.names import TRAINING, split_of
+from pipeline.data.names import TRAINING, splits_of
 from pipeline.errors import InputError, several
 from pipeline.packing.labels import Choices, Labelling, paired
 from pipeline.packing.readers.columns import Chosen
@@ -118,10 +118,11 @@ def _refuse_repeats(found: Found) -> None:
     """Two test domains may share an image. Within a part it would count twice, and in training it would leak."""
     seen: dict[str, list[Row]] = defaultdict(list)
     repeats = []
+    splits = splits_of({row.part for row, _, _ in found})
     for row, path, _ in found:
         earlier = seen[os.path.normpath(path)]
         for one in earlier:
-            if one.part == row.part or TRAINING in (split_of(one.part), split_of(row.part)):
+            if one.part == row.part or TRAINING in (splits[one.part], splits[row.part]):
                 repeats.append(f"{row.path} ({one.where}, and {row.where})")
                 break
         else:

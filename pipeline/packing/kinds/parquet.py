@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.data.names import TEST, TRAINING, exact_split, split_of
+from pipeline.data.names import TEST, TRAINING, exact_split, split_of, splits_of
 from pipeline.errors import InputError, several
 from pipeline.messages import say
 from pipeline.packing.archives import is_junk
@@ -20,7 +20,7 @@ from pipeline.packing.readers.columns import USUAL_NAMES, Chosen, candidates, fi
 from pipeline.packing.readers.sheets import image_path
 from pipeline.packing.rows import Row, check_count
 from pipeline.packing.sources import WrongLayout, normalised
-from pipeline.packing.splits import common_name, located, place
+from pipeline.packing.splits import common_name, located, place, refuse_doubt
 from pipeline.packing.staging import Contents
 from pipeline.packing.table import Image, Table
 
@@ -148,17 +148,19 @@ def _places(sources: Sequence[str]) -> dict[Path, tuple[str, str]]:
     for file in named:
         sets[_set_of(file)].append(file)
     places: dict[Path, tuple[str, str]] = {}
+    folders, has_folders = splits_of({stem.parent.name for stem in sets}), len({stem.parent for stem in sets}) > 1
     for stem, files in sets.items():
         _check_whole(stem, files)
         domain, split = normalised(stem.name), exact_split(stem.name.replace("partial-train", TRAINING))
         if split:  # Each configuration of a dataset has a folder, with a file for each split.
-            domain = normalised(stem.parent.name) if len({other.parent for other in sets}) > 1 else ""
+            domain = normalised(stem.parent.name) if has_folders else ""
         elif len(sets) == 1 and not domain.startswith("partial-"):  # The Hub's word for a split that it has cut short.
             domain = ""
         elif not named[files[0]] and (twin := next((one for one in sets if _is_twin(one, stem)), None)):
             raise InputError(f"{twin} and {stem} would both be the domain {domain!r}. Name them: NAME=PATH.")
-        if not split_of(stem.name) and len({other.parent for other in sets}) > 1:  # As in train/photo.parquet.
-            split = split or split_of(stem.parent.name).removesuffix(TEST)
+        if has_folders and not split_of(stem.name, surely=True):  # As in train/photo.parquet.
+            refuse_doubt(stem.parent.name, folders[stem.parent.name] or named[files[0]])
+            split = folders[stem.parent.name].removesuffix(TEST)
         places |= {file: (named[file] or domain, split) for file in files}
     if all(split == TRAINING and split_of(named[file]) != TRAINING for file, (_, split) in places.items()):
         say("Hugging Face calls an only split train, so these images are streamed. To train on them, give train=PATH.")

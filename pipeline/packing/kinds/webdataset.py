@@ -9,13 +9,13 @@ from pathlib import Path, PurePosixPath
 
 from braceexpand import braceexpand
 
-from pipeline.data.names import split_of
+from pipeline.data.names import split_of, splits_of
 from pipeline.errors import InputError, expanded, several
 from pipeline.packing.archives import is_junk
 from pipeline.packing.labels import Choices
 from pipeline.packing.rows import Row
 from pipeline.packing.sources import File, WrongLayout, files, locate, stem
-from pipeline.packing.splits import common_name, domains, name_and_path
+from pipeline.packing.splits import common_name, domains, name_and_path, refuse_doubt
 from pipeline.packing.staging import Contents
 from pipeline.packing.table import Image, Table
 
@@ -25,9 +25,11 @@ SHARD_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 def read(sources: Sequence[str], choices: Choices) -> Contents:
     shards = []
     for domain, paths in _domains(sources).items():
-        splits = [split_of(stem(path)) for path in paths]  # Only where they differ, as train-0.tar and val-0.tar do.
-        for path, split in zip(paths, splits, strict=True):
-            shards.append((path, _rows(path, domain, split if len(set(splits)) > 1 else "")))
+        names = [stem(path) for path in paths]  # They count only where they differ, as train-0.tar and val-0.tar do.
+        splits = splits_of(names) if len(set(map(split_of, names))) > 1 else {}
+        for name, split in splits.items():
+            refuse_doubt(name, split)
+        shards += [(path, _rows(path, domain, splits.get(stem(path), ""))) for path in paths]
 
     def images() -> Iterator[Image]:
         for shard, rows in shards:

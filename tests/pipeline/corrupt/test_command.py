@@ -50,10 +50,10 @@ def test_keys_labels_groups_and_order_are_kept_and_training_stays_clean(tmp_path
     for part in made.parts:
         ours, theirs = made.index(part), birds.index(birds.part("train" if part.training else "test"))
         assert all(np.array_equal(getattr(ours, name), getattr(theirs, name)) for name in ("keys", "labels", "groups"))
-    fed = birds.preprocessing(model(), {"input_size": 32})
+    fed = birds.manifest.preprocessing.resolve(model(), {"input_size": 32})
     for key, data in stored(birds, birds.training_part()).items():
         assert np.array_equal(decode(stored(made)[key]), fed.apply(decode(data)))
-    assert made.preprocessing(model(32, 0.875), {"input_size": 32}).resize == "none"
+    assert made.manifest.preprocessing.resolve(model(32, 0.875), {"input_size": 32}).resize == "none"
     assert sorted(path.name for path in made.local_path.glob(".*")) == []
 
 

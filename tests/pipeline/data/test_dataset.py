@@ -102,7 +102,7 @@ def test_format_1_stays_readable():
     assert verify(frozen.location) == []
     index = frozen.index(frozen.part("test", 5))
     assert (index.labels.tolist(), index.groups.tolist()) == ([1, 0, 0, 1], [2, 0, 1, 3])
-    assert pixels(frozen, None, frozen.preprocessing(model(), {})).shape == (4, 3, 224, 224)
+    assert pixels(frozen, None, frozen.manifest.preprocessing.resolve(model(), {})).shape == (4, 3, 224, 224)
 
 
 def test_planning_needs_no_torch():

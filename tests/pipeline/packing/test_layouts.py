@@ -8,16 +8,9 @@ import pytest
 from pipeline.errors import InputError
 from pipeline.packing.kinds import KINDS, pack
 from tests.pipeline.data import builders
-from tests.pipeline.data.builders import encoded, picture, write
+from tests.pipeline.data.builders import write
 from tests.pipeline.data.reading import labelled
-
-IMAGE = encoded(picture(0, size=8))
-
-
-def tree(root, *folders):
-    for folder in folders:
-        write(root / folder / "a.jpg", IMAGE)
-    return root
+from tests.pipeline.packing.material import IMAGE, tree
 
 
 @pytest.mark.parametrize("archived", [False, True])

@@ -1,4 +1,4 @@
-"""Sources that could put a label on the wrong class, or pass for a benchmark that they are not."""
+"""Sources that could put a label on the wrong class."""
 
 import json
 import shutil
@@ -19,31 +19,15 @@ from pipeline.packing.kinds import pack
 from pipeline.packing.shards import Sample
 from pipeline.packing.staging import Contents, write_dataset
 from tests.pipeline.data import builders
-from tests.pipeline.data.builders import WNIDS, encoded, picture, write
-from tests.pipeline.data.reading import labelled, model, pixels
+from tests.pipeline.data.builders import WNIDS, write
+from tests.pipeline.data.reading import labelled
 from tests.pipeline.lab import deyo
-
-IMAGE = encoded(picture(0, size=8))
-
-
-def tree(root, *folders):
-    for folder in folders:
-        write(root / folder / "a.jpg", IMAGE)
-    return root
+from tests.pipeline.packing.material import IMAGE, stored_by_an_earlier_release, tree
 
 
 def wrapped(root, form):
     """Unlike `builders.archive`, this keeps empty folders."""
     return root if form == "folder" else shutil.make_archive(root, form, root.parent, root.name)
-
-
-def stored_by_an_earlier_release(dataset, change):
-    path = dataset.local_path / "dataset.json"
-    manifest = json.loads(path.read_text())
-    del manifest["class_order"]
-    change(manifest)
-    path.write_text(json.dumps(manifest))
-    return Dataset.open(dataset.location)
 
 
 @pytest.mark.parametrize("form", ["folder", "tar", "zip"])
@@ -197,138 +181,10 @@ def test_class_names_in_any_script_are_read_from_utf_8(tmp_path):
     assert pack("image-folder", [source], tmp_path / "out").classes == ImageFolder(tmp_path / "in").classes
 
 
-@pytest.mark.parametrize("name", ["Train", "TRAIN", "Training"])
-def test_the_training_split_in_any_case(tmp_path, name):
-    sources = [tree(tmp_path / folder, "ant", "bee") for folder in (name, "constraints")]
-    dataset = pack("image-folder", sources, tmp_path / "out")
-    assert (dataset.training_part().name, dataset.default_parts(), dataset.notices) == (name, ["constraints"], [])
-    with pytest.raises(InputError, match="would both be the training split"):
-        pack("image-folder", [f"train={sources[0]}"], tmp_path / "out", name=dataset.name)
-
-
-def source_of(kind, root, name):
-    """Two images of each of two classes, in a source of this name."""
-    folder = builders.class_folders(root / name, ["ant", "bee"], per_class=2, size=8, seed=sum(name.encode()))
-    images, labels = sorted(folder.glob("*/*")), [0, 0, 1, 1]
-    if kind == "list":
-        lines = (f"{image.relative_to(root)} {label}\n" for image, label in zip(images, labels, strict=True))
-        return write(root / f"{name}.txt", "".join(lines).encode())
-    if kind == "parquet":
-        return builders.parquet(root / f"{name}.parquet", [(i.name, i.read_bytes()) for i in images], labels)
-    if kind == "webdataset":
-        for image, label in zip(images, labels, strict=True):
-            write(image.with_suffix(".cls"), b"%d" % label)
-        builders.archive(folder, folder / "0.tar", name)
-    return folder
-
-
-@pytest.mark.parametrize("kind", ["image-folder", "list", "parquet", "webdataset"])
-@pytest.mark.parametrize(
-    ("names", "trained_on", "streamed"),
-    [
-        ("train_set test_set", 4, ["test_set"]),
-        ("train_list validation_list", 4, ["validation_list"]),
-        ("SegTrain seg_val seg_test", 4, ["seg_test"]),
-        ("art_train photo-training art_test", 8, ["art_test"]),
-        ("trainlist01 sketch_crossval testlist01", 4, ["testlist01"]),
-        ("trainval constraints pretrained", 4, ["constraints", "pretrained"]),
-    ],
-)
-def test_one_rule_knows_a_split_by_its_name(tmp_path, kind, names, trained_on, streamed):
-    dataset = pack(kind, [source_of(kind, tmp_path, name) for name in names.split()], tmp_path / "out")
-    assert (dataset.training_part().size, dataset.default_parts(), dataset.notices) == (trained_on, streamed, [])
-
-
-def test_a_column_of_domains_leaves_a_file_the_split_in_its_name(tmp_path):
-    def listed(name):
-        lines = source_of("list", tmp_path, name).read_text().replace(" ", ",").splitlines()
-        rows = [f"{line},{domain}" for line, domain in zip(lines, ["photo", "sketch"] * 2, strict=True)]
-        return write(tmp_path / f"{name}.csv", "\n".join(["path,label,domain", *rows]).encode())
-
-    dataset = pack("list", [listed(f"{split}_labels") for split in ("train", "val", "test")], tmp_path / "out")
-    assert dataset.training_part().size == 4
-    assert {name: dataset.part(name).size for name in dataset.default_parts()} == {"photo": 2, "sketch": 2}
-    with pytest.raises(InputError, match="both training and testing"):
-        pack("list", [listed("train_and_test"), listed("more")], tmp_path / "both")
-
-
-@pytest.mark.parametrize(
-    ("files", "streamed"),
-    [
-        ("train/part-00000-aa11.snappy test/part-00000-bb22.snappy test/part-00001-bb22.snappy", {"test": 8}),
-        ("train-00000 test-00000 test-00001", {"test": 8}),
-        ("train/photo test/photo test/sketch", {"photo": 4, "sketch": 4}),
-    ],
-)
-def test_parquet_files_take_their_split_from_their_folder_too(tmp_path, files, streamed):
-    for number, name in enumerate(files.split()):
-        write(tmp_path / f"in/{name}.parquet", source_of("parquet", tmp_path, str(number)).read_bytes())
-    dataset = pack("parquet", [tmp_path / "in"], tmp_path / "out")
-    assert dataset.training_part().size == 4
-    assert {name: dataset.part(name).size for name in dataset.default_parts()} == streamed
-
-
-@pytest.mark.parametrize("kind", ["list", "parquet"])
-def test_splits_in_a_column_of_another_name_are_not_ignored(tmp_path, kind):
-    source, cells = source_of("list", tmp_path, "all"), ["train", "Test"] * 2
-    rows = [line.split() for line in source.read_text().splitlines()]
-    if kind == "list":
-        source.write_text("path,label,data set\n" + "\n".join(",".join([*row, cells.pop(0)]) for row in rows))
-    else:
-        images = [(path, (tmp_path / path).read_bytes()) for path, _ in rows]
-        source = builders.parquet(tmp_path / "all.parquet", images, [0, 0, 1, 1], **{"data set": cells})
-    with pytest.raises(InputError, match=r"--column .?split=data.set"):
-        pack(kind, [source], tmp_path / "out")
-    assert pack(kind, [source], tmp_path / "out", columns=["split=data set"]).training_part().size == 2
-    assert pack(kind, [source], tmp_path / "whole", columns=["split="]).parts[0].size == 4
-
-
-def test_a_stored_validation_split_that_all_streams_is_noticed(tmp_path):
-    dataset = pack("image-folder", [source_of("image-folder", tmp_path, n) for n in ("val", "test")], tmp_path / "out")
-    (notice,) = stored_by_an_earlier_release(dataset, lambda manifest: manifest["held_out"].clear()).notices
-    assert notice.code == "validation_split_streamed"
-
-
 def test_a_class_order_makes_some_of_imagenets_validation_classes_a_dataset_of_their_own(tmp_path):
     source = builders.class_folders(tmp_path / "in", WNIDS, 1, size=8, name="ILSVRC2012_val_{:08d}.JPEG")
     assert pack("image-folder", [source], tmp_path / "all").model_outputs == 1000
     assert pack("image-folder", [source], tmp_path / "some", class_order="torchvision").model_outputs == 3
-
-
-@pytest.mark.parametrize("kind", ["image-folder", "list", "parquet", "webdataset"])
-def test_a_training_split_that_is_streamed_alone_is_not_averaged_with_a_later_test_split(tmp_path, kind):
-    train, test = (source_of(kind, tmp_path, name) for name in ("train", "test"))
-    assert pack(kind, [train], tmp_path / "out", name="toy").default_parts() == ["clean"]
-    with pytest.raises(InputError, match="train=PATH"):
-        pack(kind, [f"test={test}"], tmp_path / "out", name="toy")
-
-
-def test_a_name_for_both_training_and_testing_is_refused(tmp_path):
-    with pytest.raises(InputError, match="'test_from_train' is named for both"):
-        pack(
-            "image-folder", [tree(tmp_path / name, "ant", "bee") for name in ("test_from_train", "b")], tmp_path / "out"
-        )
-
-
-def test_pack_says_how_many_images_went_into_each_part(tmp_path):
-    sources = [tree(tmp_path / "train", "ant", "bee", "cow"), tree(tmp_path / "val", "ant"), tmp_path / "test"]
-    write(tree(sources[2], "ant") / "bee/b.jpe", IMAGE)
-    assert deyo("pack", "image-folder", *sources, "--out", tmp_path / "out").out.splitlines()[1:4] == [
-        "  train: 3 images (the training split)",
-        "  val: 1 image (streamed only if a grid names it)",
-        "  test: 2 images",
-    ]
-
-
-def test_a_run_warns_of_a_training_split_that_was_stored_as_a_domain_and_packing_again_mends_it(lab):
-    packed = builders.image_folder(lab.path / "d", domains=["Train", "day"])
-    old = stored_by_an_earlier_release(packed, lambda manifest: manifest["parts"][0].update(training=False))
-    assert old.default_parts() == ["Train", "day"]
-    assert "did not record" in old.class_order
-    grid = {"dataset": old.location, "methods": ["source"]}
-    for said in (lab.run("--dry-run", **grid).out, lab.run(**grid).err, deyo("resume", lab.out).err):
-        assert said.count("'Train' counts as a test domain") == 1
-    assert builders.image_folder(lab.path / "d", domains=["Train", "day"]).manifest == packed.manifest
 
 
 def test_pack_ends_with_the_first_and_last_classes(tmp_path):
@@ -351,65 +207,3 @@ def test_a_label_of_minus_one_is_named_by_any_kind_and_in_a_stored_index(tmp_pat
     path.write_bytes(index.to_bytes())
     with pytest.raises(InputError, match=r"index\.parquet has the label -1"):
         dataset.index(replace(dataset.parts[0], digest=index.digest()))
-
-
-@pytest.mark.parametrize(
-    ("corruptions", "options", "name", "doubted"),
-    [
-        (["fog_3d", "near_focus"], {}, "imagenet-3dcc", False),
-        (["rain"], {}, "imagenet-other-corruptions", False),
-        (["Gaussian Noise", "spatter"], {}, "imagenet-c", False),
-        (["fog", "fog_3d"], {}, "imagenet-c", True),
-        (["fog", "fog_3d"], {"name": "foggy"}, "foggy", False),
-    ],
-)
-def test_other_corruptions_do_not_pass_for_imagenet_c(tmp_path, corruptions, options, name, doubted):
-    for corruption in corruptions:  # One archive at a time.
-        source = tree(tmp_path / corruption, f"5/{WNIDS[0]}")
-        dataset = pack("imagenet-c", [source], tmp_path / "out", **options)
-    assert dataset.name == name
-    assert (dataset.notices, "fog_3d" in dataset.manifest.held_out) == ([], doubted)
-    old = stored_by_an_earlier_release(dataset, lambda manifest: manifest.update(held_out=[]))
-    assert ["fog_3d" in doubt.text for doubt in old.notices] == ([True] if doubted else [])
-
-
-def test_imagenet_c_bar_is_numbered_by_strength_and_not_cropped_again(tmp_path):
-    images = {strength: picture(i, size=224) for i, strength in enumerate(["1.00", "2.00", "9.00", "10.00"])}
-    for strength, image in images.items():
-        write(tmp_path / f"in/inverse_sparkles/{strength}/{WNIDS[0]}/a.JPEG", encoded(image, "BMP"))
-    dataset = pack("imagenet-c", [tmp_path / "in"], tmp_path / "out")
-    assert (dataset.name, [part.severity for part in dataset.parts]) == ("imagenet-c-bar", [1, 2, 4, 5])
-    seen = pixels(dataset, dataset.part("inverse_sparkles", 5), dataset.preprocessing(model(224, 0.875), {}))
-    assert np.array_equal(seen[0].permute(1, 2, 0), images["10.00"])
-    with pytest.raises(InputError, match="name the severity folders 1 to 5"):
-        pack("imagenet-c", [tree(tmp_path / "other", f"sparkles/1.23/{WNIDS[0]}")], tmp_path / "refused")
-
-
-@pytest.mark.parametrize(
-    ("kind", "size", "note"),
-    [
-        ("imagenet-c", 224, None),
-        ("image-folder", 224, "set `crop_pct: 1`"),
-        ("image-folder", 256, None),
-    ],
-)
-def test_images_that_may_be_cropped_already_are_noted(tmp_path, capsys, kind, size, note):
-    write(tmp_path / f"in/fog/5/{WNIDS[0]}/a.JPEG", encoded(picture(0, size=size)))
-    pack(kind, [tmp_path / "in"], tmp_path / "out")
-    said = capsys.readouterr().err
-    assert note in said if note else " px" not in said
-
-
-def test_a_cifar_array_of_one_severity_is_refused_or_doubted(tmp_path):
-    labels = np.random.RandomState(0).randint(0, 10, 200)
-    np.save(tmp_path / "labels.npy", labels)
-    np.save(tmp_path / "fog.npy", np.zeros((200, 32, 32, 3), np.uint8))
-    with pytest.raises(InputError, match=r"fog\.npy is not five severities of the same 40 images"):
-        pack("cifar-c", [tmp_path / "fog.npy", tmp_path / "labels.npy"], tmp_path / "out")
-
-    manifest = Manifest(kind="cifar-c", name="cifar10-c", classes=list("0123456789"), model_outputs=10)
-    fifths = [Sample("fog", "00000", severity, IMAGE, "fog.npy", severity) for severity in range(1, 6)]
-    (doubt,) = write_dataset(Contents(manifest, fifths), tmp_path / "out", 1).notices
-    assert doubt.code == "one_severity_cut_in_five"
-    (tmp_path / "out/fog-1/index.parquet").unlink()
-    assert Dataset.open(tmp_path / "out").notices == []  # The other parts can still be run.

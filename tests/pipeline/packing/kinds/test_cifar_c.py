@@ -21,14 +21,14 @@ def test_rows_keep_their_order_and_pixels(tmp_path):
     source = builders.archive(arrays(tmp_path / "in"), tmp_path / "CIFAR-10-C.tar", "CIFAR-10-C")
     dataset = pack("cifar-c", [source], tmp_path / "out")
     assert (dataset.name, dataset.model_outputs, dataset.default_parts()) == ("cifar10-c", 10, ["fog"])
-    native = dataset.preprocessing(model(32, 0.875), {})
+    native = dataset.manifest.preprocessing.resolve(model(32, 0.875), {})
     for severity in range(1, 6):
         part = dataset.part("fog", severity)
         assert np.array_equal(
             pixels(dataset, part, native).permute(0, 2, 3, 1), IMAGES[4 * severity - 4 : 4 * severity]
         )
         assert (dataset.index(part).labels.tolist(), part.full_size) == ([9, 0, 3, 3], 10_000)
-    assert dataset.preprocessing(model(224, 0.875), {}) == model(224, 1.0)
+    assert dataset.manifest.preprocessing.resolve(model(224, 0.875), {}) == model(224, 1.0)
 
 
 def test_cifar_100_from_single_files(tmp_path):

@@ -76,7 +76,7 @@ def test_the_real_mnist(real_colored_mnist):
     dataset = Dataset.open(real_colored_mnist)
     train, test = dataset.training_part(), dataset.part("test")
     assert (dataset.name, train.size, test.size, dataset.default_parts()) == ("colored-mnist", 40_000, 20_000, ["test"])
-    chosen = dataset.preprocessing(model(224, 0.875), {})
+    chosen = dataset.manifest.preprocessing.resolve(model(224, 0.875), {})
     assert (chosen.input_size, chosen.mean, chosen.std) == (28, (0.1307, 0.1307, 0), (0.3081,) * 3)
     raw = np.frombuffer(
         gzip.decompress(shared("data/mnist/train-images-idx3-ubyte.gz").read_bytes()), np.uint8, offset=16

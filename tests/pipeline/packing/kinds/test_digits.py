@@ -13,7 +13,7 @@ def test_digits(tmp_path):
         assert np.array_equal(test.keys, tests[0].keys)
         assert len(set(test.keys) | set(train.keys)) == 2 * len(test) == 5000
         assert (np.bincount(test.labels) + np.bincount(train.labels)).tolist() == [500] * 10
-    chosen = dataset.preprocessing(model(224, 0.875), {})
+    chosen = dataset.manifest.preprocessing.resolve(model(224, 0.875), {})
     assert (chosen.input_size, chosen.mean, chosen.std) == (28, (0.5,) * 3, (0.5,) * 3)
     # The quickstart's figures and stream ids hold only while every machine packs these very images.
     assert dataset.parts[5].name == "clean"

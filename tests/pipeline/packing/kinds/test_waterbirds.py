@@ -29,7 +29,7 @@ def test_splits_groups_and_order(tree, tmp_path):
     assert (dataset.default_parts(), dataset.training_part().size) == (["test"], 8)
     assert dataset.part("test").full_size == 2255 + 2255 + 642 + 642
     assert dataset.groups[1] == "landbird on water"
-    chosen = dataset.preprocessing(model(288, 0.875), {})
+    chosen = dataset.manifest.preprocessing.resolve(model(288, 0.875), {})
     assert (chosen.input_size, chosen.crop_pct, chosen.resize, chosen.interpolation) == (224, 1, "both", "bicubic")
 
 

@@ -41,7 +41,8 @@ class Method(nn.Module):
     Args:
         model: Maps normalised images [B, 3, H, W] to logits [B, C]. The method works on its device and in its dtype.
         seed: With the position in the stream, decides every random draw.
-        batch_size: The B of the stream, which sets the default learning rate. 64 unless given.
+        batch_size: The B of the stream, which sets the default learning rate. Without it the method is built for
+            64, and refuses a first batch that would have given other settings.
         mean, std: How the images were normalised. By default timm's values for the model, or else ImageNet's. A
             model of transformers has no default.
         image_hw: The images' height and width, for a method that needs them in `setup` and has no such setting.
@@ -69,7 +70,6 @@ class Method(nn.Module):
 
     settings: Any
     seed: int
-    batch_size: int
     image_hw: tuple[int, int] | None
     device: torch.device
     dtype: torch.dtype
@@ -163,6 +163,13 @@ class Method(nn.Module):
         return None
 
     # What a subclass calls.
+
+    @property
+    def batch_size(self) -> int:
+        """The B of the stream. If none was given, it is 64 until the first batch arrives, and then that batch's."""
+        if "_snapshot" not in vars(self):
+            vars(self)["_deyo_setup_read_batch_size"] = True
+        return int(vars(self)["batch_size"])
 
     @property
     def can_update(self) -> bool:
@@ -263,16 +270,17 @@ class Method(nn.Module):
         `originals` are the same images before any resizing, each uint8 [3, h, w]. By default the batch is all there is.
         """
         if self._deyo_shared.episodic and self.position:
-            counts = {name: getattr(self, name) for name in _COUNTS}
+            kept = {name: getattr(self, name) for name in ("batch_size", *_COUNTS)}
             Method.reset(self)
-            vars(self).update(counts)
+            vars(self).update(kept)
         with self._running(self.position) as counted:
             images = self._accept(images)
             if originals is not None:
                 checks.originals(originals, len(images))
                 counted.originals = list(originals)
             if not self.position:
-                self._check_first_batch(len(images))
+                self._check_ready()
+                self._take_batch_size(len(images))
             logits = self._steps(images)
             checks.logits(logits, len(images), f"{type(self).__name__}.step")
             if not self.position:  # Only once, since it waits for the device.
@@ -373,13 +381,17 @@ class Method(nn.Module):
         if any((p.device, p.dtype) != (self.device, self.dtype) for p in self.learning[:1]):
             raise ValueError(f"{name} was moved after it was built. Move or cast the model first, then wrap it.")
 
-    def _check_first_batch(self, rows: int) -> None:
-        self._check_ready()
-        name, given = type(self).__name__, self._given_without_batch_size
-        if given is None or not self.uses_order or not (self.learning or hasattr(self.settings, "window_length")):
+    def _take_batch_size(self, rows: int) -> None:
+        """A method that was given no batch size takes its first batch's, unless it has already relied on 64."""
+        if (given := self._given_without_batch_size) is None or rows == self.batch_size or not self.uses_order:
             return
-        if rows == 1 or Schema(type(self)).resolve(self.model, given, rows) != self.settings:
-            warnings.warn(f"{name} is set up for batches of 64. Pass batch_size={rows}.", stacklevel=5)
+        built, needed = (Schema(type(self)).resolve(self.model, given, size) for size in (self.batch_size, rows))
+        if built != needed or "_deyo_setup_read_batch_size" in vars(self):
+            raise ValueError(
+                f"{type(self).__name__}'s settings depend on the batch size. It was built for {self.batch_size}, and "
+                f"the first batch has {rows} images. Pass batch_size={rows} when you build it."
+            )
+        vars(self)["batch_size"] = rows
 
     def _accept(self, images: Tensor) -> Tensor:
         checks.images(images)

@@ -11,7 +11,7 @@ class Windowed(Method):
 
     def setup(self) -> None:
         self.window: list[Tensor] = []
-        if self.batch_size == 1 and (self._deyo_shared.steps > 1 or self._deyo_shared.episodic):
+        if (self._deyo_shared.steps > 1 or self._deyo_shared.episodic) and self.batch_size == 1:
             raise ValueError(
                 f"At batch size 1, {type(self).__name__} collects images for one step, so it takes neither `steps` "
                 "nor `episodic`."
@@ -22,6 +22,6 @@ class Windowed(Method):
         if self.batch_size > 1:
             return images
         if len(images) > 1:
-            raise ValueError(f"{type(self).__name__} was built with batch_size=1 and got {len(images)} images at once.")
+            raise ValueError(f"{type(self).__name__} has batch_size=1 and got {len(images)} images at once.")
         self.window = [*self.window, images.clone()][-self.settings.window_length :]
         return None if (self.position + 1) % self.settings.window_length else torch.cat(self.window)

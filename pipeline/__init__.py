@@ -69,7 +69,7 @@ def load_results(out: str | Path | Iterable[str | Path], *others: str | Path) ->
         raise InputError("load_results was given no run folder.")
     notes: list[str] = []
     table = results_frame(folders[0]) if paths == [out] else merged_frame(folders, notes.append)
-    notes += [unfinished_rerun(folder) for folder in folders if folder.outdated]
+    notes += [unfinished_rerun(folder).text for folder in folders if folder.outdated]
     for note in notes + [f"{damage}, so that stream is left out." for folder in folders for damage in folder.damage]:
         warnings.warn(note, stacklevel=2)
     frame: pd.DataFrame = table.to_pandas()

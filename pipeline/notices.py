@@ -15,6 +15,9 @@ class Notice:
     text: str
     label: str | None = None  # Of the only scenario that it holds for.
 
+    def __str__(self) -> str:
+        return self.text
+
     @property
     def warning(self) -> str:
         """As a line of its own."""

@@ -43,4 +43,4 @@ def warn_of_damage(runs: "list[RunFolder]") -> None:
         for damage in dict.fromkeys(run.damage):
             say(f"{damage}, so that stream is left out. `{command('resume', run.path)}` computes it again.")
         if run.outdated:
-            say(f"Warning: {unfinished_rerun(run)}")
+            say(unfinished_rerun(run).warning)

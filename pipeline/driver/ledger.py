@@ -76,20 +76,20 @@ class Ledger:
         self, stream: Stream, notify: Callable[[str], None]
     ) -> tuple[Checkpoints, Checkpoint] | None:
         """The one that the stream can go on from, in whichever home it lies."""
-        usable, doubts, weights = [], [], self.folder.weights(stream.model)
+        usable, obstacles, weights = [], [], self.folder.weights(stream.model)
         for directory in self.folder.directories(stream) if weights.exists() else ():
             try:
                 if last := (checkpoints := self.checkpoints(stream, directory)).load():
                     if last.usage.weights_digest != weights.digest:
-                        doubts.append("Its checkpoint has other weights")
+                        obstacles.append("Its checkpoint has other weights")
                     elif self.extras(stream).save_logits and not last.has_logits:
-                        doubts.append("Its checkpoint was made without `save_logits`")
+                        obstacles.append("Its checkpoint was made without `save_logits`")
                     else:
                         usable.append((checkpoints, last))
             except Damaged as damage:
-                doubts.append(str(damage))
-        if doubts and not usable:
-            notify(f"{doubts[0]}, so {stream.title} starts from the beginning.")
+                obstacles.append(str(damage))
+        if obstacles and not usable:
+            notify(f"{obstacles[0]}, so {stream.title} starts from the beginning.")
         return max(usable, key=lambda pair: pair[1].position, default=None)
 
     def images_left(self, stream: Stream) -> int:
@@ -235,7 +235,9 @@ class Ledger:
         if stream.id in self.pending:
             self.pending.remove(stream.id)
             self.on_stored(stream)
-            summary = ", ".join(filter(None, [f"accuracy {scores.metrics['accuracy']:.2f}", result.flag]))
+            accuracy = scores.metrics["accuracy"]  # A short limit may leave outliers alone.
+            summary = "no known image" if accuracy is None else f"accuracy {accuracy:.2f}"
+            summary += f", {result.flag}" if result.flag else ""
             log(f"[{self.total - len(self.pending)}/{self.total}] {stream.title}: {summary}")
         if time.monotonic() > self._frame_due:
             self.write_frame()

@@ -1,5 +1,6 @@
 """How a stream ended: result.json or failure.json."""
 
+from pipeline.notices import Notice
 from pipeline.plan.stream import Frozen
 from pipeline.scoring.scores import Scores
 
@@ -78,9 +79,11 @@ class Result(Frozen):
         return self.scores.selected == 0 and not (self.usage.weights_moved and self.usage.went_backward)
 
     @property
-    def flag(self) -> str | None:
+    def flag(self) -> Notice | None:
         """Why this result deserves a look."""
-        return "collapsed" if self.scores.collapsed else "never selected a sample" if self.never_selected else None
+        if self.scores.collapsed:
+            return Notice("collapsed", "stream", "collapsed")
+        return Notice("never_selected", "stream", "never selected a sample") if self.never_selected else None
 
 
 class Failure(Frozen):

@@ -4,6 +4,7 @@ from typing import Any
 
 from pipeline.errors import command
 from pipeline.messages import counted
+from pipeline.notices import Notice
 from pipeline.plan.plan import Plan
 from pipeline.store import submissions
 from pipeline.store.folder import RunFolder
@@ -13,7 +14,7 @@ STATES = ("done", "failed", "running", "pending")
 
 
 def status(folder: RunFolder) -> dict[str, Any]:
-    """The count of each of `STATES`, and the streams that deserve a look. One that runs again stays done."""
+    """The count of each of `STATES`, and the streams that deserve a look. A rerun stays done until it fails."""
     plan, homes = folder.plan, [folder.path, *folder.shards]
     running = {name: done for holder in held(homes).values() for name, done in holder.get("running", {}).items()}
     own = {stream.id for stream in plan.own_streams}
@@ -22,28 +23,30 @@ def status(folder: RunFolder) -> dict[str, Any]:
     details: dict[str, list[dict[str, Any]]] = {"failures": [], "in_progress": [], "flagged": []}
     for stream in plan.streams:
         named = {"stream_id": stream.id, "stream": stream.title}
-        result, failure = folder.result(stream, metrics=()), None
+        result, failed = folder.result(stream, metrics=()), False
         if result and result.flag:
-            details["flagged"].append({**named, "flag": result.flag})
+            details["flagged"].append({**named, "flag": result.flag.text})
         if active := next((name for name in (stream.id, *stream.computations) if name in running), None):
             if not result or active == stream.id or stream.id in folder.outdated:
                 details["in_progress"].append({**named, "position": running[active], "samples": sizes[active]})
         elif (failure := folder.failure(stream)) and not (result and result.finished > failure.finished):
+            failed = True
             details["failures"].append({**named, "error": failure.error, "traceback": failure.traceback})
-        if result or active or failure or stream.id in own:
-            counts["done" if result else "running" if active else "failed" if failure else "pending"] += 1
+        if result or active or failed or stream.id in own:
+            counts["failed" if failed else "done" if result else "running" if active else "pending"] += 1
     outside = len({path.parent.name for home in homes for path in home.glob("streams/*/result.json")} - sizes.keys())
     details["training"] = _trainings(plan, running)
     details["jobs"] = submissions.described(folder)
     return {"name": plan.name, **counts, "to_rerun": len(folder.outdated), "outside_grid": outside, **details}
 
 
-def unfinished_rerun(folder: RunFolder) -> str:
+def unfinished_rerun(folder: RunFolder) -> Notice:
     """What to tell whoever has read `outdated` results."""
-    return (
+    text = (
         f"--rerun has yet to replace the earlier results of {counted(len(folder.outdated), 'stream')}, which are "
         f"shown meanwhile. If nothing is running or queued, `{command('resume', folder.path)}` finishes it."
     )
+    return Notice("unfinished_rerun", "run", text)
 
 
 def _trainings(plan: Plan, running: dict[str, int]) -> list[dict[str, Any]]:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pipeline.errors import InputError
 from pipeline.grid.sweeps import sweeps_of
+from pipeline.notices import Notice
 from pipeline.plan.chosen_by import Choice, Criterion
 from pipeline.plan.stream import Stream
 from pipeline.scoring.metrics import METRICS
@@ -25,7 +26,7 @@ class Place:
     candidate: Candidate
     streams: list[Stream]
     score: OverSeeds
-    flags: list[str]
+    flags: list[Notice]
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -56,7 +57,9 @@ class Ranking:
     def _place(self, candidate: Candidate, streams: list[Stream], results: Mapping[str, Result]) -> Place:
         parts = grouped(streams, lambda stream: (stream.corruption, stream.severity)).values()
         score = over_seeds(*({s.seed: results[s.id].scores.metrics[self.metric] for s in own} for own in parts))
-        return Place(candidate, streams, score, sorted({flag for s in streams if (flag := results[s.id].flag)}))
+        return Place(
+            candidate, streams, score, sorted({flag for s in streams if (flag := results[s.id].flag)}, key=str)
+        )
 
     @property
     def tried(self) -> dict[str, list[Any]]:
@@ -87,12 +90,20 @@ class Ranking:
             scenario=streams[0].scenario.label,
         )
 
+    @property
+    def notices(self) -> list[Notice]:
+        notices = []
+        for key, end in self.choice.edges.items():
+            text = f"{key}={self.best.settings[key]} is the {end} value tried. A better one may lie beyond it."
+            notices.append(Notice("edge_of_sweep", "run", f"{self.title}: {text}"))
+        return notices
+
     def __str__(self) -> str:
         metric, keys, rows = METRICS[self.metric], list(self.tried), []
         for place in self.places:
             cell = Cell(**vars(place.score), decimals=metric.decimals + 1)
             tied = place.score.mean == self.best.score.mean
-            remarks = ["chosen" if place is self.best else "tied" if tied else "", *place.flags]
+            remarks = ["chosen" if place is self.best else "tied" if tied else "", *map(str, place.flags)]
             settings = printable(", ".join(f"{key}={place.settings[key]}" for key in keys))
             figure = " ± ".join(filter(None, [cell.figure, cell.spread]))
             rows.append((settings, figure, ", ".join(filter(None, remarks))))

@@ -16,6 +16,7 @@ from pipeline.grid.printing import as_yaml
 from pipeline.grid.schema import Grid
 from pipeline.grid.sweeps import labelled_entries
 from pipeline.messages import counted, say
+from pipeline.notices import Notice
 from pipeline.plan.chosen_by import Criterion
 from pipeline.plan.selection import select
 from pipeline.plan.stream import Stream
@@ -76,9 +77,8 @@ class Tuner:
 
     def write(self, folder: RunFolder, rankings: list[Ranking]) -> Path:
         for ranking in rankings:
-            for key, end in ranking.choice.edges.items():
-                chosen = f"{key}={ranking.best.settings[key]}"
-                say(f"Warning: {ranking.title}: {chosen} is the {end} value tried. A better one may lie beyond it.")
+            for notice in ranking.notices:
+                say(notice.warning)
         changes = {"name": f"{self.grid.name}-tuned", "methods": self._methods(rankings)}
         grid = self.written | changes | self._test_parts(folder, rankings)
         write_atomically(folder.path / TUNED, (_HEADER + as_yaml(grid)).encode())
@@ -94,7 +94,8 @@ class Tuner:
         names = part_names(Dataset.open(folder.plan.data.location), self.grid.corruptions)
         if remaining := [name for name in names if name not in used]:
             return {"corruptions": remaining}
-        say("Warning: the choice used the labels of every test part. Tables will mark those results as an oracle.")
+        text = "the choice used the labels of every test part. Tables will mark those results as an oracle."
+        say(Notice("oracle", "run", text).warning)
         return {}
 
     def _methods(self, rankings: list[Ranking]) -> list[Entry]:

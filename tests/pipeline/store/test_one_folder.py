@@ -117,9 +117,15 @@ def test_an_interrupted_rerun_shows_the_old_result_says_so_and_is_resumed(lab):
 
 def test_a_rerun_that_fails_keeps_the_result_and_shows_the_failure(lab, monkeypatch):
     lab.run(methods=["bn"])
-    monkeypatch.setattr("deyo.BN.step", lambda self, images: 1 / 0)
-    assert "--rerun has yet to replace" in lab.run("--rerun", code=1, methods=["bn"]).err
-    assert (lab.counts(), len(lab.status()["failures"])) == ({"done": 1}, 1)
+    with monkeypatch.context() as broken:
+        broken.setattr("deyo.BN.step", lambda self, images: 1 / 0)
+        assert "--rerun has yet to replace" in lab.run("--rerun", code=1, methods=["bn"]).err
+    status = lab.status()
+    assert (lab.counts(), len(status["failures"]), status["to_rerun"]) == ({"failed": 1}, 1, 1)
+    with pytest.warns(UserWarning):
+        assert len(lab.results()) == 1
+    assert deyo("resume", lab.out, "--in-process").code == 0
+    assert (lab.counts(), lab.status()["to_rerun"]) == ({"done": 1}, 0)
 
 
 def test_nothing_is_tuned_on_results_that_a_rerun_has_yet_to_replace(lab, monkeypatch):

@@ -65,7 +65,7 @@ def shard_loader(home: Path) -> None:
     from pipeline.worker.device import prepared_device
 
     dataset = Dataset.open(str(home / "shards"))
-    preprocessing = dataset.preprocessing(material.PAPER_PREPROCESSING, {})
+    preprocessing = dataset.manifest.preprocessing.resolve(material.PAPER_PREPROCESSING, {})
     position, order = 0, np.array(material.stream_order())
     with prepared_device(False, torch.get_num_threads()) as device, open_images(dataset, dataset.parts) as images:
         # The other loader's batches are normalised too.

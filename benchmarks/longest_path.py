@@ -13,6 +13,8 @@ THRESHOLDS = {
     "plpd_threshold": -1.0,
     "similarity_threshold": 1.0,
     "confidence_threshold": 1.0,
+    "source_entropy": 1.0,
+    "reuse_below": 0.0,
 }
 
 

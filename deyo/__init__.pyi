@@ -22,6 +22,7 @@ from .methods.come import COME as COME
 from .methods.cotta import CoTTA as CoTTA
 from .methods.ctpt import CTPT as CTPT
 from .methods.deyo import DeYO as DeYO
+from .methods.dpcore import DPCore as DPCore
 from .methods.eata import EATA as EATA
 from .methods.eata import ETA as ETA
 from .methods.foa import FOA as FOA
@@ -29,7 +30,9 @@ from .methods.lame import LAME as LAME
 from .methods.memo import MEMO as MEMO
 from .methods.mta import MTA as MTA
 from .methods.neo import NEO as NEO
+from .methods.ostta import OSTTA as OSTTA
 from .methods.rdumb import RDumb as RDumb
+from .methods.rem import REM as REM
 from .methods.roid import ROID as ROID
 from .methods.rotta import RoTTA as RoTTA
 from .methods.sar import SAR as SAR
@@ -40,6 +43,7 @@ from .methods.t3a import T3A as T3A
 from .methods.tda import TDA as TDA
 from .methods.tent import Tent as Tent
 from .methods.tpt import TPT as TPT
+from .methods.unient import UniEnt as UniEnt
 from .methods.zero import ZERO as ZERO
 from .methods.zerosiam import ZeroSiam as ZeroSiam
 from .optimizer import optimizer_for as optimizer_for
@@ -50,6 +54,7 @@ from .tools.averaging import pull as pull
 from .tools.class_texts import ClassTexts as ClassTexts
 from .tools.cmaes import CMAES as CMAES
 from .tools.head import Head as Head
+from .tools.masking import MaskedViT as MaskedViT
 from .tools.multi_view import MultiView as MultiView
 from .tools.prompting import PromptedViT as PromptedViT
 from .tools.window import Windowed as Windowed

@@ -1,6 +1,6 @@
-"""Where a model's parts lie: as timm, torchvision and transformers build them, or by a default for any other model.
+"""Where a model's parts lie: as their libraries build them, or by a default for any other model.
 
-transformers is never imported. Its classes are known by their names.
+transformers and open_clip are never imported. Their classes are known by their names.
 """
 
 import weakref
@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import timm.models
 import torchvision.models
-from timm.models.vision_transformer import Block
-from torch import nn
+from timm.models.vision_transformer import Attention, Block
+from torch import Tensor, nn
 
 from deyo.zero_shot import ZeroShot
 
@@ -95,6 +95,18 @@ class PlainViT(NamedTuple):
     norms: list[nn.Module]  # For each block, the norm that follows it.
     width: int
     patch_size: tuple[int, int]
+    prefix: int  # The tokens before the patches: the class token, and any registers or distillation token.
+    attention: nn.Module | None  # The last block's, if `queries_and_keys` knows its kind.
+
+
+def only_vit(model: nn.Module) -> PlainViT:
+    """The parts of the one plain ViT that a model is or holds."""
+    if len(found := [vit for vit in map(plain_vit, model.modules()) if vit]) != 1:
+        raise ValueError(
+            "This method needs a ViT of timm, torchvision or transformers, with ordinary blocks, that classifies "
+            f"from its class token. This {type(model).__name__} is not one. Use a model such as vit-base-ln."
+        )
+    return found[0]
 
 
 def plain_vit(model: Any) -> PlainViT | None:
@@ -107,16 +119,44 @@ def plain_vit(model: Any) -> PlainViT | None:
         by_token = model.global_pool == "token" and isinstance(model.fc_norm, nn.Identity)
         if own and by_token and all(isinstance(block, Block) for block in blocks):
             norms = [*(block.norm1 for block in blocks[1:]), model.norm]
-            return PlainViT(model.norm_pre, norms, model.embed_dim, model.patch_embed.patch_size)
+            attention = blocks[-1].attn if type(blocks[-1].attn).forward is Attention.forward else None
+            patch_size = model.patch_embed.patch_size
+            return PlainViT(model.norm_pre, norms, model.embed_dim, patch_size, model.num_prefix_tokens, attention)
     elif isinstance(model, torchvision.models.VisionTransformer):
         blocks = list(model.encoder.layers)
         norms = [*(block.ln_1 for block in blocks[1:]), model.encoder.ln]
-        return PlainViT(blocks[0], norms, model.hidden_dim, (model.patch_size, model.patch_size))
+        return PlainViT(blocks[0], norms, model.hidden_dim, (model.patch_size,) * 2, 1, blocks[-1].self_attention)
     elif is_of_transformers(model, "ViT", "DeiT"):
         blocks, patches = _blocks(model), model.embeddings.patch_embeddings.projection
         norms = [*(block.layernorm_before for block in blocks[1:]), model.layernorm]
-        return PlainViT(blocks[0], norms, patches.out_channels, patches.kernel_size)
+        prefix = 2 if is_of_transformers(model, "DeiT") else 1
+        return PlainViT(blocks[0], norms, patches.out_channels, patches.kernel_size, prefix, blocks[-1].attention)
+    elif _is_of_open_clip(model, "VisionTransformer") and model.pool_type == "tok" and model.attn_pool is None:
+        blocks = list(model.transformer.resblocks)
+        if all(_is_of_open_clip(block, "ResidualAttentionBlock") for block in blocks):
+            norms = [*(block.ln_1 for block in blocks[1:]), model.ln_post]
+            return PlainViT(model.ln_pre, norms, model.transformer.width, model.patch_size, 1, blocks[-1].attn)
     return None
+
+
+def queries_and_keys(attention: Any, tokens: Tensor) -> tuple[Tensor, Tensor]:
+    """What a plain ViT's attention layer makes of its input [B, N, D]: each [B, heads, N, D / heads]."""
+
+    def by_head(values: Tensor) -> Tensor:
+        return values.unflatten(2, (-1, attention.head_dim)).transpose(1, 2)
+
+    if isinstance(attention, Attention):
+        queries, keys, _ = attention.qkv(tokens).chunk(3, 2)
+        return attention.q_norm(by_head(queries)), attention.k_norm(by_head(keys))
+    if is_of_transformers(attention):
+        return by_head(attention.q_proj(tokens)), by_head(attention.k_proj(tokens))
+    # PyTorch's MultiheadAttention, which torchvision uses and open_clip's layer follows.
+    queries, keys, _ = nn.functional.linear(tokens, attention.in_proj_weight, attention.in_proj_bias).chunk(3, 2)
+    return by_head(queries), by_head(keys)
+
+
+def _is_of_open_clip(module: nn.Module, name: str) -> bool:
+    return type(module).__module__.startswith("open_clip.") and type(module).__name__ == name
 
 
 def _blocks(backbone: nn.Module) -> list[Any]:

@@ -23,6 +23,10 @@ FOR_ANY_MODEL: dict[str, type[deyo.Method]] = {
     "zerosiam": deyo.ZeroSiam,
     "neo": deyo.NEO,
     "t3a": deyo.T3A,
+    "unient": deyo.UniEnt,
+    "ostta": deyo.OSTTA,
+    "rem": deyo.REM,
+    "dpcore": deyo.DPCore,
 }
 FOR_CLIP: dict[str, type[deyo.Method]] = {
     "tpt": deyo.TPT,

@@ -25,7 +25,13 @@ class ETA(deyo.Method):
 
     def step(self, images: Tensor) -> Tensor:
         logits: Tensor = self.model(images)
-        entropy, probabilities = deyo.entropy(logits), logits.detach().softmax(1)
+        if len(losses := self.weighted_entropies(logits, deyo.entropy(logits))) and self.can_update:
+            self.update(losses + self.penalty())
+        return logits
+
+    def weighted_entropies(self, logits: Tensor, entropy: Tensor) -> Tensor:
+        """Select rows by their logits [B, C] and entropy [B], remember their predictions, and return their losses."""
+        probabilities = logits.detach().softmax(1)
         threshold = self.settings.entropy_threshold * math.log(logits.shape[1])
 
         selected = confident = entropy < threshold
@@ -38,8 +44,7 @@ class ETA(deyo.Method):
         if len(rows) and self.can_update:
             mean = probabilities[rows].mean(0)
             self.recent = mean if self.recent is None else 0.9 * self.recent + 0.1 * mean
-            self.update((threshold - entropy[rows].detach()).exp() * entropy[rows] + self.penalty())
-        return logits
+        return (threshold - entropy[rows].detach()).exp() * entropy[rows]
 
     def penalty(self) -> Tensor | float:
         return 0.0

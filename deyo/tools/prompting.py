@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from deyo import passes
-from deyo.architectures import plain_vit
+from deyo.architectures import only_vit
 from deyo.zero_shot import ZeroShot
 
 
@@ -22,13 +22,8 @@ class PromptedViT:
                 "This method needs a ViT whose class token goes straight into the classifier, and CLIP projects and "
                 "normalises it first. Use a model such as vit-base-ln."
             )
-        if len(found := [vit for vit in map(plain_vit, model.modules()) if vit]) != 1:
-            raise ValueError(
-                "This method needs a ViT of timm, torchvision or transformers, with ordinary blocks, that classifies "
-                f"from its class token. This {type(model).__name__} is not one. Use a model such as vit-base-ln."
-            )
-        self.model = model
-        self.entry, self.norms, self.width, self.patch_size = found[0]
+        self.model, vit = model, only_vit(model)
+        self.entry, self.norms, self.width, self.patch_size = vit.entry, vit.norms, vit.width, vit.patch_size
         self.checked = False
 
     def __call__(self, images: Tensor, tokens: Tensor | None = None) -> tuple[Tensor, Tensor]:

@@ -18,6 +18,7 @@ from deyo.catalogue import BUILT_IN, FOR_ANY_MODEL
 from deyo.network import run_as
 from pipeline.models.speed import speed_up
 from tests.conformance.inputs import conformance_inputs
+from tests.deyo.support import through_safetensors
 
 HERE = Path(__file__).parent
 SPEC = json.loads((HERE / "cases.json").read_text())
@@ -25,6 +26,7 @@ TOLERANCE = {torch.float64: 1e-8, torch.float32: 1e-3}
 HALF = (0.5, 0.5, 0.5)
 # Name, precision, and whether the network has the speed-ups with which the benchmark runs its streams.
 PATHS = [("float64", torch.float64, False), ("float32", torch.float32, False), ("float32-fast", torch.float32, True)]
+WITHOUT_DRAWS = ("unient", "ostta", "rem", "dpcore")  # Nothing is injected into these, so they also resume midway.
 
 
 @functools.cache
@@ -87,7 +89,7 @@ def inject_draws(method, monkeypatch):
 def counts(method, forwarded):
     """What the traces count for the latest batch, which sent `forwarded` images through the model."""
     found = {name: values.sum().item() for name, values in method.records.items() if values.dtype == torch.bool}
-    found |= {flag: min(found[flag], 1) for flag in ("reset", "augmented") if flag in found}
+    found |= {flag: min(found[flag], 1) for flag in ("reset", "augmented", "new") if flag in found}
     if "winner" in method.records:
         found["winner"] = method.records["winner"][0].item()
     if isinstance(method, deyo.ROID) and method.batch_size == 1:
@@ -101,6 +103,9 @@ OWN_STATE = {
     "extra.amplitudes": lambda method: method.amplitudes,
     "extra.centre": lambda method: method.centre,
     "extra.class_sizes": lambda method: torch.tensor([len(method.bank[label][0]) for label in range(10)]),
+    "extra.core_means": lambda method: method.core_statistics[:, 0],
+    "extra.core_stds": lambda method: method.core_statistics[:, 1],
+    "extra.core_prompts": lambda method: method.core_prompts,
     "search.mean": lambda method: method.search.mean,
     "search.step_size": lambda method: torch.tensor(method.search.step_size, dtype=torch.float64),
     "search.variances": lambda method: method.search.covariance.diag(),
@@ -143,18 +148,25 @@ def check(case, model, dtype, monkeypatch):
     if case["method"] == "eata":
         settings["fisher_samples"] = len(inputs()["clean_images"])
     size = case["batch_size"]
-    method = BUILT_IN[case["method"]](model, batch_size=size, mean=HALF, std=HALF, **settings)
+
+    def built():
+        return BUILT_IN[case["method"]](model, batch_size=size, mean=HALF, std=HALF, **settings)
 
     def batches(pixels):
         return [normalised(batch, dtype) for batch in pixels.split(size)]
 
+    method = built()
     method.prepare((batch, torch.zeros(len(batch))) for batch in batches(inputs()["clean_images"]))
     inject_draws(method, monkeypatch)
-    outputs, counted = [], []
-    for batch in batches(inputs()["images"][: case["samples"]]):
+    stream, outputs, counted, known = batches(inputs()["images"][: case["samples"]]), [], [], []
+    for index, batch in enumerate(stream):
+        if case["method"] in WITHOUT_DRAWS and index == len(stream) // 2:
+            state, method = through_safetensors(method.state_dict()), built()
+            method.load_state_dict(state)
         before = method.forward_images
         outputs.append(method(batch))
         counted.append(counts(method, method.forward_images - before))
+        known.append(method.records.get("known"))
 
     expected = load_file(HERE / "expected" / f"{case['name']}.safetensors")
     final = {name.removeprefix("final."): expected.pop(name) for name in list(expected) if name.startswith("final.")}
@@ -163,6 +175,8 @@ def check(case, model, dtype, monkeypatch):
         assert_close(torch.cat(outputs).exp(), expected.pop("probabilities"))
     else:
         assert_close(torch.cat(outputs), expected.pop("logits"))
+    if case["method"] == "unient":
+        assert_close(torch.cat(known), expected.pop("extra.known"))
     for name in OWN_STATE.keys() & expected.keys():
         assert_close(OWN_STATE[name](method).squeeze(), expected.pop(name).squeeze())
     for name, values in expected.items():

@@ -49,9 +49,9 @@ def default_algorithms():
 
 
 def check(cls, kind, lengths=(ROWS, 2, 1), **settings):
-    """Hold a method on the device to the CPU's results and to its waits, and resume it after its first step."""
+    """Hold a method on the device to the CPU's results and waits, also in a missed batch, and resume it midway."""
     model, (first, *rest) = copy.deepcopy(network(kind)).double(), stream(lengths)
-    expected = run(build(cls, model, **settings), [first, *rest])
+    expected = run(on_the_cpu := build(cls, model, **settings), [first, *rest])
 
     def steps(method, batches):
         for batch in batches:
@@ -70,7 +70,13 @@ def check(cls, kind, lengths=(ROWS, 2, 1), **settings):
         resumed.load_state_dict({name: value.cpu() for name, value in method.state_dict().items()})
         found += steps(method, rest)
         again = list(steps(resumed, rest))
+        missed = first.cuda()
+        with counting() as usage:
+            frozen = method.predict_frozen(missed)
+        frozen = frozen.cpu()
     torch.testing.assert_close(found, expected, equal_nan=True)
+    torch.testing.assert_close(frozen, on_the_cpu.predict_frozen(first))
+    assert not usage.waits.total(), f"a missed batch waits: {dict(+usage.waits)}"
     assert_identical(again, found[1:])
 
 

@@ -32,7 +32,11 @@ LIVELY = {
     "source_samples": 12,
     "population": 6,
     "supports": 2,
+    "new_steps": 2,
+    "reuse_below": 1.0,
+    "source_entropy": 1.0,
 }
+NEED_A_BATCH = (deyo.UniEnt, deyo.DPCore)  # They refuse batch size 1.
 
 
 @functools.cache

@@ -89,7 +89,8 @@ def test_a_text_tower_that_cannot_be_cut_is_refused(open_clip, text):
 @pytest.mark.parametrize("vision", [VIT, RESNET], ids=["vit", "resnet"])
 def test_every_present_method_runs_on_the_image_tower_or_says_why_not(open_clip, vision):
     model = classifier(open_clip, vision)
-    refusals = {"foa": "CLIP projects"} | ({"bn": "no BatchNorm"} if vision is VIT else {})
+    refusals = dict.fromkeys(["foa", "dpcore"], "CLIP projects")
+    refusals |= {"bn": "no BatchNorm"} if vision is VIT else {"rem": "needs a ViT"}
     for name, cls in FOR_ANY_MODEL.items():
         if name in refusals:
             with pytest.raises(ValueError, match=refusals[name]):

@@ -19,6 +19,7 @@ from tests.deyo import support
 from tests.deyo.support import (
     CLASS_NAMES,
     CLASSES,
+    NEED_A_BATCH,
     assert_identical,
     example,
     images,
@@ -48,6 +49,10 @@ def build(cls, model=None, **arguments):
     return support.build(cls, network_of(cls) if model is None else model, **arguments)
 
 
+def smallest_batch_size(cls):
+    return 2 if cls in NEED_A_BATCH else 1
+
+
 def generator_states():
     return (
         torch.get_rng_state().tolist(),
@@ -71,10 +76,11 @@ def test_the_same_seed_gives_the_same_result_and_the_callers_generators_are_left
 def test_saving_and_loading_after_every_batch_changes_nothing(cls, lengths, memory_format):
     model = network_of(cls).to(memory_format=memory_format)
     batches = [batch.contiguous(memory_format=memory_format) for batch in stream(lengths)]
-    whole, pieces = build(cls, model, batch_size=lengths[0]), build(cls, model, batch_size=lengths[0])
+    size = max(lengths[0], smallest_batch_size(cls))
+    whole, pieces = build(cls, model, batch_size=size), build(cls, model, batch_size=size)
     for batch in batches:
         state = through_safetensors(pieces.state_dict())
-        pieces = build(cls, model, batch_size=lengths[0], prepared=False)
+        pieces = build(cls, model, batch_size=size, prepared=False)
         pieces.load_state_dict(state)
         assert_identical(run(pieces, [batch]), run(whole, [batch]))
     assert_identical(dict(pieces.named_parameters()), dict(whole.named_parameters()))
@@ -111,7 +117,7 @@ def test_only_the_intended_parameters_move_and_never_the_callers(cls):
     assert (method.backward_images + method.backward_texts > 0) == bool(method.learning)
     if "layers" in setting_names(cls):
         for name in moved:
-            norm = torch.nn.LayerNorm if name.startswith("text.") else torch.nn.BatchNorm2d
+            norm = torch.nn.LayerNorm if name.startswith("text.") or suited(cls) == "vit" else torch.nn.BatchNorm2d
             assert isinstance(method.model.get_submodule(name.rpartition(".")[0]), norm)
 
     assert_identical(model.state_dict(), source)
@@ -130,8 +136,8 @@ def test_single_images_and_short_batches_work(cls, size):
         assert_identical(batch, untouched)
 
 
-# TPT keeps BatchNorm's source statistics, so it has no such batch.
-@pytest.mark.parametrize("cls", [cls for cls in METHODS.values() if not issubclass(cls, deyo.TPT)])
+# TPT keeps BatchNorm's source statistics, and REM's ViT has no BatchNorm, so they have no such batch.
+@pytest.mark.parametrize("cls", [cls for cls in METHODS.values() if not issubclass(cls, deyo.TPT | deyo.REM)])
 def test_one_value_per_channel_means_no_update(cls):
     method = build(cls, batch_size=4)
     method(images(1, (32, 32)))
@@ -160,7 +166,7 @@ def test_a_callers_gradient_mode_changes_nothing(cls, mode):
 
 def test_uses_order_is_false_exactly_where_order_and_batch_size_do_not_matter(cls):
     batch, order = images(4), [2, 0, 3, 1]
-    together, method = build(cls)(batch), build(cls, batch_size=1)
+    together, method = build(cls)(batch), build(cls, batch_size=smallest_batch_size(cls))
     one_by_one = torch.cat([method(batch[[index]]) for index in order])
     assert torch.allclose(one_by_one, together[order], atol=1e-4) == (not cls.uses_order)
 
@@ -217,15 +223,18 @@ def test_logits_that_turn_nan_do_not_crash_it(cls):
     broken = network_of(cls)
     *_, last_norm = adaptable_norms(broken).values()
     last_norm.bias.data.fill_(torch.nan)
-    method = build(cls, broken)
+    method = build(cls, broken, prepared=cls is not deyo.DPCore)
+    if cls is deyo.DPCore:  # It refuses a model that is broken from the start.
+        method.load_state_dict(build(cls).state_dict())
     assert all(method(batch).isnan().all() for batch in stream(SHORT))
     method.load_state_dict(method.state_dict())
 
 
 def test_the_filled_in_settings_are_the_ones_used(cls):
-    filled = paper_settings(cls, network_of(cls), {}, batch_size=1, scenario="mild", dataset="waterbirds")
+    size = smallest_batch_size(cls)
+    filled = paper_settings(cls, network_of(cls), {}, batch_size=size, scenario="mild", dataset="waterbirds")
     assert list(filled) == setting_names(cls)
-    assert vars(cls(network_of(cls), batch_size=1, **filled).settings) == filled
+    assert vars(cls(network_of(cls), batch_size=size, **filled).settings) == filled
 
 
 @pytest.mark.parametrize("name", BUILT_IN)

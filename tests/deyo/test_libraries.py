@@ -65,10 +65,12 @@ def refusal_of(method, model):
         return "needs a CLIP model"
     if method == "bn" and model != "resnet":
         return "no BatchNorm"
-    if "distilled" in model and method in ("neo", "t3a", "spa", "zerosiam"):
+    if "distilled" in model and method in ("neo", "t3a", "spa", "zerosiam", "unient"):
         return "the heads '(head|cls_classifier)' and '(head_dist|distillation_classifier)'"
-    if method == "foa" and model not in ("vit", "deit", "torchvision-vit"):
+    if method in ("foa", "dpcore") and model not in ("vit", "deit", "torchvision-vit"):
         return "needs a ViT|combines the heads"
+    if method == "rem" and model not in ("vit", "deit", "distilled", "torchvision-vit"):
+        return "needs a ViT"
     return None
 
 

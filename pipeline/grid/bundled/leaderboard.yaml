@@ -1,4 +1,4 @@
-# The twenty methods that need no CLIP on ImageNet-C in the mild scenario, with ResNet-50-BN and the ViT-B/16 of most recent papers.
+# The 24 methods that need no CLIP on ImageNet-C in the mild scenario, with ResNet-50-BN and the ViT-B/16 of most recent papers.
 #   deyo run leaderboard --dataset shards/imagenet-c --set clean_dataset=shards/imagenet-val
 name: leaderboard
 corruptions: all
@@ -27,3 +27,7 @@ methods:
   - come
   - spa
   - zerosiam
+  - ostta
+  - unient
+  - {name: rem, only: {model: vit-base-augreg2}}  # It needs a 24 GB card.
+  - {name: dpcore, only: {model: vit-base-augreg2}}

@@ -1,6 +1,7 @@
 """The bundled grids against the paper's published rows. Planning needs no weights."""
 
 import dataclasses
+import hashlib
 import itertools
 import re
 
@@ -19,8 +20,11 @@ from pipeline.packing.stand_ins import benchmarks
 from pipeline.tables.paper import published
 from tests.pipeline.data import builders
 from tests.pipeline.lab import deyo
+from tests.pipeline.plan.test_pinned import WNIDS, pack, write_images
 
 FEW_CLEAN = "methods.eata.fisher_samples=4"
+FEW_CLEAN_FOR_ALL = [f"methods.{name}.fisher_samples=4" for name in ("eata", "unient")]
+FEW_CLEAN_FOR_ALL += [f"methods.{name}.source_samples=4" for name in ("foa", "dpcore")]
 
 
 @pytest.fixture(autouse=True)
@@ -59,7 +63,7 @@ def plan_of(tmp_path_factory):
         "table5": (corrupted, [clean, FEW_CLEAN]),
         "table2": (few_colored_digits(path / "digits"), [FEW_CLEAN]),
         "table3": (birds, [FEW_CLEAN]),
-        "leaderboard": (corrupted, [clean, FEW_CLEAN, "methods.foa.source_samples=4"]),
+        "leaderboard": (corrupted, [clean, *FEW_CLEAN_FOR_ALL]),
         "ablations": (corrupted, []),
         "continual": (corrupted, [clean, FEW_CLEAN, "subset=null"]),
     }
@@ -145,12 +149,23 @@ def test_an_estimate_needs_neither_data_nor_weights(lab, monkeypatch):
 def test_the_leaderboard_has_every_method_on_each_model_that_it_suits(plan_of):
     streams = plan_of("leaderboard").streams
     pairs = set(itertools.product(["resnet50-bn", "vit-base-augreg2"], FOR_ANY_MODEL))
-    pairs -= {("resnet50-bn", "foa"), ("vit-base-augreg2", "bn")}
+    pairs -= {("vit-base-augreg2", "bn"), *(("resnet50-bn", name) for name in ("foa", "rem", "dpcore"))}
     assert {(s.model.label, s.method.name) for s in streams} == pairs and len(streams) == len(pairs) * 15 * 3
     (foa, *_) = (s for s in streams if s.method.name == "foa")
     assert foa.model.architecture == "vit_base_patch16_224.augreg2_in21k_ft_in1k"
     for fed in (foa.model.preprocessing, foa.method.clean.preprocessing):
         assert fed.mean == fed.std == (0.5, 0.5, 0.5)
+
+
+def test_the_leaderboards_first_twenty_methods_keep_their_ids(tmp_path):
+    """Users' results are filed under these ids, so never make the digest again."""
+    write_images(tmp_path / "corrupted/fog/5", WNIDS, 224, 0)
+    pack("imagenet-c", tmp_path / "corrupted", "--out", tmp_path / "shards")
+    pack("image-folder", write_images(tmp_path / "val", WNIDS, 256, 1), "--out", tmp_path / "clean")
+    settings = [f"clean_dataset={tmp_path / 'clean'}", "corruptions=[fog]", *FEW_CLEAN_FOR_ALL]
+    streams = make_plan(Request("leaderboard", tmp_path / "run", tmp_path / "shards", settings)).plan.streams
+    ids = sorted(stream.id for stream in streams if stream.method.name in list(FOR_ANY_MODEL)[:20])
+    assert (len(ids), hashlib.sha256(" ".join(ids).encode()).hexdigest()[:16]) == (114, "0160f44e54943276")
 
 
 def test_grids_lists_them_and_prints_one_to_copy():

@@ -192,7 +192,7 @@ def test_every_other_method_runs_on_the_image_tower_or_is_refused_before_launch(
     from deyo.catalogue import FOR_ANY_MODEL
     from tests.deyo.support import lively
 
-    unsuited = ["bn", "foa"]
+    unsuited = ["bn", "foa", "dpcore"]
     for name in unsuited:
         assert f"methods.{name}" in lab.refusal(models=[CLIP], methods=[name])
     methods = [{"name": name, **lively(cls)} for name, cls in FOR_ANY_MODEL.items() if name not in unsuited]

@@ -156,11 +156,12 @@ def test_without_the_extra_the_install_command_is_named(lab, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("kind", "unsuited"), [("ViT", "bn"), ("ResNet", "foa")])
+@pytest.mark.parametrize(("kind", "unsuited"), [("ViT", ["bn"]), ("ResNet", ["foa", "rem", "dpcore"])])
 def test_every_method_runs_or_is_refused_before_launch(lab, kind, unsuited):
     entry = tiny(lab, kind, "ViT")[0]
-    assert f"methods.{unsuited}" in lab.refusal(models=[entry], methods=[unsuited])
-    methods = [{"name": name, **lively(cls)} for name, cls in FOR_ANY_MODEL.items() if name != unsuited]
+    for name in unsuited:
+        assert f"methods.{name}" in lab.refusal(models=[entry], methods=[name])
+    methods = [{"name": name, **lively(cls)} for name, cls in FOR_ANY_MODEL.items() if name not in unsuited]
     lab.run(models=[entry], methods=methods, limit=10)
     assert lab.counts() == {"done": len(methods)}
 

@@ -192,7 +192,8 @@ class Method(nn.Module):
     def update(self, losses: Tensor, *, even_if_empty: bool = False) -> bool:
         """Step on the mean of `losses`, [n] or a scalar, and say whether it did.
 
-        With n = 0 or nothing selected there is no step, or with `even_if_empty` one on momentum alone.
+        With n = 0 or nothing selected there is no step. With `even_if_empty` there is one: on a scalar loss's other
+        terms, or else on momentum alone.
         """
         if "_deyo_frozen" in vars(self):
             raise ValueError(

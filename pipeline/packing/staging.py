@@ -12,7 +12,7 @@ from pipeline.data import decoding
 from pipeline.data.corruptions import CORRUPTIONS, EXTRA
 from pipeline.data.dataset import Dataset
 from pipeline.data.manifest import INDEX, MANIFEST, STAGING, Manifest, Part, part_folder
-from pipeline.data.names import TRAINING
+from pipeline.data.names import TRAINING, splits_of
 from pipeline.errors import InputError, expanded
 from pipeline.files import NO_LOCKS, try_lock, write_atomically
 from pipeline.messages import counting
@@ -33,7 +33,7 @@ class Contents:
     total: int | None = None  # The number of samples, where it is known beforehand.
     full_size: Callable[[str], int | None] = lambda part: None  # A part's size in the real benchmark.
     may_be_empty: bool = False  # Without samples, only the manifest is written, and what a kill has left is cleared.
-    training: str = TRAINING  # The part of this name, if there is one, is the training split.
+    training: str = ""  # The training split, where the names of the parts may not show it.
 
 
 def local_folder(out: Path) -> Path:
@@ -155,9 +155,9 @@ def _write_parts(contents: Contents, staging: Path, shard_bytes: float) -> tuple
             sizes[part_folder(*which)].add(size)
         if not writers and not contents.may_be_empty:
             raise InputError("found no images to pack. Check the sources, and the severities if you chose any.")
-        parts = []
+        parts, splits = [], splits_of([name for name, _ in writers]) | {contents.training: TRAINING}
         for (name, severity), writer in writers.items():
-            index, training = writer.finish(), severity is None and name == contents.training
+            index, training = writer.finish(), severity is None and splits[name] == TRAINING
             parts.append(Part(name, severity, training, len(index), contents.full_size(name), index.digest()))
     return parts, {folder: _few(found) for folder, found in sizes.items()}
 

@@ -43,5 +43,4 @@ class Table:
             Sample(row.part, key, labelling.labels[row.label], image, origin, group=groups.get(row.group))
             for row, key, image, origin in self.images(labelling)
         )
-        training = next((part for part, split in parts.items() if split == TRAINING), TRAINING)
-        return Contents(manifest, samples, len(self.rows), lambda part: full_size, training=training)
+        return Contents(manifest, samples, len(self.rows), lambda part: full_size)

@@ -26,7 +26,7 @@ def naming_the_right_kind(kind: str, sources: Sequence[str]) -> Iterator[None]:
     except WrongLayout as error:
         problem, advice = error.problem, None
         with suppress(InputError, OSError):  # A source that cannot be read looks like nothing.
-            paths = [path for _, path in located([str(source) for source in sources])]
+            paths = [path for _, path in located(sources)]
             blamed = max(paths, key=lambda path: (str(path) in problem, len(str(path))))
             advice = _advice(kind, blamed)
         if advice:

@@ -2,7 +2,7 @@
 
 Each module here is a kind, and has a function `read(sources) -> Contents`. To take a flag of `deyo pack`, give that
 function the argument `classes`, `name`, `severities`, `root` or `columns`. A kind that leaves the order of its
-classes to a `Table` takes `choices`, which has all the flags for that.
+classes to a `Table` takes `choices`, which has all the flags for that. One that makes its own images has only `read()`.
 """
 
 import importlib
@@ -67,15 +67,18 @@ def pack(
     given = {option: value for option, value in options.items() if value not in (None, "")}
     if refused := [option for option in given if option not in (*understood, "name")]:
         raise InputError(f"--{_FLAGS.get(refused[0], refused[0])} does not apply to {kind}. Leave it out.")
+    if sources and not understood:
+        raise InputError(f"`{kind}` takes no source: it makes its own images.")
+    sources = [str(source) for source in sources]
     with naming_the_right_kind(kind, sources):
-        contents = read([str(source) for source in sources], **{key: given[key] for key in understood if key in given})
+        contents = read(sources, **{key: given[key] for key in understood if key in given}) if understood else read()
         if classes:
             contents.manifest.class_order = f"--classes {Path(classes).name}"
         if name and "name" not in understood:
             contents.manifest.name = name
         dataset = write_dataset(contents, out, shard_megabytes)
     sizes = {size for sizes in dataset.manifest.image_sizes.values() for size in sizes}
-    if sizes == {(224, 224)} and not dataset.manifest.preprocessing.settings:
+    if sizes == {(224, 224)} and dataset.is_labelled and not dataset.manifest.preprocessing.settings:
         say("All images are 224x224 px. If they are cropped already, set `crop_pct: 1`, or they get cropped again.")
     for notice in dataset.notices:
         say(notice.warning)

@@ -3,7 +3,7 @@
 Half are the training split. The other half is corrupted in four ways, and kept clean as a probe for forgetting.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from importlib.resources import files
 
 import numpy as np
@@ -13,7 +13,6 @@ from pipeline.data.decoding import encode
 from pipeline.data.manifest import Manifest
 from pipeline.data.names import TRAINING
 from pipeline.data.preprocessing import PreprocessingRule
-from pipeline.errors import InputError
 from pipeline.packing.shards import Sample
 from pipeline.packing.staging import Contents
 
@@ -23,9 +22,7 @@ PREPROCESSING = PreprocessingRule(
 )
 
 
-def read(sources: Sequence[str]) -> Contents:
-    if sources:
-        raise InputError("`digits` takes no source: its images come with the installation.")
+def read() -> Contents:
     manifest = Manifest(
         kind="digits",
         name="digits",

@@ -19,17 +19,14 @@ from pipeline.packing.staging import Contents
 
 def read(sources: Sequence[str], classes: list[str] | None = None, severities: Sequence[int] = SEVERITIES) -> Contents:
     names = classes or wnids()
-    official = names == wnids()
-    manifest = manifest_for(names)
     samples = _samples(locate(sources), names, severities)
-    return Contents(manifest, samples, full_size=lambda part: 50_000 if official else None)
+    return Contents(manifest_for(names), samples, full_size=lambda part: 50_000 if names == wnids() else None)
 
 
 def manifest_for(names: list[str]) -> Manifest:
-    official = names == wnids()
     return Manifest(
         kind="imagenet-c",
-        name="imagenet-c" if official else f"imagenet{len(names)}-c",
+        name="imagenet-c" if names == wnids() else f"imagenet{len(names)}-c",
         classes=names,
         class_order="ImageNet's 1,000 wnids",
         held_out=list(EXTRA),

@@ -1,6 +1,6 @@
 """Outliers for the quickstart's digits: letters in Pillow's own font, with the digits' parts and corruptions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
@@ -9,7 +9,6 @@ from PIL import Image, ImageDraw, ImageFont
 
 from pipeline.data.decoding import encode
 from pipeline.data.manifest import NO_LABEL, Manifest
-from pipeline.errors import InputError
 from pipeline.packing.kinds.digits import PREPROCESSING, SIDE, shifted
 from pipeline.packing.shards import Sample
 from pipeline.packing.staging import Contents
@@ -20,9 +19,7 @@ BOX = 20  # MNIST fits each digit into a square of this side.
 FONT_SIZE, CANVAS = 64, 128  # A letter is drawn large and then shrunk, which gives it MNIST's grey edges.
 
 
-def read(sources: Sequence[str]) -> Contents:
-    if sources:
-        raise InputError("`letters` takes no source: its images are drawn in Pillow's own font.")
+def read() -> Contents:
     manifest = Manifest(
         kind="letters", name="letters", classes=[], class_order="", held_out=["clean"], preprocessing=PREPROCESSING
     )

@@ -25,8 +25,8 @@ from pipeline.packing.staging import Contents
 from pipeline.packing.table import Image, Table
 
 BATCH_IMAGES = 16
-# Such as test-00001-of-00003, or 0001 in a folder that is named after the set.
 _OF_A_TABLE = re.compile(r"part[-.]\d+(?!\d|-of-).*|[0-9a-f]{32}-\d+")  # As Spark, Dask and pyarrow name its pieces.
+# Such as test-00001-of-00003, or 0001 in a folder that is named after the set.
 _NUMBERED = re.compile(r"(?:(?P<name>.*)-(?=\d+-of-))?(?P<number>\d+)(?:-of-(?P<count>\d+)(?:-[0-9a-f]+)?)?")
 
 

@@ -7,6 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 from pipeline.errors import InputError, expanded
+from pipeline.packing.readers.sheets import COMMENT
 from pipeline.packing.sources import single_file
 from pipeline.packing.text_files import decode_text
 
@@ -41,7 +42,7 @@ def read_classes(path: Path) -> list[str]:
 def parse_classes(data: bytes, path: Path) -> list[str]:
     """A name on each line, a JSON list, or a JSON mapping between names and outputs."""
     text = unicodedata.normalize("NFC", decode_text(data, str(path)))
-    text = re.sub(r"(?m)^(# |// |```|sep=).*", "", text)  # Taken for a class, a comment would shift every label.
+    text = COMMENT.sub("", text)  # Taken for a class, a comment would shift every label.
     return _from_json(text, path) if text.lstrip().startswith(("[", "{")) else _from_lines(text, path)
 
 

@@ -12,8 +12,15 @@ from typing import Any
 
 from pipeline.errors import InputError
 from pipeline.packing import imagenet
-from pipeline.packing.readers.columns import Chosen, candidates, find_column, refuse_unnamed_splits, which_column
-from pipeline.packing.readers.sheets import DELIMITERS, NAMES_AN_IMAGE, Sheet, find_sheet, image_path
+from pipeline.packing.readers.columns import (
+    USUAL_NAMES,
+    Chosen,
+    candidates,
+    find_column,
+    refuse_unnamed_splits,
+    which_column,
+)
+from pipeline.packing.readers.sheets import COMMENT, DELIMITERS, NAMES_AN_IMAGE, Sheet, find_sheet, image_path
 from pipeline.packing.rows import Row, whole_number
 from pipeline.packing.sources import normalised
 
@@ -22,7 +29,6 @@ _BOX = r"(?<=n\d{8})(?:\t\d+){4}"  # After the wnid, Tiny-ImageNet gives the box
 # After a space, a label is one word. Otherwise a third column would pass for part of it.
 _LABEL = rf'"?(?: *[{DELIMITERS}] *(?P<cell>"[^"]+"|[^{DELIMITERS}]+)(?:{_BOX})?|\s+(?P<word>"[^"]+"|\S+))'
 _LINE, _ANY_LINE = (re.compile(rf'"?(?P<path>.+?{ending}){_LABEL}') for ending in (NAMES_AN_IMAGE.pattern, ""))
-_COMMENT = re.compile(r"# |// |```|sep=")
 # CelebA's: the number of rows, the attributes' names, and then a file name and numbers on each line.
 _ATTRIBUTES = re.compile(r"\s*(\d+\s*\n)?(?P<names>\w+(?: +\w+)+) *\n+(?=\S+\.\w+(?P<values>(?: +-?\d+){2,}) *\n)")
 
@@ -57,11 +63,9 @@ def _is_header(roles: list[str], chosen: Chosen, names: list[str]) -> bool:
 
 def _table(sheet: Sheet, file: Path, chosen: Chosen, exists: Exists) -> Iterator[Row]:
     header, origin = sheet.header, f"{file}, line"
-    roles = ("image", "label", "name", "domain", "split", "group")
     pair = candidates("label", header, chosen)  # Two may be a number or a wnid, and its name.
-    columns = {
-        role: find_column(role, header, chosen, str(file)) for role in roles if role != "label" or len(pair) != 2
-    }
+    roles = [role for role in USUAL_NAMES if role != "label" or len(pair) != 2]
+    columns = {role: find_column(role, header, chosen, str(file)) for role in roles}
     image, width = columns.pop("image") or 0, max(position for position, name in enumerate(header) if name) + 1
     labels: set[str] = set()
     by_name: dict[str, object] = {}
@@ -72,8 +76,12 @@ def _table(sheet: Sheet, file: Path, chosen: Chosen, exists: Exists) -> Iterator
         labelled = cells[image] and any(cells[column] in labels for column in pair)
         return bool(labelled or any(map(NAMES_AN_IMAGE.search, cells)) or exists(image_path(cells[image])))
 
+    def undecided(line: int, cells: list[str]) -> InputError:
+        where = f"{file} (see line {line}, with {cells[pair[0]]!r} and {cells[pair[1]]!r})"
+        return which_column("label", [header[column] for column in pair], chosen, where)
+
     for line, cells in sheet.rows(is_data):
-        if _COMMENT.match(cells[0]) and not is_data(cells):
+        if COMMENT.match(cells[0]) and not is_data(cells):
             continue
         if any(cells[width:]):
             raise InputError(
@@ -85,13 +93,13 @@ def _table(sheet: Sheet, file: Path, chosen: Chosen, exists: Exists) -> Iterator
         if "label" not in columns:  # The first row shows which of the two is the name.
             ranks = [(whole_number(cells[column]) is None, not imagenet.WNID.match(cells[column])) for column in pair]
             if ranks[0] == ranks[1]:
-                raise which_column("label", [header[column] for column in pair], chosen, f"{file} (see line {line})")
+                raise undecided(line, cells)
             columns["label"], columns["name"] = pair if ranks[0] < ranks[1] else pair[::-1]
         values = {role: normalised(cells[column]) for role, column in columns.items() if column is not None}
         row = Row(origin, line, image_path(cells[image]), **values)
         number = row.label if whole_number(row.label) is None else whole_number(row.label)
         if len(pair) == 2 and by_name.setdefault(row.name, number) != number:
-            raise which_column("label", [header[column] for column in pair], chosen, f"{file} (see line {line})")
+            raise undecided(line, cells)
         labels.add(row.label)
         for column, seen in spare.items():
             if len(seen) < 20:  # So many different cells are no splits.
@@ -106,7 +114,7 @@ def _lines(text: str, file: Path, exists: Exists) -> Iterator[Row]:
         line = raw.strip().rstrip(f"{DELIMITERS} ")
         match = (_LINE.fullmatch(line) or _ANY_LINE.fullmatch(line)) if len(line) < MAX_LINE else None
         path, label = (image_path(match["path"]), (match["cell"] or match["word"]).strip('"')) if match else ("", "")
-        if not line or (_COMMENT.match(line) and not exists(path)):
+        if not line or (COMMENT.match(line) and not exists(path)):
             continue
         if match and (match.re is _LINE or exists(path)):
             labels.add(label)

@@ -13,6 +13,7 @@ from pipeline.packing.sources import normalised
 
 DELIMITERS = ",;\t|"
 MAX_TITLE_ROWS = 100
+COMMENT = re.compile(r"(?m)^(# |// |```|sep=).*")
 NAMES_AN_IMAGE = re.compile(rf"(?i:{'|'.join(map(re.escape, sorted(SUFFIXES)))})(?![a-zA-Z0-9])")
 
 Line = tuple[int, list[str]]  # Its number and its cells.

@@ -198,6 +198,7 @@ def test_bad_arguments(tree, tmp_path):
     refused(tree, "Did you mean 'image-folder'", "imagefolder")
     refused(tree, "--severity does not apply to image-folder", severities=[5])
     refused(tree, "severities go from 1 to 5", "imagenet-c", severities=[6])
+    refused(tree, "takes no source", "letters")
     refused(tree, "above 0 megabytes", shard_megabytes=0)
     refused(tmp_path / "absent", "there is no file or folder .*absent")
     refused(write(tmp_path / "a.tar", b"<html>404</html>"), r"a\.tar is neither a folder nor")

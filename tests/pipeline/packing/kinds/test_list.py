@@ -164,6 +164,7 @@ def test_numbered_classes_are_found_in_the_models_order_by_their_folders(packed)
         (table("label,domain", "0,art", "1,Art"), "line 3: the domain 'Art' is spelled 'art'"),
         (table("width", 3, 4), r"holds the labels\. It has: path, width\. Name it with --column label=NAME"),
         (table("label,class", "0,cat", "1,cat"), r"holds the labels\. It has: label, class\."),
+        (table("label,class", "n/a,cat", "1,dog"), "line 2, with 'n/a' and 'cat'"),
         ("Foto;Art\na.jpg;0\nb.jpg;1", r"holds the images\. It has: Foto, Art\."),
         ("0\n1\n", "has labels but no paths"),
         ("path,label\n", "lists no images"),

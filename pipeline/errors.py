@@ -45,10 +45,10 @@ def is_there(path: str | Path) -> bool:
     return os.path.exists(path)  # noqa: PTH110
 
 
-def several(names: Iterable[object], most: int = 20) -> str:
+def several(names: Iterable[object], most: int = 20, separator: str = ", ") -> str:
     """List the names for a message. Beyond `most`, they are only counted."""
     shown = [str(name) for name in names]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
+    return separator.join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
 
 
 def unknown(kind: str, name: object, valid: Iterable[str]) -> str:

@@ -101,7 +101,8 @@ class Images:
 
     def __init__(self, shards: Sequence[_Shard], indices: Sequence[PartIndex]) -> None:
         first_shards = np.cumsum([0, *(len(index.shards) for index in indices)])
-        self._shards = shards
+        self._shards = list(shards)
+        self._fed_otherwise: tuple[range, Preprocessing | None] = range(0), None
         self._shard_numbers = np.concatenate([index.shard_numbers + first_shards[i] for i, index in enumerate(indices)])
         self._offsets = np.concatenate([index.offsets for index in indices])
         self._lengths = np.concatenate([index.lengths for index in indices])
@@ -112,6 +113,15 @@ class Images:
 
     def __len__(self) -> int:
         return len(self._offsets)
+
+    def extend(self, other: "Images", preprocessing: Preprocessing | None) -> None:
+        """Let another dataset's images follow these, with a preprocessing of their own if they need one."""
+        self._fed_otherwise = range(len(self), len(self) + len(other)), preprocessing
+        self._shard_numbers = np.concatenate([self._shard_numbers, other._shard_numbers + len(self._shards)])
+        self._shards += other._shards
+        self._offsets = np.concatenate([self._offsets, other._offsets])
+        self._lengths = np.concatenate([self._lengths, other._lengths])
+        self._checksums = np.concatenate([self._checksums, other._checksums])
 
     def read(self, position: int) -> bytes:
         """The image's file, as it was packed."""
@@ -129,12 +139,12 @@ class Images:
     ) -> Generator[torch.Tensor, None, None]:
         """uint8 [B, 3, H, W] in channels-last memory, decoded by `workers` threads, or by the caller's if that is 0."""
         step = max(CHUNK_IMAGES // batch_size, 1) * batch_size
-        closed = Event()
+        closed, (others, theirs) = Event(), self._fed_otherwise
 
         def prepared(position: int) -> Image.Image:
             image = decode(self.read(position))
             if augment_seed is None:
-                return preprocessing.apply(image)
+                return (theirs if theirs and position in others else preprocessing).apply(image)
             return augmented(image, preprocessing, np.random.RandomState([*augment_seed, position]))
 
         def load(start: int) -> torch.Tensor:

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.plan.order import Listing, StreamImages
-from pipeline.plan.plan import Data
+from pipeline.plan.listing import Listing
+from pipeline.plan.plan import Plan
 from pipeline.plan.stream import Fetch, Stream
 from pipeline.scoring.scores import score
 from pipeline.store.prediction_files import GROUP_ROWS
@@ -26,11 +26,18 @@ class Footprint(NamedTuple):
     seconds: float
 
 
-def footprint(stream: Stream, sample: pa.Table, data: Data, fetch: Fetch) -> Footprint:
+def footprint(stream: Stream, sample: pa.Table, plan: Plan, fetch: Fetch) -> Footprint:
     """Make up predictions for the stream's own images, with the columns of `sample`, and compress and score them."""
+    data = plan.data
     most = MAX_LOGITS // data.classes if "logits" in sample.column_names else GROUP_ROWS
     rows, random = min(stream.samples, most, GROUP_ROWS), np.random.default_rng(0)
-    table = Listing(StreamImages.of(stream, data.location, fetch), stream.seed, stream.limit).take(np.arange(rows))
+    table = Listing(stream, data, plan.outliers_of(stream), fetch).take(np.arange(rows))
+    if stream.scenario.outliers:
+        import sklearn.metrics  # noqa: F401  # Scoring imports it once in a run, which must not count for each stream.
+
+        table = table.append_column("energy", pa.array(random.random(rows, "f4")))
+    if stream.scenario.stream_speed:
+        table = table.append_column("missed", pa.array(np.zeros(rows, bool)))
     drawn = sample.take(random.integers(len(sample), size=rows))
     for name in [name for name in sample.column_names if name not in table.column_names]:
         # A few rows, repeated, would compress far better than real ones.

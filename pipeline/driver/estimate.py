@@ -1,6 +1,7 @@
 """`--estimate`: the time, memory and disk that a run still needs. It writes no run folder and downloads no weights."""
 
 import functools
+import math
 import tempfile
 from collections import Counter
 from collections.abc import Hashable
@@ -24,6 +25,7 @@ from pipeline.grid.inputs import blaming
 from pipeline.messages import counted, say
 from pipeline.models.network import built, is_cached, starting_weights
 from pipeline.models.state_dicts import to_bytes
+from pipeline.plan.scenarios import Scenario
 from pipeline.plan.stream import Model, Stream
 from pipeline.tracking.database import OWN
 from pipeline.tracking.target import Target
@@ -106,7 +108,8 @@ def estimate_run(request: Request, where: Where) -> Estimate:
         if estimator.pending:
             estimator.add_work()
             estimator.add_results(Target.of(planned.folder, where.tracking_uri, where.experiment))
-            estimator.found.disk["data"] = sum(path.stat().st_size for path in Path(scratch).glob("*digits/*/*"))
+            bundled = Path(scratch).glob("*/*/*") if given is request else ()  # Stand-ins go into no run folder.
+            estimator.found.disk["data"] = sum(path.stat().st_size for path in bundled)
         return estimator.found
 
 
@@ -195,8 +198,9 @@ class _Estimator:
     def _add_job(self, job: Stream, timed: Stream, real: bool) -> None:
         if (kind := _kind(job)) not in self.paces:
             say(f"Timing {job.method.label} on {job.model.label} at batch size {job.scenario.batch_size}")
-            plan, alone = self.plan, timed.model_copy(update={"probe": None})
-            task = StreamTask(alone, plan.data, plan.clean_data, plan.execution, job.model.weights, None)
+            plain = timed.scenario.model_copy(update={"outliers": None, "stream_speed": None})
+            alone = timed.model_copy(update={"scenario": plain, "outlier_parts": (), "probe": None})
+            task = StreamTask.of(alone, self.plan, self.plan.execution, job.model.weights)
             with blaming(f"methods.{job.method.label} on {job.model.label} could not be timed", Exception):
                 self.paces[kind] = time_stream(task, self.worker, self.shape, self.fetch)
         pace, row = self.paces[kind], self.found.rows.setdefault(job.method.label, Row())
@@ -206,13 +210,18 @@ class _Estimator:
         if job.method.clean and not (pace.shares_study and (kind, job.seed) in self.studied):
             self.studied.add((kind, job.seed))
             fixed += pace.per_clean_image * job.method.clean.samples
-        images = self.ledger.images_left(job) + job.probed_images
-        unfiltered = seconds = fixed + pace.per_image * images
+        usage, left = pace.sample.usage, self.ledger.images_left(job)
+        forward, backward = (rows / pace.sample.position for rows in (usage.forward_images, usage.backward_images))
+
+        def seconds_at(load: float) -> float:
+            """If the steps make this many times the passes of the timed ones."""
+            share = _share_of_time(job.scenario, load * forward, load * backward)
+            return fixed + load * pace.per_image * (left * share + job.probed_images)
+
+        unfiltered = seconds = seconds_at(1)
         # A filter that drops images saves passes. How many it drops depends on the weights and the images.
         if "selected" in self._sample(job).column_names:
-            usage = pace.sample.usage
-            passes = max(1.0, (usage.forward_images + usage.backward_images) / pace.sample.position)
-            unfiltered = fixed + pace.per_image * images * max(1.0, job.method.passes / passes)
+            unfiltered = seconds_at(max(1.0, job.method.passes / max(1.0, forward + backward)))
             if not real:
                 seconds, row.guessed = unfiltered, True
         row.add(seconds, unfiltered)
@@ -229,7 +238,7 @@ class _Estimator:
 
     def _footprint(self, stream: Stream, job: Stream) -> Footprint:
         if (key := (_kind(job), stream.scenario.label, stream.samples)) not in self.footprints:
-            self.footprints[key] = footprint(stream, self._sample(job), self.plan.data, self.fetch)
+            self.footprints[key] = footprint(stream, self._sample(job), self.plan, self.fetch)
         return self.footprints[key]
 
 
@@ -237,6 +246,15 @@ def _kind(job: Stream) -> str:
     """Equal for jobs whose steps cost the same. Any setting may matter, except the learning rate."""
     setup = {key: value for key, value in job.setup.items() if key.startswith(("model.", "method."))}
     return fingerprint([setup | {"method.lr": None}, job.scenario.batch_size])
+
+
+def _share_of_time(scenario: Scenario, forward: float, backward: float) -> float:
+    """What a time limit leaves of a stream's time, if a step has these passes for each image. A missed one has one."""
+    if not scenario.stream_speed:
+        return 1.0
+    cost = max(1.0, forward + scenario.backward_cost * backward)
+    period = math.ceil(scenario.stream_speed * cost)
+    return (cost + period - 1) / (period * cost)
 
 
 def _hours(seconds: float) -> str:

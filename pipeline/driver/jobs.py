@@ -64,7 +64,7 @@ class StreamJob(Job):
         last = self._last_checkpoint()
         extras = self.ledger.extras(self.stream).together_with(Extras(save_logits=bool(last and last.has_logits)))
         execution = plan.execution.model_copy(update=extras._asdict())
-        return StreamTask(self.stream, plan.data, plan.clean_data, execution, digest, last, plan.probe_data)
+        return StreamTask.of(self.stream, plan, execution, digest, last)
 
     def save(self, message: Checkpoint) -> None:
         self.checkpoints.save(message)

@@ -26,6 +26,7 @@ class OpenStream(NamedTuple):
     model: torch.nn.Module  # The source model.
     method: deyo.Method  # As it is before the first batch.
     # Normalised images [B, 3, H, W] and labels [B], in order. If the method uses the originals, those come third.
+    # An outlier's label is -1.
     batches: Iterator[tuple[Any, ...]]
 
 
@@ -37,7 +38,7 @@ def opened(out: str | Path, only: Sequence[str], device: str) -> Iterator[OpenSt
         raise InputError(f"name one stream, as in stream_id=ID or method=deyo. {len(streams)} match.{listing}")
     if not (weights := folder.weights((stream := streams[0]).model)).exists():
         raise InputError(f"{stream.model.label} has no weights yet. `{command('resume', folder.path)}` provides them.")
-    task = StreamTask(stream, plan.data, plan.clean_data, Execution(), weights.digest, checkpoint=None)
+    task = StreamTask.of(stream, plan, Execution(), weights.digest)
     link = Link(Mailbox(), Shape(1, 0), lambda name: weights.load() if name == weights.digest else folder.file(name))
     run = StreamRun(task, link, torch.device(device))
     with run.opened(network := Worker().network(task, link, run.device), {}) as (method, images, batches):

@@ -14,12 +14,13 @@ from pipeline.environment import environment, version
 from pipeline.errors import InputError, expanded, is_there
 from pipeline.grid.inputs import blaming
 from pipeline.grid.kept_files import Held
-from pipeline.grid.load import DIGITS, read_grid
+from pipeline.grid.load import BUNDLED_DATA, read_grid
 from pipeline.grid.schema import Grid
 from pipeline.messages import say
 from pipeline.plan.plan import Data, Plan
 from pipeline.plan.selection import chosen, shard_of
 from pipeline.plan.stream import Stream
+from pipeline.plan.strings import renamed
 from pipeline.plugins.reference import is_plugin
 from pipeline.plugins.unnamed_files import refusing_unnamed_files
 from pipeline.store.folder import RunFolder
@@ -47,19 +48,14 @@ class Planned:
 
 
 def make_plan(request: Request, scratch: Path | None = None) -> Planned:
-    """With `scratch`, the bundled digits are packed there and not into the run folder."""
+    """With `scratch`, bundled data is packed there and not into the run folder."""
     with blaming(str(request.grid)):
         written = read_grid(request.grid, request.settings, None if request.dataset is None else str(request.dataset))
         grid = Grid.checked(written)
         folder = RunFolder(request.out or Path("runs", re.sub(r"[^\w-]+", "-", grid.name)))
         _check_out(folder)
-        if grid.dataset == DIGITS:
-            grid.dataset = _digits(folder.path / "digits", scratch)
-        if grid.probe_dataset == DIGITS:
-            grid.probe_dataset = _digits(folder.path / "digits", scratch)
-            if not Path(grid.probe_dataset, "clean").exists():  # The folder's digits may be stored without this part.
-                grid.probe_dataset = _digits(folder.path / "probe-digits", scratch)
-        held = _take_over(folder, grid, written, home := expanded(request.grid).resolve().parent)
+        _pack_bundled_data(grid, folder.path, scratch)
+        held, written = _take_over(folder, grid, written, home := expanded(request.grid).resolve().parent)
 
         from pipeline.grid.planner import Planner  # It imports torch, which a malformed grid need not wait for.
 
@@ -80,21 +76,24 @@ def checked_plan(request: Request) -> Planned:
     return planned
 
 
-def _take_over(folder: RunFolder, grid: Grid, written: dict[str, Any], home: Path) -> Held:
-    """What the folder's earlier plan can give this grid. Datasets that are not there are replaced at once."""
+def _take_over(folder: RunFolder, grid: Grid, written: dict[str, Any], home: Path) -> tuple[Held, dict[str, Any]]:
+    """What the folder's earlier plan can give this grid, and the grid with those of its datasets that are not there."""
     if not (stored := next(_stored_runs(folder), None)):
-        return Held()
+        return Held(), written
     earlier = stored.plan
     held = replace(Held.by(earlier, folder.file), base=home, notify=say)
     now = relocated(earlier, stored).datasets
     datasets = {old.location: now[key].location for key, old in earlier.datasets.items()}
     datasets = {old: new for old, new in datasets.items() if is_there(new)}
-    for key, path in grid:
-        missing = key.endswith("dataset") and path and "://" not in path and not is_there(path)
-        if missing and (found := held.instead_of(path, datasets)):
-            setattr(grid, key, found)
-            written[key] = found
-    return held
+    found: dict[str, str] = {}
+
+    def at_hand(path: str) -> str:
+        if "://" not in path and not is_there(path) and (known := held.instead_of(path, datasets)):
+            found[path] = known
+        return found.get(path, path)
+
+    grid.relocate(at_hand)
+    return held, renamed(written, found)
 
 
 def _stored_runs(folder: RunFolder) -> Iterator[RunFolder]:
@@ -129,7 +128,7 @@ def _watching_plugins(any_plugins: bool, plan: Callable[[], Plan]) -> AbstractCo
 
 def placed_in(plan: Plan, folder: RunFolder, **fields: Any) -> Plan:
     """The plan with these fields, and with each dataset's place noted relative to the folder."""
-    return _with_data(plan, lambda data: _anchored(data, folder), **fields)
+    return plan.with_data(lambda data: _anchored(data, folder), **fields)
 
 
 def relocated(plan: Plan, folder: RunFolder) -> Plan:
@@ -140,13 +139,7 @@ def relocated(plan: Plan, folder: RunFolder) -> Plan:
             return {"location": str(now.resolve())}
         return {}
 
-    return _with_data(plan, moved)
-
-
-def _with_data(plan: Plan, change: Callable[[Data], dict[str, Any]], **fields: Any) -> Plan:
-    return plan.model_copy(
-        update=fields | {key: Data(**dict(data) | change(data)) for key, data in plan.datasets.items()}
-    )
+    return plan.with_data(moved)
 
 
 def _check_out(folder: RunFolder) -> None:
@@ -165,17 +158,24 @@ def _anchored(data: Data, folder: RunFolder) -> dict[str, Any]:
     return {} if remote else {"beside_run": os.path.relpath(Path(data.location).resolve(), folder.path.resolve())}
 
 
-def _digits(home: Path, scratch: Path | None) -> str:
+def _pack_bundled_data(grid: Grid, home: Path, scratch: Path | None) -> None:
+    probed = BUNDLED_DATA.get(grid.probe_dataset or "")
+    grid.relocate(lambda path: _packed(kind, home / kind, scratch) if (kind := BUNDLED_DATA.get(path)) else path)
+    if probed and not Path(str(grid.probe_dataset), "clean").exists():  # The folder's copy may lack this part.
+        grid.probe_dataset = _packed(probed, home / f"probe-{probed}", scratch)
+
+
+def _packed(kind: str, home: Path, scratch: Path | None) -> str:
     from pipeline.packing.kinds import pack
 
     if home.exists():
         return str(home)
     if scratch:
-        return _digits(scratch / home.name, None)
+        return _packed(kind, scratch / home.name, None)
     home.parent.mkdir(parents=True, exist_ok=True)
     # Another driver may be starting here too. So pack elsewhere, and move the data in when it is complete.
     with tempfile.TemporaryDirectory(dir=home.parent, prefix=".") as packing:
-        packed = pack("digits", [], Path(packing, "digits")).location
+        packed = pack(kind, [], Path(packing, kind)).location
         if not home.exists():
             shutil.move(packed, home)
     return str(home)

@@ -64,7 +64,7 @@ class _CostsTooMuch(BaseException):
 def try_methods(streams: Iterable[Stream], data: Data, fetch: Fetch) -> None:
     """One trial for each model and method class among `streams`, however many settings, seeds and scenarios it has."""
     chosen: dict[str, dict[object, Stream]] = defaultdict(dict)
-    for stream in sorted(streams, key=lambda stream: stream.scenario.batch_size < IMAGES):
+    for stream in sorted(streams, key=lambda own: (own.scenario.batch_size < IMAGES, not own.scenario.stream_speed)):
         chosen[stream.model.weights].setdefault((stream.method.name, stream.method.plugin), stream)
     trials = [list(by_method.values()) for by_method in chosen.values()]
     files = {name: fetch(name) for streams in trials for stream in streams for name in stream.inputs}
@@ -125,8 +125,11 @@ def _one_step(stream: Stream, data: Data, part: Part) -> StreamTask:
     clean = method.clean and Clean(samples=count, parts=(part,), preprocessing=stream.model.preprocessing)
     changes = {
         "method": method.model_copy(update={"settings": method.settings | method.trial, "clean": clean}),
-        "scenario": Mild(label="trial", batch_size=stream.scenario.batch_size),
+        "scenario": Mild(
+            label="trial", batch_size=stream.scenario.batch_size, stream_speed=stream.scenario.stream_speed
+        ),
         "parts": (part,),
+        "outlier_parts": (),
         "subset": None,
         "limit": count,
         "samples": count,

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from pipeline.plan.order import Listing, StreamImages, with_record
+from pipeline.plan.listing import Listing, with_record
+from pipeline.plan.order import StreamImages
 from pipeline.plan.stream import Fetch, Stream
 from pipeline.scoring.forgetting import Tally
 from pipeline.store.checkpoints import join
@@ -18,9 +19,8 @@ _LISTED = ("position", "key", "label", "group")
 
 def look_up(stream: Stream, computations: list[Stream], folder: RunFolder, fetch: Fetch) -> Iterator[pa.Table]:
     """The predictions, piece by piece."""
-    images = StreamImages.of(stream, folder.plan.data.location, fetch)
-    listing = Listing(images, stream.seed, stream.limit)
-    covered, tables = [], []
+    listing = Listing(stream, folder.plan.data, None, fetch)
+    images, covered, tables = listing.images, [], []
     for start, part in zip(images.starts, stream.parts, strict=True):
         for computation in computations:
             if part in computation.parts:
@@ -46,5 +46,5 @@ def repeated_probe(stream: Stream, probing: Result, folder: RunFolder, fetch: Fe
     """The method carries nothing from image to image, so the one probe in `probing` holds for every visit."""
     if not stream.probe:
         return ()
-    positions = StreamImages.of(stream, folder.plan.data.location, fetch).probe_positions(stream.samples)
+    positions = Listing(stream, folder.plan.data, None, fetch).probe_positions()
     return tuple(probing.scores.probes[0]._replace(position=position) for position in positions)

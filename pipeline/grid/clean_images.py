@@ -17,6 +17,8 @@ from pipeline.grid.probes import ProbeChoice, matched_labels
 from pipeline.plan.order import checksums_of, shuffled_clean
 from pipeline.plan.stream import Clean, Stream
 
+Streamed = tuple[tuple[Dataset, tuple[Part, ...]], ...]  # A stream's test images, and any outliers.
+
 
 def studied_parts(source: Dataset) -> tuple[Part, ...]:
     training = source.training_part()
@@ -53,21 +55,22 @@ class CleanDraws:
         self.dataset, self.source, self.probe, self.inputs = dataset, source, probe, inputs
         self._seen, self._draw = cache(self._find_seen), cache(self._make_draw)
 
-    def settled(self, stream: Stream) -> Stream:
+    def settled(self, stream: Stream, outliers: Dataset | None) -> Stream:
         method = stream.method
         if (clean := method.clean) is None:
             return stream
-        seed = stream.seed if method.uses_order or method.uses_seed else 0  # That of the pass that all seeds share.
-        if (draw := self._draw(clean.parts, clean.samples, stream.parts, seed)) is None:
+        seed = 0 if stream.can_share_work and not method.uses_seed else stream.seed  # One pass serves all seeds.
+        streamed = ((self.dataset, stream.parts), *([(outliers, stream.outlier_parts)] if outliers else []))
+        if (draw := self._draw(clean.parts, clean.samples, streamed, seed)) is None:
             return stream
         method = method.model_copy(update={"clean": clean.model_copy(update={"draw": draw})})
         return stream.model_copy(update={"method": method})
 
-    def _find_seen(self, parts: Sequence[Part], streamed: Sequence[Part]) -> NDArray[np.bool_]:
-        shown = [checksums_of(self.dataset, streamed), *([self.probe.checksums] if self.probe else [])]
+    def _find_seen(self, parts: Sequence[Part], streamed: Streamed) -> NDArray[np.bool_]:
+        shown = [checksums_of(*pair) for pair in streamed] + ([self.probe.checksums] if self.probe else [])
         return np.isin(checksums_of(self.source, parts), np.concatenate(shown))
 
-    def _make_draw(self, parts: Sequence[Part], samples: int, streamed: Sequence[Part], seed: int) -> str | None:
+    def _make_draw(self, parts: Sequence[Part], samples: int, streamed: Streamed, seed: int) -> str | None:
         if not (seen := self._seen(parts, streamed)).any():
             return None
         order = shuffled_clean(matched_labels(self.dataset, self.source, parts), seed)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from pipeline.data.preprocessing import Preprocessing, Size
+from pipeline.errors import several
 from pipeline.grid.class_names import ClassNames
 from pipeline.grid.image_sizes import described, image_sizes
 from pipeline.grid.preprocessing import Feeding
@@ -17,6 +18,9 @@ def feeding_lines(feeding: Feeding, fed: Preprocessing) -> Iterator[str]:
         for source, parts in feeding.clean:
             sizes = image_sizes(source, parts)
             yield f"{source.name}: {described(sizes)}, {_treatment(feeding.of_clean_images(source, parts), sizes)}"
+    for source, parts in feeding.outliers:
+        sizes, theirs = image_sizes(source, parts), feeding.of_outliers(source, parts) or fed
+        yield f"outliers: {source.name} ({several(parts, 3)}), {described(sizes)}, {_treatment(theirs, sizes)}"
     mean, std = (", ".join(f"{value:g}" for value in values) for values in (fed.mean, fed.std))
     yield f"normalisation: mean {mean}; std {std}"
     first, last = dataset.classes[0], dataset.classes[-1]

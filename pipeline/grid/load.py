@@ -1,7 +1,7 @@
 """Reading a grid as plain data: from a file or a bundled name, with `--set` applied and every path made absolute."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,8 @@ from pipeline.plan.strings import with_texts
 from pipeline.plugins.reference import anchored, is_plugin, resolved
 
 BUNDLED = Path(__file__).with_name("bundled")
-DIGITS = "bundled:digits"  # The quickstart's data, which is packed into the run folder on first use.
+# The quickstart's data, and outliers for it, by their kinds. Each is packed into the run folder on first use.
+BUNDLED_DATA = {"bundled:digits": "digits", "bundled:letters": "letters"}
 _CONFIGURATIONS = ("config.json", "open_clip_config.json")
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 256_000, 20, 200_000
 
@@ -111,7 +112,17 @@ def _normalise(data: dict[str, Any]) -> dict[str, Any]:
     for axis in ENTRY_AXES:
         if data.get(axis):
             data[axis] = [entry if isinstance(entry, dict) else {"name": entry} for entry in data[axis]]
+    for entry in data.get("scenarios") or ():
+        if "outliers" in entry:
+            entry["outliers"] = _in_sweep(entry["outliers"], lambda own: {"dataset": own} if type(own) is str else own)
     return data
+
+
+def _in_sweep(setting: Any, change: Callable[[Any], Any]) -> Any:
+    """Change a setting's value, or each of its values if it is swept."""
+    if isinstance(setting, dict) and isinstance(setting.get("sweep"), list):
+        return {**setting, "sweep": [change(value) for value in setting["sweep"]]}
+    return change(setting)
 
 
 def _assign(node: Any, key: str, value: Any) -> None:
@@ -146,12 +157,16 @@ def _assign(node: Any, key: str, value: Any) -> None:
 
 
 def _anchor(data: dict[str, Any], base: Path) -> dict[str, Any]:
-    def path(value: Any) -> Any:
-        if isinstance(value, dict) and isinstance(value.get("sweep"), list):
-            return {**value, "sweep": [path(item) for item in value["sweep"]]}
-        if not isinstance(value, str) or "://" in value or value == DIGITS:
-            return value
-        return str(resolved(value, base))
+    def absolute(value: Any) -> Any:
+        is_path = isinstance(value, str) and "://" not in value and value not in BUNDLED_DATA
+        return str(resolved(value, base)) if is_path else value
+
+    def path(setting: Any) -> Any:
+        return _in_sweep(setting, absolute)
+
+    def with_path(outliers: Any) -> Any:
+        has_path = isinstance(outliers, dict) and "dataset" in outliers
+        return outliers | {"dataset": path(outliers["dataset"])} if has_path else outliers
 
     for key in data.keys() & {"dataset", "clean_dataset", "probe_dataset", "subset", "class_names"}:
         data[key] = path(data[key])
@@ -166,6 +181,9 @@ def _anchor(data: dict[str, Any], base: Path) -> dict[str, Any]:
         for entry in data.get(axis) or ():
             if key in entry:
                 entry[key] = path(entry[key])
+    for entry in data.get("scenarios") or ():
+        if "outliers" in entry:
+            entry["outliers"] = _in_sweep(entry["outliers"], with_path)
     for entry in data.get("models") or ():  # A library's model may be a folder.
         if entry.get("library") and isinstance(name := entry.get("name"), str) and _names_folder(name, base):
             entry["name"] = path(name)

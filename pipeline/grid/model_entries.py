@@ -35,7 +35,7 @@ class Resolved(NamedTuple):
     model: Model
     network: nn.Module  # Of the model's shape, to try methods on.
     lines: list[str]  # Of the briefing.
-    feeding: Callable[[Dataset, tuple[Part, ...]], Preprocessing]  # How the model gets clean images.
+    feeding: Feeding
 
 
 def resolve_model(
@@ -43,6 +43,7 @@ def resolve_model(
     dataset: Dataset,
     test_parts: list[Part],
     clean: Sequence[tuple[Dataset, Sequence[Part]]],
+    outliers: Sequence[tuple[Dataset, Sequence[Part]]],
     class_names: Callable[[], ClassNames],
     inputs: Inputs,
 ) -> Resolved:
@@ -56,7 +57,7 @@ def resolve_model(
         weights = _take_weights(library, network, inputs)
         blueprint = blueprint.model_copy(update={"checkpoint_variant": weights.variant})
         sizes, known = image_sizes(dataset, test_parts), library.preprocessing(network)
-        feeding = Feeding(library, known, entry.preprocessing, weights.normaliser, dataset, sizes, clean)
+        feeding = Feeding(library, known, entry.preprocessing, weights.normaliser, dataset, sizes, clean, outliers)
         fed = feeding.of_test_images()
         _, activations = try_out(network, fed.shape, dataset, len(dataset.classes) if library.is_zero_shot else None)
         weights_name = _weights_name(blueprint, network, fed)  # Before any further pass, which may move statistics.
@@ -83,7 +84,7 @@ def resolve_model(
         f"weights: {weights.words}{trained}",
         *(notice.text for notice in model.notices),
     ]
-    return Resolved(model, network, lines, feeding.of_clean_images)
+    return Resolved(model, network, lines, feeding)
 
 
 def _take_weights(library: Library, network: nn.Module, inputs: Inputs) -> Loaded:

@@ -16,6 +16,7 @@ from pipeline.grid.inputs import Inputs, blaming
 from pipeline.grid.kept_files import Held
 from pipeline.grid.method_entries import MethodResolver
 from pipeline.grid.model_entries import resolve_model
+from pipeline.grid.outliers import OutlierChoice, refuse_one_kind
 from pipeline.grid.probes import ProbeChoice
 from pipeline.grid.schema import Grid, MethodEntry
 from pipeline.grid.sweeps import labels_of
@@ -41,9 +42,10 @@ class Planner:
                 with blaming(f"{axis}.{entry.label}"):
                     self.inputs.take_in(entry.name)
         with blaming("dataset"):
-            self.dataset = Dataset.open(grid.dataset)
+            self.dataset = labelled(grid.dataset)
         with blaming("clean_dataset"):
-            self.clean_dataset = Dataset.open(grid.clean_dataset) if grid.clean_dataset else None
+            self.clean_dataset = labelled(grid.clean_dataset) if grid.clean_dataset else None
+        self.outliers: dict[str, OutlierChoice] = {}  # By their location.
         self.briefing: list[str] = []
         self.notices = self.dataset.notices
         with blaming("corruptions"):
@@ -63,13 +65,14 @@ class Planner:
         streams: dict[str, Stream] = {}
         aliases, places = [], {}
         for stream in self._streams(labels := labels_of(written)):
+            shown = stream.id, stream.scenario.outliers  # Their `score` changes the figures, though not the id.
             if (place := tuple(stream.axes.values())) not in places:
-                places[place] = stream.id
+                places[place] = shown
                 if stream.id in streams:
                     aliases.append(stream)
                 else:
                     streams[stream.id] = computations.planned(stream)
-            elif places[place] != stream.id:
+            elif places[place] != shown:
                 raise InputError(f"two different entries would both be {stream.title}. Give one of them a `label`.")
         if not streams:
             raise InputError("methods: their `only` conditions leave no stream to run.")
@@ -82,6 +85,7 @@ class Planner:
             data=_data(self.dataset),
             clean_data=_data(self.clean_dataset) if self.clean_dataset else None,
             probe_data=_data(self.probe.source) if self.probe else None,
+            outlier_data={choice.name: _data(choice.source) for choice in self.outliers.values()},
             execution=Execution(**{key: getattr(grid, key) for key in Execution.model_fields}),
             labels=labels,
             briefing=(*(notice.warning for notice in self.notices), *self.briefing),
@@ -101,17 +105,19 @@ class Planner:
         others = [(self.probe.source, self.probe.parts)] if self.probe else []
         with blaming("clean_dataset"):
             others += [(self.clean_dataset, studied_parts(self.clean_dataset))] if self.clean_dataset else []
+        mixed_in = [(choice.source, choice.chosen) for choice in self.outliers.values()]
         for model_entry in grid.models:
             with blaming(f"models.{model_entry.label}", Exception):  # timm refuses bad `kwargs` in many ways.
                 model, network, lines, feeding = resolve_model(
-                    model_entry, dataset, test_parts, others, class_names, self.inputs
+                    model_entry, dataset, test_parts, others, mixed_in, class_names, self.inputs
                 )
             kept_logits = None if (kept := model.kept_logits(dataset)) is None else fingerprint(kept)
-            clean = CleanChoice(dataset, self.clean_dataset, feeding)
+            clean = CleanChoice(dataset, self.clean_dataset, feeding.of_clean_images)
+            feeding_of_outliers = cache(feeding.of_outliers)
             resolver = MethodResolver(model, network, dataset, clean, self.inputs, labels["method"])
             chosen = self.probe
             probe = clean.images(chosen.source, chosen.parts, chosen.samples) if chosen else None
-            for (scenario, lengths), (entry, applies) in itertools.product(
+            for (scenario, lengths, outliers), (entry, applies) in itertools.product(
                 runs, zip(grid.methods, filters, strict=True)
             ):
                 if not (
@@ -125,6 +131,7 @@ class Planner:
                     severity = None if scenario.spans_severities else parts[0].severity
                     samples = min(length, grid.limit or length)
                     if applies("corruption", corruption) and applies("severity", severity) and applies("seed", seed):
+                        pools = outliers.parts_for(parts) if outliers else ()
                         stream = Stream(
                             dataset=dataset.name,
                             model=model,
@@ -134,16 +141,18 @@ class Planner:
                             severity=severity,
                             seed=seed,
                             parts=parts,
+                            outlier_parts=pools,
+                            outlier_preprocessing=feeding_of_outliers(outliers.source, pools) if outliers else None,
                             kept_logits=kept_logits,
                             subset=self.subset,
                             limit=samples if samples < length else None,
                             precision=grid.precision,
                             probe=probe,
                             samples=samples,
-                            cost=cost_of(model, method, samples),
+                            cost=cost_of(model, method, samples, scenario.stream_speed),
                         )
                         with blaming(f"methods.{entry.label}"):
-                            stream = draws.settled(stream)
+                            stream = draws.settled(stream, outliers.source if outliers else None)
                         yield stream.identified()
             lines += [f"{', '.join(names)}: {words}" for words, names in resolver.learning.items()]
             self.briefing += [f"Model {model.label}", *(f"  {line}" for line in lines)]
@@ -162,7 +171,7 @@ class Planner:
             if grid.probe_samples:
                 raise InputError("missing. `probe_samples` needs a packed dataset of clean images to count.")
             return None
-        source, test_parts = Dataset.open(grid.probe_dataset), list(itertools.chain(*self.parts))
+        source, test_parts = labelled(grid.probe_dataset), list(itertools.chain(*self.parts))
         probe = ProbeChoice(source, grid.probe_samples, self.dataset, test_parts)
         self.briefing += probe.lines
         self.notices += probe.notices
@@ -176,8 +185,8 @@ class Planner:
             raise InputError(f"{subset} is empty. It should hold one key on each line.")
         return self.inputs.add("\n".join(keys).encode(), ".txt")
 
-    def _runs(self, entry: Scenario) -> tuple[Scenario, dict[tuple[Part, ...], int]]:
-        """A scenario with its files taken in, and the parts and the length of each of its streams."""
+    def _runs(self, entry: Scenario) -> tuple[Scenario, dict[tuple[Part, ...], int], OutlierChoice | None]:
+        """A scenario with its files taken in, the parts and the length of each of its streams, and its outliers."""
         with blaming(f"scenarios.{entry.label}"):
             copies = {
                 key: self.inputs.add(self.inputs.read(getattr(entry, key)), ".npy") for key in entry.file_settings
@@ -188,13 +197,30 @@ class Planner:
             for parts in self._groups(scenario):
                 images = StreamImages(location, parts, self.subset, scenario, fetch)
                 lengths[parts], weakness = images.length(), weakness or images.weakness()
+        outliers = None
+        if mixing := entry.outliers:
+            with blaming(f"scenarios.{entry.label}.outliers"):
+                outliers = self._outliers(mixing.dataset)
+                outliers.parts_for(list(itertools.chain(*lengths)))
+                for known in set(lengths.values()):
+                    refuse_one_kind(mixing, known, self.grid.limit, self.grid.seeds)
+            scenario = scenario.model_copy(update={"outliers": mixing.model_copy(update={"dataset": outliers.name})})
+            lengths = {parts: known + mixing.count(known) for parts, known in lengths.items()}
         if weakness:
             advice = " Raise `subset`, or leave it out." if self.subset else ""
             text = f"in {scenario.label}, {weakness}.{advice}"
             self.notices.append(Notice("weak_scenario", "scenario", text, scenario.label))
         if (limit := self.grid.limit) and limit > (shortest := min(lengths.values())):
             self.notify(f"limit is {limit:,}, but a {scenario.label} stream has {shortest:,} images. It runs in full.")
-        return scenario, lengths
+        return scenario, lengths, outliers
+
+    def _outliers(self, location: str) -> OutlierChoice:
+        if location not in self.outliers:
+            source = Dataset.open(location)
+            namesakes = sum(choice.source.name == source.name for choice in self.outliers.values())
+            name = f"{source.name} ({namesakes + 1})" if namesakes else source.name
+            self.outliers[location] = OutlierChoice(source, name, self.dataset)
+        return self.outliers[location]
 
     def _groups(self, scenario: Scenario) -> list[tuple[Part, ...]]:
         """The parts of each of the scenario's streams."""
@@ -237,6 +263,15 @@ class Planner:
             return axis not in wanted or any(str(name).lower() in wanted[axis] for name in names)
 
         return applies
+
+
+def labelled(location: str) -> Dataset:
+    if not (dataset := Dataset.open(location)).is_labelled:
+        raise InputError(
+            f"{location} has no labels, so it can serve only as a scenario's `outliers`. "
+            "To pack folders of classes, use `deyo pack image-folder`."
+        )
+    return dataset
 
 
 def part_names(dataset: Dataset, written: list[str]) -> list[str]:

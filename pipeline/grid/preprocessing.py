@@ -26,10 +26,13 @@ class Feeding:
     dataset: Dataset
     sizes: Sequence[Size]  # Of the test images.
     clean: Sequence[tuple[Dataset, Sequence[Part]]]  # The grid's clean dataset and probe.
+    outliers: Sequence[tuple[Dataset, Sequence[Part]]]
 
     @cached_property
     def clean_sizes(self) -> list[Size]:
-        return [size for source, parts in self.clean for size in image_sizes(source, parts)]
+        """Outliers count where their size shows that they were not prepared as the test images were."""
+        theirs = (size for pair in self.outliers for size in image_sizes(*pair) if size not in self.sizes)
+        return [*(size for pair in self.clean for size in image_sizes(*pair)), *theirs]
 
     @property
     def base(self) -> Preprocessing:
@@ -72,6 +75,13 @@ class Feeding:
             return self._for(self.dataset.manifest.preprocessing, sizes, self.given)
         same = {"input_size": fed.input_size, "mean": fed.mean, "std": fed.std}
         return self._for(source.manifest.preprocessing, sizes, {**self.given, **same})
+
+    def of_outliers(self, source: Dataset, parts: Sequence[Part]) -> Preprocessing | None:
+        """None where the test images' own serves. Outliers of another size must end up as the test images did."""
+        if set(image_sizes(source, parts)) <= set(self.sizes):
+            return None
+        fed = self.of_clean_images(source, parts)
+        return None if fed == self.of_test_images() else fed
 
     def _for(self, rule: PreprocessingRule, sizes: Sequence[Size], given: Mapping[str, Any]) -> Preprocessing:
         fed = self.base

@@ -1,6 +1,6 @@
 """What a grid may say."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -46,6 +46,8 @@ def _scenario(entry: dict[str, Any]) -> Scenario:
         if takers := [f"`{other}`" for other, kind in SCENARIOS.items() if key in kind.model_fields]:
             raise ValueError(f"only {' or '.join(takers)} takes `{key}`.")
         raise ValueError(unknown("key", key, SCENARIOS[name].model_fields))
+    if "backward_cost" in given and "stream_speed" not in entry:
+        raise ValueError("`backward_cost` counts only under a time limit. Add `stream_speed: 1`, or drop it.")
     return SCENARIOS[name].model_validate(given | {"name": name}, strict=True)
 
 
@@ -171,15 +173,29 @@ class Grid(Strict):
         except ValidationError as error:
             raise InputError(_explain(error.errors()[0], data)) from None
 
+    def relocate(self, change: Callable[[str], str]) -> None:
+        """Replace the location of each dataset that it names."""
+        for key in ("dataset", "clean_dataset", "probe_dataset"):
+            if location := getattr(self, key):
+                setattr(self, key, change(location))
+        for position, scenario in enumerate(self.scenarios):
+            if outliers := scenario.outliers:
+                moved = outliers.model_copy(update={"dataset": change(outliers.dataset)})
+                self.scenarios[position] = scenario.model_copy(update={"outliers": moved})
+
 
 def _explain(error: Mapping[str, Any], data: Mapping[str, Any]) -> str:
     steps = [step for step in error["loc"] if "constrained" not in str(step)]
     if len(steps) > 1 and steps[0] in ENTRY_AXES:
-        steps[1] = data[steps[0]][steps[1]].get("label", steps[1])
+        entry = data[steps[0]][steps[1]]
+        steps[1] = entry.get("label", steps[1])
     key = ".".join(map(str, steps))
     if error["type"] == "value_error":
         return f"{key}: {error['ctx']['error']}".removeprefix(": ")
     if error["type"] == "missing":
+        if steps[-2:] == ["outliers", "dataset"]:
+            flag = f"--set scenarios.{entry['name']}.outliers.dataset=DIR"
+            return f"{key}: missing. Name the packed shards there or with {flag}."
         return f"{key}: missing." + (" Name the packed shards there or with --dataset." if key == "dataset" else "")
     cause = error["msg"].replace("Input should", "should").replace("a valid ", "a ").replace("a integer", "an integer")
     if error["type"] == "model_type":

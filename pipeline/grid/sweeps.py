@@ -13,11 +13,12 @@ from pipeline.plugins.reference import is_plugin
 
 ENTRY_AXES = ("scenarios", "models", "methods")
 MAX_ENTRIES = 10_000
+_OUTLIERS = "outliers."
 _NOT_SETTINGS = ("name", "label", "latex_label", "only", "chosen_by")
 
 
 def labelled_entries(axis: str, entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    return [entry | {"label": str(label)} for entry, label in _expanded(axis, entries)]
+    return [_nested(axis, entry) | {"label": str(label)} for entry, label in _expanded(axis, entries)]
 
 
 def labels_of(grid: dict[str, Any]) -> dict[str, dict[str, Label]]:
@@ -34,6 +35,7 @@ def _expanded(axis: str, entries: list[dict[str, Any]]) -> Iterator[tuple[dict[s
         if not isinstance(entry.get("name"), str):
             hint = "a name, or a mapping such as {name: tent, lr: 0.001}"
             raise InputError(f"{axis}.{position}: an entry is {hint}, but this is {entry.get('name', entry)!r}.")
+    entries = [_flat(entry) for entry in entries] if axis == "scenarios" else entries
     if (count := sum(math.prod(map(len, sweeps_of(axis, entry).values())) for entry in entries)) > MAX_ENTRIES:
         raise InputError(f"{axis}: {count:,} entries once the sweeps are expanded; the limit is {MAX_ENTRIES:,}.")
     differing = _differing(entries)
@@ -42,8 +44,24 @@ def _expanded(axis: str, entries: list[dict[str, Any]]) -> Iterator[tuple[dict[s
         shown = [key for key in entry if key in sweeps or (_row(entry), key) in differing]
         for values in itertools.product(*sweeps.values()):
             expanded = entry | dict(zip(sweeps, values, strict=True))
-            settings = {key: _brief(expanded[key]) for key in shown}
+            told = {key: expanded[key] for key in shown}
+            settings = {key: _brief(value) for key, value in (_flat(told) if axis == "scenarios" else told).items()}
             yield expanded, Label(name=name, settings=settings, latex=latex, swept=bool(sweeps))
+
+
+def _flat(scenario: dict[str, Any]) -> dict[str, Any]:
+    """With keys such as "outliers.share", so that each of those is swept and labelled as any other setting is."""
+    if not isinstance(outliers := scenario.get("outliers"), dict) or not outliers or "sweep" in outliers:
+        return scenario
+    others = {key: value for key, value in scenario.items() if key != "outliers"}
+    return others | {_OUTLIERS + key: value for key, value in outliers.items()}
+
+
+def _nested(axis: str, entry: dict[str, Any]) -> dict[str, Any]:
+    if axis != "scenarios" or not (inner := [key for key in entry if key.startswith(_OUTLIERS)]):
+        return entry
+    outliers = {key.removeprefix(_OUTLIERS): entry[key] for key in inner if entry[key] is not None}
+    return {key: value for key, value in entry.items() if key not in inner} | {"outliers": outliers}
 
 
 def _latex(axis: str, entry: dict[str, Any]) -> str | None:

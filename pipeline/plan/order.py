@@ -2,12 +2,10 @@
 
 import functools
 import hashlib
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from pipeline.data.dataset import Dataset
@@ -70,19 +68,8 @@ class StreamImages:
         return self.scenario.weakness(self._labels())
 
     def stage_ends(self) -> Indices:
-        """How many images have been seen after each stage, if the parts come in turn."""
+        """How many of these images have been seen after each stage, if the parts come in turn."""
         return np.cumsum([len(self.kept[stage.part]) for stage in self.scenario.stages(len(self.parts))])
-
-    def probe_positions(self, samples: int) -> list[int]:
-        """The start of a stream of this length, and the end of the batch in which each of its visits ends."""
-        ends = [samples]
-        if self.scenario.parts_in_turn:
-            visits = [stage.visit for stage in self.scenario.stages(len(self.parts))]
-            ends[:0] = [
-                end for end in dict(zip(visits, self.stage_ends().tolist(), strict=True)).values() if end < samples
-            ]
-        size = self.scenario.batch_size
-        return [0, *(min(math.ceil(end / size) * size, samples) for end in ends)]
 
     def order(self, seed: int, limit: int | None) -> Indices:
         """The stream, as indices into the whole parts laid end to end."""
@@ -94,49 +81,6 @@ class StreamImages:
 
     def _labels(self) -> list[Indices]:
         return [index.labels[rows] for index, rows in zip(self.indexes, self.kept, strict=True)]
-
-
-class Listing:
-    """The columns of a stream's predictions that do not depend on the method.
-
-    Rows are made when they are asked for, since a stream may show each of its images many times.
-    """
-
-    def __init__(self, images: StreamImages, seed: int, limit: int | None) -> None:
-        self.images, self.order = images, images.order(seed, limit)
-        indexes = images.indexes
-        self._keys = pa.concat_arrays([pa.array(index.keys, pa.string()) for index in indexes])
-        self._labels = np.concatenate([index.labels for index in indexes])
-        groups = [index.groups for index in indexes if index.groups is not None]
-        self._groups = np.concatenate(groups) if groups else None
-        self._visits = np.array([stage.visit for stage in images.scenario.stages(len(images.parts))], np.int32)
-        self._stage_ends = images.stage_ends()
-
-    def __len__(self) -> int:
-        return len(self.order)
-
-    def labels(self, positions: Indices | slice) -> Indices:
-        return self._labels[self.order[positions]]
-
-    def take(self, positions: Indices) -> pa.Table:
-        order, parts, scenario = self.order[positions], self.images.parts, self.images.scenario
-        columns = {"position": positions, "key": self._keys.take(order), "label": self._labels[order]}
-        if self._groups is not None:
-            columns["group"] = self._groups[order]
-        part_of = self.images.part_of(order)
-        if scenario.spans_parts:
-            columns["corruption"] = pa.array([part.name for part in parts]).take(part_of)
-        if scenario.marks_visits:
-            columns["visit"] = self._visits[np.searchsorted(self._stage_ends, positions, side="right")]
-            columns["severity"] = pa.array([part.severity for part in parts], pa.int32()).take(part_of)
-        return pa.table(columns)
-
-
-def with_record(rows: pa.Table, name: str, values: pa.Array | pa.ChunkedArray) -> pa.Table:
-    """Add what a method recorded. Some names are taken in some scenarios only, so the method could not know."""
-    if name in rows.column_names:
-        raise InputError(f"this scenario's predictions already have a column {name!r}. Record under another name.")
-    return rows.append_column(name, values)
 
 
 def subset_indices(index: PartIndex, subset: int | Sequence[str]) -> Indices:

@@ -1,6 +1,7 @@
 """A resolved grid: all its streams, and how they are run. Stored as plan.json."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
 from pipeline.notices import Notice
 from pipeline.plan.stream import Frozen, Stream
@@ -51,6 +52,7 @@ class Plan(Frozen):
     data: Data
     clean_data: Data | None = None
     probe_data: Data | None = None
+    outlier_data: dict[str, Data] = {}  # By the name that the scenarios' `outliers.dataset` holds.
     execution: Execution = Execution()
     streams: list[Stream]  # The whole grid, in table order, each id once.
     aliases: list[Stream] = []  # Streams that the grid lists again under another label. Tables show these too.
@@ -68,7 +70,21 @@ class Plan(Frozen):
 
     @property
     def datasets(self) -> dict[str, Data]:
-        return {key: value for key, value in self if isinstance(value, Data)}
+        outliers = {f"outlier_data.{name}": data for name, data in self.outlier_data.items()}
+        return {key: value for key, value in self if isinstance(value, Data)} | outliers
+
+    def with_data(self, change: Callable[[Data], dict[str, Any]], **fields: Any) -> Self:
+        """A copy with these fields, in which each dataset has the fields that `change` gives for it."""
+
+        def changed(data: Data) -> Data:
+            return data.model_copy(update=change(data))
+
+        datasets: dict[str, Any] = {key: changed(value) for key, value in self if isinstance(value, Data)}
+        datasets["outlier_data"] = {name: changed(data) for name, data in self.outlier_data.items()}
+        return self.model_copy(update=fields | datasets)
+
+    def outliers_of(self, stream: Stream) -> Data | None:
+        return self.outlier_data[outliers.dataset] if (outliers := stream.scenario.outliers) else None
 
     @property
     def listed(self) -> list[Stream]:

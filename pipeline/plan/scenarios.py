@@ -6,13 +6,13 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from numpy.random import RandomState  # Unlike a Generator's, its output is frozen across NumPy versions.
-from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
 from pipeline.data.corruptions import SEVERITIES
 from pipeline.errors import InputError
+from pipeline.plan.outliers import Indices as Indices
+from pipeline.plan.outliers import Outliers
 
-Indices = NDArray[np.int64]
 Labels = Sequence[Indices]  # An array for each of a stream's parts.
 Files = Callable[[str], bytes]
 
@@ -39,6 +39,10 @@ class Scenario(BaseModel):
     name: str
     label: str
     batch_size: Annotated[int, Field(gt=0)] = 64
+    outliers: Outliers | None = None
+    # A batch arrives every 1 / `stream_speed` forward passes. Those that come while the method is busy are missed.
+    stream_speed: Annotated[float, Field(gt=0, le=1)] | None = None
+    backward_cost: Annotated[float, Field(ge=0)] = 1.5  # In forward passes.
 
     spans_parts: ClassVar[bool] = False  # One stream reads all the chosen parts.
     parts_in_turn: ClassVar[bool] = False  # It reads them one after another.
@@ -69,7 +73,13 @@ class Scenario(BaseModel):
 
     @property
     def settings(self) -> dict[str, Any]:
-        return self.model_dump(exclude={"name", "label"})
+        """Those that decide the predictions, flat. The outliers' images are the stream's, as its parts are."""
+        outliers = self.outliers
+        return self.model_dump(exclude={"name", "label", "outliers"}) | {
+            "backward_cost": self.backward_cost if self.stream_speed else None,
+            "outliers.share": outliers and outliers.share,
+            "outliers.mix": outliers and outliers.mix,
+        }
 
     @property
     def files(self) -> list[str]:
@@ -78,9 +88,11 @@ class Scenario(BaseModel):
     @property
     def departures(self) -> tuple[str, ...]:
         """The settings that are not the paper's."""
-        changed = self.model_dump(exclude={"name", "label", *self.file_settings}, exclude_defaults=True)
+        defaults = {key: field.default for key, field in type(self).model_fields.items()}
         return tuple(
-            f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}" for key, value in changed.items()
+            f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}"
+            for key, value in self.settings.items()
+            if key not in self.file_settings and value not in (None, defaults.get(key))
         )
 
 

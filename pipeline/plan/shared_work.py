@@ -1,7 +1,8 @@
 """Sharing work between streams.
 
 Where an image's result does not depend on the order, as with `source` and MEMO, one computation passes over a part's
-images once, and every stream of that part indexes into it. That needs a network that looks at each image alone.
+images once, and every stream of that part indexes into it. That needs a network that looks at each image alone,
+and a scenario with neither outliers nor a time limit.
 """
 
 import io
@@ -15,8 +16,10 @@ from pipeline.plan.scenarios import Indices, Replay
 from pipeline.plan.stream import Clean, Method, Model, Stream
 
 
-def cost_of(model: Model, method: Method, samples: int) -> float:
-    return float(samples * max(model.activations, 1) * method.passes)
+def cost_of(model: Model, method: Method, samples: int, stream_speed: float | None = None) -> float:
+    # With a time limit, the steps take no longer than the stream itself, and each missed image takes one pass.
+    passes = min(method.passes, 1 / stream_speed + 1) if stream_speed else method.passes
+    return float(samples * max(model.activations, 1) * passes)
 
 
 class Computations(dict[str, Stream]):
@@ -26,7 +29,7 @@ class Computations(dict[str, Stream]):
 
     def planned(self, stream: Stream) -> Stream:
         """The stream, pointing at its computations if it can have any."""
-        if stream.method.uses_order or stream.method.own_batches:
+        if not stream.can_share_work:
             probing = cost_of(stream.model, stream.method, stream.probed_images)
             return stream.model_copy(update={"cost": stream.cost + probing}) if probing else stream
         images = StreamImages.of(stream, self.location, self.inputs.__getitem__)

@@ -193,12 +193,14 @@ class Stream(Frozen):
     severity: int | None  # None also for a stream over several severities.
     seed: int
     parts: tuple[Part, ...]
+    outlier_parts: tuple[Part, ...] = ()  # For each of `parts`, the part of the scenario's outliers that goes with it.
+    outlier_preprocessing: Preprocessing | None = None  # Where the model's would not make them like the test images.
     kept_logits: str | None = None  # A digest of the classes that the logits are cut to.
     subset: int | str | None = None  # A count, or the run folder's copy of a list of keys.
     limit: int | None = None  # Set only if the grid's limit cuts this stream short.
     precision: Literal["float32", "tf32", "bf16"] = "float32"
     probe: Clean | None = None
-    samples: int
+    samples: int  # Outliers count.
     cost: float = 0.0  # A rough relative estimate, for scheduling alone.
     computations: tuple[str, ...] = ()  # The shared passes in which it looks its predictions up, if any.
 
@@ -222,6 +224,17 @@ class Stream(Frozen):
     def rows(self) -> int:
         """How many images one step trains on: the batch, or more where the method adds views or keeps a window."""
         return max(self.scenario.batch_size, self.method.rows)
+
+    @property
+    def can_share_work(self) -> bool:
+        """Whether each image's result is the same in every stream that shows it. See shared_work.py."""
+        method, scenario = self.method, self.scenario
+        return not (method.uses_order or method.own_batches or scenario.outliers or scenario.stream_speed)
+
+    @property
+    def pools(self) -> list[Part]:
+        """The parts of its outliers, each once."""
+        return list(dict.fromkeys(self.outlier_parts))
 
     @property
     def inputs(self) -> list[str]:
@@ -311,4 +324,9 @@ class Stream(Frozen):
 
     def identified(self) -> "Stream":
         parts = [[part.name, part.severity, part.digest] for part in self.parts]
-        return self.model_copy(update={"id": fingerprint([self.setup, self.seed, parts, *self.clean_draws])})
+        decisive: list[Any] = [self.setup, self.seed, parts, *self.clean_draws]
+        if self.outlier_parts:
+            pools, fed = self.pools, self.outlier_preprocessing
+            # Two parts with the same images are still two pools.
+            decisive += [[[pools.index(part), part.digest] for part in self.outlier_parts], fed and fed.identifying]
+        return self.model_copy(update={"id": fingerprint(decisive)})

@@ -22,6 +22,7 @@ class Checkpoint:
     state: bytes  # The method's, as safetensors. At the end of the stream, empty without `save_weights`.
     predictions: pa.Table | None = None  # The rows since the checkpoint before, if there are any.
     probes: tuple[Tally, ...] = ()  # All so far. The last may be unfinished.
+    to_miss: int = 0  # In a time-limited stream, the batches that will arrive before the method is free again.
 
 
 class Checkpoints:
@@ -41,7 +42,7 @@ class Checkpoints:
             write_sealed(self._piece(checkpoint.position - len(rows)), sink.getvalue().to_pybytes())
         # The state goes last. Until then the new piece is ignored, and a resumed stream overwrites it.
         header = {"position": checkpoint.position, "has_logits": checkpoint.has_logits, "probes": checkpoint.probes}
-        header |= {"rerun": self.rerun, "usage": checkpoint.usage.model_dump()}
+        header |= {"rerun": self.rerun, "usage": checkpoint.usage.model_dump(), "to_miss": checkpoint.to_miss}
         write_sealed(self.directory / "state", json.dumps(header).encode() + b"\n" + checkpoint.state)
 
     def load(self) -> Checkpoint | None:
@@ -52,7 +53,7 @@ class Checkpoints:
         if (header := upgrade.checkpoint_header(json.loads(header_line)))["rerun"] < self.rerun:
             return None
         usage, probes = Usage.model_validate(header["usage"]), tuple(Tally(*each) for each in header["probes"])
-        checkpoint = Checkpoint(header["position"], usage, header["has_logits"], state, probes=probes)
+        checkpoint = Checkpoint(header["position"], usage, header["has_logits"], state, None, probes, header["to_miss"])
         for _ in self._pieces(checkpoint.position):
             pass
         return checkpoint

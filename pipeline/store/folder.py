@@ -65,13 +65,12 @@ class RunFolder:
             return self._own_plan()
         theirs = RunFolder(home)._own_plan()
         changes: dict[str, object] = {"shard": None, "run_id": ""}
-        for key, data in theirs.datasets.items():
-            if data.beside_run:
-                beside = os.path.normpath(home.relative_to(self.path) / data.beside_run)
-                changes[key] = data.model_copy(update={"beside_run": beside})
         with suppress(FileNotFoundError, InputError):  # The folder keeps its own place in MLflow.
             changes |= self._own_plan().model_dump(include={"run_id", "tracking_uri", "experiment"})
-        return theirs.model_copy(update=changes)
+        way = home.relative_to(self.path)
+        return theirs.with_data(
+            lambda data: {"beside_run": data.beside_run and os.path.normpath(way / data.beside_run)}, **changes
+        )
 
     def _own_plan(self) -> Plan:
         try:

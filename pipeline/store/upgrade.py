@@ -62,7 +62,7 @@ def planned(folder: Path) -> float:
 
 
 def checkpoint_header(header: dict[str, Any]) -> dict[str, Any]:
-    return {"probes": [], "rerun": 0.0} | header
+    return {"probes": [], "rerun": 0.0, "to_miss": 0} | header
 
 
 def result(

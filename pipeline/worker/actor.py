@@ -35,7 +35,7 @@ class Worker:
         self.preparations: Preparations = LRUCache(32)
 
     def run(self, task: StreamTask | TrainingTask, link: Link) -> Checkpoint | bytes | None:
-        others = (task.clean_data, task.probe_data) if isinstance(task, StreamTask) else ()
+        others = (task.clean_data, task.probe_data, task.outlier_data) if isinstance(task, StreamTask) else ()
         for data in filter(None, (task.data, *others)):
             if "://" not in data.location and not Path(data.location).exists():
                 raise Unfit(f"there is no {data.location}. Mount it there, or put the dataset in a store such as S3.")

@@ -17,12 +17,14 @@ from pipeline.environment import environment
 from pipeline.models.method import adapt, method_class
 from pipeline.models.speed import Normaliser
 from pipeline.models.state_dicts import from_bytes, to_bytes
-from pipeline.plan.order import Listing, StreamImages, clean_labels, draw_clean, draw_studied, open_dataset
+from pipeline.plan.listing import Listing
+from pipeline.plan.order import clean_labels, draw_clean, draw_studied, open_dataset
 from pipeline.plan.scenarios import Indices
 from pipeline.plan.stream import Clean
 from pipeline.plugins.loading import loaded
 from pipeline.store.checkpoints import Checkpoint
 from pipeline.store.outcomes import PASSES, Usage
+from pipeline.worker.clock import Clock
 from pipeline.worker.device import device_name, peak_memory_mb, wait_for
 from pipeline.worker.probing import Prober
 from pipeline.worker.recorder import Recorder
@@ -41,6 +43,8 @@ class StreamRun:
         self.task, self.stream, self.link, self.device, self.study = task, task.stream, link, device, study
         self.dataset = open_dataset(task.data.location, task.stream.parts)
         self.start = task.checkpoint.position if task.checkpoint else 0
+        scenario, to_miss = task.stream.scenario, task.checkpoint.to_miss if task.checkpoint else 0
+        self.clock = Clock(scenario.stream_speed, scenario.backward_cost, to_miss)
         self.probing_seconds = 0.0  # Not part of the method's cost.
 
     @contextmanager
@@ -57,12 +61,15 @@ class StreamRun:
             method = adapt(kind, network, stream.model, stream.method, stream.scenario, stream.seed, link.fetch)
             with link.patient():
                 images = stack.enter_context(open_images(self.dataset, stream.parts))
+                if task.outlier_data:
+                    source = open_dataset(task.outlier_data.location, stream.pools)
+                    images.extend(stack.enter_context(open_images(source, stream.pools)), stream.outlier_preprocessing)
             if task.checkpoint:
                 method.load_state_dict(from_bytes(task.checkpoint.state))
             elif stream.method.clean:
                 self._prepare(method, stream.method.clean, preparations)
             with link.patient():
-                listing = Listing(StreamImages.of(stream, task.data.location, link.fetch), stream.seed, stream.limit)
+                listing = Listing(stream, task.data, task.outlier_data, link.fetch)
             batches = self._batches(method, images, listing.order[self.start :], stream.model.preprocessing)
             yield method, listing, stack.enter_context(closing(batches))
 
@@ -74,13 +81,13 @@ class StreamRun:
         """Go on until the stream ends, and return its last checkpoint. If the driver asks to stop, send one instead."""
         link, execution = self.link, self.task.execution
         with self._prober(method, images) as prober:
-            batch_size, save_logits = self.stream.scenario.batch_size, execution.save_logits
-            recorder = Recorder(images, self.start, self.task.data.classes, batch_size, save_logits)
+            scenario, save_logits = self.stream.scenario, execution.save_logits
+            recorder = Recorder(images, self.start, self.task.data.classes, scenario, save_logits)
 
             def checkpoint(position: int, with_state: bool = True) -> Checkpoint:
                 rows, state = recorder.take(), to_bytes(method.state_dict()) if with_state else b""
-                usage = self._usage(method, started + self.probing_seconds)
-                return Checkpoint(position, usage, save_logits, state, rows, tuple(prober.tallies))
+                usage = self._usage(method, position, started + self.probing_seconds)
+                return Checkpoint(position, usage, save_logits, state, rows, tuple(prober.tallies), self.clock.to_miss)
 
             started = time.perf_counter()
             due = started + execution.checkpoint_seconds
@@ -112,7 +119,8 @@ class StreamRun:
                     since = time.perf_counter()
             if (batch := next(batches, None)) is None:
                 return
-            recorder.add(method(*batch), method.records, len(batch.images))
+            missed = self.clock.to_miss > 0
+            recorder.add(self.clock.serve(method, *batch), method.records, len(batch.images), missed)
             yield (position := position + len(batch.images))
 
     @contextmanager
@@ -126,7 +134,7 @@ class StreamRun:
         order = draw_clean(labels, probe, seed=0)  # The same images for every seed, so that figures compare.
         with open_images(source, probe.parts, lambda: self.link.progress(self.start)) as images:
             yield Prober(
-                listing.images.probe_positions(len(listing)),
+                listing.probe_positions(),
                 labels[order],
                 lambda done: self._batches(method, images, order[done:], probe.preprocessing),
                 list(self.task.checkpoint.probes) if self.task.checkpoint else [],
@@ -177,7 +185,7 @@ class StreamRun:
         if own_key is not None:
             preparations[key] = from_bytes(to_bytes(method.state_dict()))
 
-    def _usage(self, method: deyo.Method, started: float) -> Usage:
+    def _usage(self, method: deyo.Method, position: int, started: float) -> Usage:
         here = environment() | {"device": device_name(self.device), "compile": str(self.task.execution.compile)}
         usage = Usage(
             seconds=time.perf_counter() - started,
@@ -191,4 +199,6 @@ class StreamRun:
         if self.task.checkpoint:
             usage = self.task.checkpoint.usage + usage
         # The method counts from the start of the stream, since its counts are part of its state.
-        return usage.model_copy(update={name: getattr(method, name) for name in PASSES})
+        passes = {name: getattr(method, name) for name in PASSES}
+        passes["forward_images"] += position - method.position  # Each image that it missed took one.
+        return usage.model_copy(update=passes)

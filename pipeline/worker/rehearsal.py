@@ -73,7 +73,10 @@ def rehearse(task: StreamTask, network: nn.Module, watch: Stopwatch) -> Checkpoi
     """Run the stream until it ends or the stopwatch has had enough, and return what the worker would send then."""
     run = StreamRun(task, watch, watch.device, watch.study)
     with run.opened(network, {}) as (method, images, batches):
-        last: Checkpoint = run.feed(method, images, batches) or watch.sent
+        first = list(itertools.islice(batches, 1 if task.stream.scenario.stream_speed else 0))
+        last: Checkpoint = run.feed(method, images, itertools.chain(first, batches)) or watch.sent
+        for batch in first:  # So few steps may have missed none.
+            method.predict_frozen(batch.images)
         if not last.state:
             method.state_dict()  # A longer stream would need it for a checkpoint.
     return last

@@ -9,7 +9,7 @@ from huggingface_hub import try_to_load_from_cache
 
 from pipeline.store.folder import RunFolder
 from tests.pipeline.lab import deyo
-from tests.shared import missing, shared
+from tests.shared import shared
 
 pytestmark = pytest.mark.slow
 
@@ -29,7 +29,7 @@ FIRST, *OTHERS = [(*setup, part) for setup, part in itertools.product(SETUPS, ["
 def test_every_image_is_predicted_as_the_authors_code_does(lab, monkeypatch, model, classes, templates, part):
     entry, repository = MODELS[model]
     if not try_to_load_from_cache(f"timm/{repository}", "open_clip_model.safetensors"):
-        missing(f"needs the weights timm/{repository}, which `make test-weights` downloads")
+        pytest.skip(f"needs timm/{repository} from `make test-weights`. Not every mirror of the hub serves it")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     photos = shared("data/photos")
     wnids = lab.write("wnids.txt", "\n".join(sorted(folder.name for folder in (photos / "val").iterdir())))

@@ -112,7 +112,7 @@ def test_the_border_of_an_imagenet_c_image_reaches_the_model(tmp_path, settings)
     image = ImageOps.expand(Image.new("RGB", (222, 222)), 1, "red")
     builders.write(tmp_path / "in/fog/5/n01440764/a.JPEG", builders.encoded(image, "PNG"))
     dataset = pack("imagenet-c", [tmp_path / "in"], tmp_path / "out")
-    seen = pixels(dataset, None, dataset.preprocessing(model(224, 0.875), settings))
+    seen = pixels(dataset, None, dataset.manifest.preprocessing.resolve(model(224, 0.875), settings))
     assert np.array_equal(seen[0].permute(1, 2, 0), image)
 
 
@@ -166,7 +166,7 @@ def test_the_photographs_get_the_pixels_that_plain_torchvision_gives(tmp_path):
     assert len(cases) == 18
     for dataset, part, folder, resizing in cases:
         theirs = ImageFolder(folder, Compose([*resizing, PILToTensor()]))
-        ours = pixels(dataset, part, dataset.preprocessing(model(224, 0.875), {}))
+        ours = pixels(dataset, part, dataset.manifest.preprocessing.resolve(model(224, 0.875), {}))
         assert torch.equal(ours, torch.stack([image for image, _ in theirs])), part
         labels = [dataset.classes[label] for label in dataset.index(part).labels]
         assert labels == [theirs.classes[target] for target in theirs.targets], part

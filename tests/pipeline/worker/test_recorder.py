@@ -4,13 +4,14 @@ import pytest
 import torch
 
 from deyo.checks import RESERVED_RECORDS
+from pipeline.plan.scenarios import Mild
 from pipeline.store.checkpoints import join
 from pipeline.worker.recorder import Recorder
 
 
 def recorder(rows, classes, batch_size=3, save_logits=False):
     images = pa.table({"position": np.arange(rows), "label": np.zeros(rows, int)})
-    return Recorder(images, 0, classes, batch_size, save_logits)
+    return Recorder(images, 0, classes, Mild(label="mild", batch_size=batch_size), save_logits)
 
 
 def test_rows_do_not_depend_on_when_the_buffers_are_read():

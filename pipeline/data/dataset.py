@@ -1,16 +1,14 @@
 """A packed dataset, on a local disk or anywhere that fsspec reads."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
 from pipeline.data.index import PartIndex
 from pipeline.data.manifest import CORRUPTING, INDEX, MANIFEST, STAGING, Manifest, Part, shard_name
-from pipeline.data.preprocessing import Preprocessing
 from pipeline.data.upgrade import stored_faults
 from pipeline.errors import InputError, expanded, unknown
 from pipeline.notices import Notice
@@ -112,10 +110,6 @@ class Dataset:
                 "Correct the source, and pack it into a new folder."
             )
         return index
-
-    def preprocessing(self, base: Preprocessing, given: Mapping[str, Any]) -> Preprocessing:
-        """Start from the model's own settings, `base`. The benchmark's override them, and the user's override both."""
-        return self.manifest.preprocessing.resolve(base, given)
 
     def open_file(self, name: str) -> IO[bytes]:
         file: IO[bytes] = self._files.open(f"{self._root.rstrip('/')}/{name}", "rb")

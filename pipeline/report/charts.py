@@ -6,17 +6,20 @@ from itertools import accumulate
 from typing import Any
 
 from pipeline.files import Damaged
+from pipeline.report.outlier_scores import histograms
 from pipeline.report.pooled_predictions import ENTROPY_BINS, PLPD_BINS, PooledPredictions, part_of
 from pipeline.report.sweeps import Sweep, headline, one_row_each, sweeps_in
 from pipeline.scoring.curves import Curve, curve, window_ends
 from pipeline.scoring.metrics import Metric
+from pipeline.scoring.predictions import Predictions
 from pipeline.scoring.statistics import mean_of
 from pipeline.store.outcomes import Result
 from pipeline.tables.blocks import Block, Entry, Row, grouped
 from pipeline.tables.columns import Span, numbered, span_figures, visits_of
+from pipeline.tables.flags import CONSTANT_ENERGY, FLAGS, scores_noise
 from pipeline.tables.headings import told_apart
 from pipeline.tables.means import overall
-from pipeline.tables.metrics import metric_named
+from pipeline.tables.metrics import default_metrics, metric_named
 
 Record = dict[str, Any]
 
@@ -43,13 +46,46 @@ def charts_of(block: Block) -> list[Chart]:
     series = {found.label: found.row for found in pools}
     from_pools = [*_recorded(block, pools, series), _quartiles(block, pools, series)]
     from_pools += [_plane(pools, series), _calibration(pools)]
-    every = [*_curves(block), _by_visit(block), _probes(block), *from_pools, _cost(block)]
+    every = [*_curves(block), _scores(block, pools), _by_visit(block), _probes(block), *from_pools, _cost(block)]
     charts = [chart for chart in every if chart.records]
     if sum(not chart.wide for chart in charts) % 2:
         charts[-1].wide = True  # It would stand beside a gap.
+    for chart in charts if block.stream.scenario.outliers else ():
+        chart.caption += " Outliers are left out." if chart.kind in ("quartiles", "plane", "calibration") else ""
     for chart in charts if sweeps else ():
         chart.caption += " Of each sweep only the best row is drawn, which is an oracle."
     return [chart for chart in _sweeps(block, sweeps) if chart.records] + charts
+
+
+def speed_chart(blocks: list[Block]) -> Chart:
+    """Of blocks that differ in their `stream_speed` alone. That is None where there is no limit."""
+    records, series = [], {}
+    for metric in default_metrics(blocks[0], timed=True):
+        for block in sorted(blocks, key=lambda block: block.stream.scenario.stream_speed or 0):
+            for mean in (mean for mean in overall(block, metric) if mean.mean is not None):
+                series[mean.row.label] = mean.row
+                place = {"method": mean.row.label, "metric": metric.heading}
+                figure = {"mean": mean.mean, "std": mean.std, "n": len(mean.seeds), "marks": mean.signs}
+                records.append({**place, "stream_speed": block.stream.scenario.stream_speed, **figure})
+    caption = "Mean and standard deviation over seeds, for all parts together. Marks are the table's."
+    return Chart("speeds", f"{headline(blocks[0]).title} against the stream's speed", caption, records, series)
+
+
+def _scores(block: Block, pools: list[PooledPredictions]) -> Chart:
+    records, series, caption = [], {}, ""
+    score = outliers.score if (outliers := block.stream.scenario.outliers) else ""
+    for found in pools if outliers else ():
+        label = found.label
+        if any(map(scores_noise, found.row.entries)):
+            sign, meaning = FLAGS[CONSTANT_ENERGY]
+            label, caption = f"{label} {sign}", f" {sign} {meaning}."
+        series[label] = found.row
+        records += [{"method": label, "score": score, **record} for record in histograms(found.row, score)]
+    caption = (
+        "A high score means known, so a method tells the two apart where they overlap little. All seeds and parts are "
+        f"pooled, whereas AUROC is taken within each. The outermost bins include the tails.{caption}"
+    )
+    return Chart("scores", "Scores of known images and outliers", caption, records, series, "Share of its kind (%)")
 
 
 def _sweeps(block: Block, sweeps: list[Sweep]) -> list[Chart]:
@@ -108,8 +144,10 @@ def _curves(block: Block) -> list[Chart]:
     series, stages = {row.label: row for row in block.rows}, _stages(block)
     caption = "A faint line for each seed, and a strong one for their mean. A point covers the images since the last."
     caption += " This is the accuracy over all images, and not the group mean." if block.data.groups else ""
+    caption += " Outliers count as seen, but not in the accuracy." if block.stream.scenario.outliers else ""
     caption += " A cross ends a stream that collapsed." if any(record["collapsed"] for record in accuracy) else ""
     learnt = "The share of images that passed a method's filters, and so took part in its updates."
+    learnt += " A missed image counts as not selected." if block.stream.scenario.stream_speed else ""
     return [
         Chart("accuracy", "Accuracy along the stream", caption, accuracy, series, stages=stages),
         Chart("selected", "Samples selected", learnt, selected, series, "Selected (%)", stages=stages),
@@ -122,7 +160,8 @@ def _curve(entry: Entry, result: Result) -> Curve:
     if [point[0] for point in stored] == window_ends(result.samples, stream.scenario):
         return stored
     try:
-        return curve(entry.folder.predictions(stream, ["label", "prediction", "selected"]), stream.scenario)
+        table = entry.folder.predictions(stream, ["label", "prediction", "selected"])
+        return curve(Predictions(table, entry.folder.plan.data.classes, ()), stream.scenario)
     except Damaged:  # `PooledPredictions` names the file.
         return []
 
@@ -141,7 +180,9 @@ def _stages(block: Block) -> dict[str, int]:
     else:
         among = set(visits)
         names = [numbered(told_apart(visit.part), visit, among) for visit in visits]
-    return dict(zip(names, accumulate(sizes[stage.part] for stage in stages), strict=True))
+    ends, outliers = accumulate(sizes[stage.part] for stage in stages), stream.scenario.outliers
+    # Where outliers are shuffled in, each seed's visits end a little earlier or later than this.
+    return {name: end + (outliers.count(end) if outliers else 0) for name, end in zip(names, ends, strict=True)}
 
 
 def _by_visit(block: Block) -> Chart:

@@ -26,6 +26,7 @@ from pipeline.tables.formats import printable
 MAX_STAGES = 40  # More names do not fit above a curve.
 WIDTH = 7.4  # Inches: a little over the text of a two-column paper.
 INK, FAINT = "#30353d", "#9aa1ab"
+_KNOWN, _OUTLIERS = {"color": "#9cc7e4", "fill": True}, {"color": "#d55e00", "linewidth": 1.1}
 _STYLE: Any = {
     "font.size": 6.5,
     "text.parse_math": False,  # A label may hold dollar signs.
@@ -176,6 +177,33 @@ class _Painter:
         figure, axes = self.panels(len(settings), min(len(settings), 3), 2.0, sharex=False)
         for panel, records in zip(axes, settings.values(), strict=True):
             paint_lines(panel, records, self.style)
+        return figure
+
+    def speeds(self) -> Figure:
+        metrics = _by(self.chart.records, "metric")
+        figure, axes = self.panels(len(metrics), 2 if len(metrics) == 4 else 3, 2.0, sharex=False, sharey=False)
+        speeds = sorted(set(_column(self.chart.records, "stream_speed")), key=lambda speed: speed or 0)
+        values = {speed: speed or "no limit" for speed in speeds}
+        for panel, (metric, records) in zip(axes, metrics.items(), strict=True):
+            points = [{**r, "setting": "Stream speed", "value": values[r["stream_speed"]], "line": 1} for r in records]
+            paint_lines(panel, points, self.style, list(values.values()))
+            panel.set_ylabel(metric)
+        return figure
+
+    def scores(self) -> Figure:
+        methods = _by(self.chart.records, "method")
+        across = min(len(methods), 3 if len(methods) in (5, 6, 9) else 4)
+        figure, axes = self.panels(len(methods), across, 1.6, legend=False, sharex=False, sharey=False)
+        key = {}
+        for panel, (method, records) in zip(axes, methods.items(), strict=True):
+            for among, bins in _by(records, "among").items():
+                edges = [*_column(bins, "from"), bins[-1]["to"]]
+                look: Any = _OUTLIERS if among == "Outliers" else _KNOWN
+                key[among] = panel.stairs(_column(bins, "percent"), edges, **look)
+            name = "Energy" if records[0]["score"] == "energy" else "Negative entropy"
+            panel.set(title=_wrapped(method, 110 // across), xlabel=name)
+            panel.xaxis.set_major_locator(MaxNLocator(5))
+        figure.legend(key.values(), key, loc="outside upper center", ncols=2)
         return figure
 
     def pairs(self) -> Figure:

@@ -12,7 +12,7 @@ import jinja2
 from pipeline.errors import InputError, expanded
 from pipeline.files import write_atomically
 from pipeline.messages import counted, say
-from pipeline.report.charts import charts_of
+from pipeline.report.charts import Chart, charts_of, speed_chart
 from pipeline.report.drawing import draw, missing_glyphs
 from pipeline.report.palette import Palette, choose_palette
 from pipeline.report.provenance import provenance, settings
@@ -27,6 +27,7 @@ from pipeline.tables.labels import listed
 from pipeline.tables.layout import lay_out
 from pipeline.tables.metrics import group_metrics
 from pipeline.tables.paper import add_published
+from pipeline.tables.pivot import SPEED_KEY, by_setting, speed_sweeps
 from pipeline.tables.table import default_frames, frames_of
 
 
@@ -43,7 +44,10 @@ def write_report(
     if against is not None:
         check_against(against, blocks)
     palette = choose_palette(blocks)
-    sections = [_section(number, block, palette, figures, against) for number, block in enumerate(blocks, 1)]
+    sections, sweeps = [], speed_sweeps(blocks)
+    for number, block in enumerate(blocks, 1):
+        sections += [_speed_section(number, own, palette, figures, against) for own in sweeps if own[0] is block]
+        sections.append(_section(number, block, palette, figures, against))
     entries = [entry for block in blocks for entry in block.entries]
     # A stream can stand in several rows: under two labels, or finished in one row and missing from another.
     streams = [
@@ -84,8 +88,29 @@ def write_report(
 def _section(number: int, block: Block, palette: Palette, figures: Path | None, against: str | None) -> dict[str, Any]:
     # Two headings may give the same file name, so each gets a number too.
     name = f"{number}-{_slug(block.heading, 120)}"
+    drawn = _drawn(charts_of(block), name, palette, figures)
+    return {"name": name, "heading": block.heading, "block": block, "figures": drawn, **_tables(block, against)}
+
+
+def _speed_section(
+    number: int, blocks: list[Block], palette: Palette, figures: Path | None, against: str | None
+) -> dict[str, Any]:
+    """All the speeds of a sweep side by side. It stands before their own sections."""
+    frames = [frame for block in blocks for frame in default_frames(block, timed=True)]
+    if against is not None:
+        for frame in frames:
+            add_gains(frame, against)
+    tables, chart = by_setting(frames, SPEED_KEY), speed_chart(blocks)
+    name = f"{number}-{_slug(heading := tables[0].block.heading, 120)}-all"
+    drawn = _drawn([chart] if chart.records else [], name, palette, figures)
+    heading = f"{heading} · all speeds"
+    return {"name": name, "heading": heading, "block": None, "figures": drawn, "tables": tables, "paper": []}
+
+
+def _drawn(charts: list[Chart], name: str, palette: Palette, figures: Path | None) -> list[tuple[Chart, str]]:
+    """Each chart with its SVG."""
     drawn, stems = [], set()
-    for position, chart in enumerate(charts_of(block), 1):
+    for position, chart in enumerate(charts, 1):
         stem = f"{name}-{_slug(f'{chart.kind} {chart.subject}', 60)}"
         stems.add(stem := f"{stem}-{position}" if stem in stems else stem)
         svg, pdf = draw(chart, palette, stem, pdf=figures is not None)
@@ -94,7 +119,7 @@ def _section(number: int, block: Block, palette: Palette, figures: Path | None, 
             _write(figures / f"{stem}.pdf", pdf, advice)
             _write(figures / f"{stem}.csv", write_csv(chart.records).encode(), advice)
         drawn.append((replace(chart, records=[]), svg))
-    return {"name": name, "block": block, "figures": drawn, **_tables(block, against)}
+    return drawn
 
 
 def _tables(block: Block, against: str | None) -> dict[str, Any]:

@@ -21,12 +21,13 @@ _COLUMNS = ["label", "prediction", "confidence", "entropy", "group", "plpd"]
 
 
 class PooledPredictions:
-    """Sums over all the row's finished streams.
+    """Sums over all the row's finished streams. `counts` is of known images alone.
 
     `counts` has the number of images and of right ones, [2, bins], under these keys:
     - "quartiles", and "quartiles 0" and so on for each group: by entropy within the stream, lowest first.
     - "plane": by entropy × PLPD_BINS + PLPD, of the images whose PLPD was measured.
     - "areas": by 3 × (entropy under its threshold) + (0 PLPD up to its threshold, 1 above it, 2 not measured).
+      A missed image met no filter, and is in none.
     "calibration" is [3, bins]: the number of images, their summed confidence, and the number of right ones.
     `recorded` has, by a recorded value's name, the part and a window's end, each seed's mean in that window.
     """
@@ -40,13 +41,17 @@ class PooledPredictions:
         self.recorded: dict[tuple[str, str, int], list[float | None]] = defaultdict(list)
         for entry, scores in ((entry, entry.result.scores) for entry in row.entries if entry.result):
             names = [name.removeprefix(MEAN) for name in scores.recorded or () if name != f"{MEAN}selected"]
+            timing = ["missed"] if entry.stream.scenario.stream_speed else []
             try:
-                table = entry.folder.predictions(entry.stream, list(dict.fromkeys(_COLUMNS + names)))
+                table = entry.folder.predictions(entry.stream, list(dict.fromkeys(_COLUMNS + timing + names)))
             except Damaged as damage:
                 entry.folder.damage.append(str(damage))
             else:
                 self.streams += 1
-                self._add({name: table[name].to_numpy() for name in table.column_names}, entry.folder.plan.data.classes)
+                known = table["label"].to_numpy() >= 0
+                columns = {name: table[name].to_numpy()[known] for name in table.column_names}
+                served = ~columns["missed"] if timing else np.ones(known.sum(), bool)
+                self._add(columns, served, entry.folder.plan.data.classes)
                 for name in names:
                     values = table[name].cast("float64", safe=False).to_numpy()
                     for end, mean in _window_means(values, window_ends(len(values), entry.stream.scenario)):
@@ -69,7 +74,7 @@ class PooledPredictions:
         totals = {g: self.counts[key].sum(axis=1) for g in range(groups) if (key := f"quartiles {g}") in self.counts}
         return min(totals, key=lambda group: totals[group][1] / totals[group][0], default=None)
 
-    def _add(self, columns: dict[str, Array], classes: int) -> None:
+    def _add(self, columns: dict[str, Array], served: Array, classes: int) -> None:
         correct, entropy = columns["prediction"] == columns["label"], columns["entropy"]
         found = {
             "calibration": np.stack(calibration_bins(columns["confidence"], correct)),
@@ -85,7 +90,7 @@ class PooledPredictions:
             found["plane"] = _tally(cells, correct[known], ENTROPY_BINS * PLPD_BINS)
             if self.thresholds:
                 areas = 3 * (share < self.thresholds[0]) + np.where(known, plpd > self.thresholds[1], 2)
-                found["areas"] = _tally(areas, correct, 6)
+                found["areas"] = _tally(areas[served], correct[served], 6)
         for key, counts in found.items():
             self.counts[key] = self.counts[key] + counts
 

@@ -8,6 +8,7 @@ from pipeline.report.short_paths import ShortPaths
 from pipeline.store.folder import RunFolder
 from pipeline.tables.blocks import Block, Entry, grouped
 from pipeline.tables.labels import listed
+from pipeline.tables.protocols import outlier_settings
 
 
 def provenance(folder: RunFolder, entries: list[Entry], paths: ShortPaths) -> dict[str, Any]:
@@ -18,6 +19,7 @@ def provenance(folder: RunFolder, entries: list[Entry], paths: ShortPaths) -> di
         facts.append(("Clean dataset", f"{plan.clean_data.name} at {plan.clean_data.location}"))
     if plan.probe_data:
         facts.append(("Probe dataset", f"{plan.probe_data.name} at {plan.probe_data.location}"))
+    facts += [(f"Outliers {name}", f"{data.name} at {data.location}") for name, data in plan.outlier_data.items()]
     for label, model in {stream.model.label: stream.model for stream in plan.streams}.items():
         digests = listed(usage.weights_digest for stream, usage in done if stream.model.label == label)
         facts.append((f"Model {label}", f"{_origin(model)}, weights {digests}" if digests else _origin(model)))
@@ -29,6 +31,12 @@ def provenance(folder: RunFolder, entries: list[Entry], paths: ShortPaths) -> di
     facts += [(f"Workers of {len(own):,} streams", words) for words, own in workers.items()]
 
     parts = {(part.name, part.severity): part for stream in plan.streams for part in stream.parts}
+    parts |= {
+        (f"{part.name} of {outliers.dataset}", part.severity): part
+        for stream in plan.streams
+        if (outliers := stream.scenario.outliers)
+        for part in stream.outlier_parts
+    }
     described = [
         (name if severity is None else f"{name}, severity {severity}", f"{part.size:,} images, digest {part.digest}")
         for (name, severity), part in parts.items()
@@ -44,7 +52,7 @@ def provenance(folder: RunFolder, entries: list[Entry], paths: ShortPaths) -> di
 
 def settings(block: Block) -> list[tuple[str, str]]:
     """The first row's model and scenario, and then each row's method, with the defaults filled in."""
-    setup = block.stream.shown_setup
+    setup = block.stream.shown_setup | outlier_settings(block.stream)
     shared = [
         (axis.title(), _pairs({key.partition(".")[2]: value for key, value in setup.items() if key.startswith(axis)}))
         for axis in ("model", "scenario")

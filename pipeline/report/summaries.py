@@ -26,14 +26,16 @@ def gains(frame: Frame) -> Frame | None:
         if (baseline := baselines.get(row.conditions, row)) is not row
         for pair in zip(own, rows[baseline], strict=True)
     ]
-    if not means or frame.columns[0].metric.name == "forgetting":  # The baseline forgets nothing.
+    if not means or frame.columns[0].metric.name in ("forgetting", "missed_percent"):  # The baseline's are 0.
         return None
     rank(means)
     name, notices = listed(row.stream.method.label for row in baselines.values()), explain_best(by_row(means))
     if alone := ", ".join(row.label for row in rows if row.conditions not in baselines):
         text = f"Left out, as {name} did not run under the same conditions: {alone}."
         notices.insert(0, Notice("unpaired_rows", "table", text))
-    of = f": {frame.title}" if frame.columns[0].span else ""  # Such a block has several tables.
+    scenario = frame.block.stream.scenario
+    several = frame.columns[0].span or scenario.outliers or scenario.stream_speed  # Such a block has several tables.
+    of = f": {frame.title}" if several else ""
     return Frame(frame.block, f"Gain over {name} (points, paired by seed){of}", frame.columns, means, notices)
 
 

@@ -20,7 +20,7 @@ MAX_TICKS = 9
 
 def scale_for(values: list[Any]) -> str:
     """Linear, log, or "even" steps: for words, and for numbers that neither scale would keep apart."""
-    if any(isinstance(value, str) for value in values):
+    if len(values) == 1 or any(isinstance(value, str) for value in values):
         return "even"
 
     def crowding(numbers: list[float]) -> float:
@@ -31,8 +31,11 @@ def scale_for(values: list[Any]) -> str:
     return "even" if values[0] <= 0 and crowding(values) < 0.02 else "linear"
 
 
-def paint_lines(panel: "Axes", records: list[Record], style: Callable[..., dict[str, Any]]) -> None:
-    values = _in_order(records, "value")
+def paint_lines(
+    panel: "Axes", records: list[Record], style: Callable[..., dict[str, Any]], values: list[Any] | None = None
+) -> None:
+    """`values` are those along the axis, where they are not in the usual order."""
+    values = values or _in_order(records, "value")
     scale = scale_for(values)
     places = {value: index if scale == "even" else value for index, value in enumerate(values)}
     for (method, line), points in grouped(records, lambda record: (record["method"], record["line"])).items():

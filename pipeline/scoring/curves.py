@@ -6,25 +6,24 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.plan.scenarios import Scenario
-from pipeline.scoring.predictions import Array, percent
+from pipeline.scoring.predictions import Array, Predictions, percent
 
-Curve = list[tuple[int, float, float | None]]  # Per window: images seen at its end, accuracy, percent selected.
+# Per window: images seen at its end, the accuracy on its known images if it has any, and the percent selected.
+Curve = list[tuple[int, float | None, float | None]]
 
 WINDOW = 100  # Images, at least. A window's accuracy then has a standard error of at most 5 points.
 MIN_WINDOWS, MAX_WINDOWS = 10, 100
 SHORT_WINDOW, MAX_SHORT_WINDOWS = 8, 32  # The same limits for a stream that is too short for MIN_WINDOWS.
 
 
-def curve(predictions: pa.Table, scenario: Scenario | None) -> Curve:
-    correct, selected = (
-        predictions["prediction"].to_numpy() == predictions["label"].to_numpy(),
-        selected_in(predictions),
-    )
-    ends = window_ends(len(correct), scenario)
-    return [
-        (end, percent(correct[start:end]), None if selected is None else percent(selected[start:end]))
-        for start, end in zip([0, *ends], ends, strict=False)
-    ]
+def curve(rows: Predictions, scenario: Scenario | None) -> Curve:
+    points: Curve = []
+    selected, ends = selected_in(rows.table), window_ends(len(rows.table), scenario)
+    for window in map(slice, [0, *ends], ends):
+        correct = rows.correct[window][rows.is_known[window]]
+        share = None if selected is None else percent(selected[window])
+        points.append((window.stop, percent(correct) if len(correct) else None, share))
+    return points
 
 
 def window_ends(images: int, scenario: Scenario | None) -> list[int]:
@@ -37,7 +36,7 @@ def window_ends(images: int, scenario: Scenario | None) -> list[int]:
 
 
 def selected_in(predictions: pa.Table) -> Array | None:
-    """None where the method does not select."""
+    """None where the method does not select. An image without the record, as in a missed batch, was not selected."""
     if "selected" not in predictions.column_names:
         return None
     return np.asarray(np.nan_to_num(predictions["selected"].cast(pa.float32()).to_numpy()) != 0)

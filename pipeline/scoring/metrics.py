@@ -23,8 +23,9 @@ class Metric:
     decimals: int = 1
     short_title: str = ""  # Heads its column where several metrics share a table.
     needs_groups: bool = False
+    needs_outliers: bool = False
     needs_calibration: bool = False  # It means little unless the outputs are calibrated logits.
-    uses_labels: bool = True  # Choosing a setting by it is then an oracle.
+    uses_labels: bool = True  # It then counts known images alone, and choosing a setting by it is an oracle.
     # Set where it follows from accuracy, which a stream over several parts stores for each of them.
     from_accuracy: Callable[[float], float] | None = None
     compute: Callable[[Predictions], float | None] | None = None  # None or NaN where the metric does not apply.
@@ -35,7 +36,8 @@ class Metric:
         return f"{self.title} ({self.unit})" if self.unit else self.title
 
     def __call__(self, rows: Predictions) -> float | None:
-        value = self.compute(rows) if self.compute else None
+        rows = rows.known if self.uses_labels else rows
+        value = self.compute(rows) if self.compute and len(rows.table) else None
         return float(value) if value is not None and np.isfinite(value) else None
 
 

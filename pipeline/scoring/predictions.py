@@ -1,7 +1,7 @@
 """From logits to a row for each image, and those rows as a metric reads them."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,17 +9,28 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pipeline.plan.scenarios import Scenario
+
 Array = NDArray[Any]
 
-# Every other column is a value that the method recorded.
+# Every other column is a value that the method recorded, unless the scenario adds it.
 OWN_COLUMNS = frozenset(
     {"position", "key", "label", "group", "corruption", "prediction", "confidence", "entropy", "nll", "top5", "logits"}
 )
 
 
+def added_by(scenario: Scenario) -> list[str]:
+    """The scenario's own columns. In other streams, a method may record values under these names."""
+    return [
+        *(("visit", "severity") if scenario.marks_visits else ()),
+        *(("outlier", "energy") if scenario.outliers else ()),
+        *(("missed",) if scenario.stream_speed is not None else ()),
+    ]
+
+
 @dataclass
 class Predictions:
-    """A stream's predictions.parquet: at least one row, in the stream's order. `rows["label"]` is a column."""
+    """A stream's predictions.parquet, or some of its rows, in the stream's order. `rows["label"]` is a column."""
 
     table: pa.Table  # Or what reads its columns from a file, one at a time.
     classes: int
@@ -29,8 +40,18 @@ class Predictions:
         return np.asarray(self.table[column].to_numpy())
 
     @cached_property
+    def is_known(self) -> Array:
+        return self["label"] >= 0
+
+    @property
+    def known(self) -> "Predictions":
+        """Without the outliers."""
+        return self if self.is_known.all() else replace(self, table=_Filtered(self.table, self.is_known))
+
+    @cached_property
     def correct(self) -> Array:
-        return np.asarray(self["prediction"] == self["label"])
+        """An outlier never is, although its label equals the prediction of logits that are not finite."""
+        return np.asarray((self["prediction"] == self["label"]) & self.is_known)
 
     def recorded(self, but: Collection[str] = ()) -> Iterator[tuple[str, Array]]:
         """What the method recorded, as floats. True is 1, and an image without a value has NaN."""
@@ -40,16 +61,22 @@ class Predictions:
 
     def accuracy_by(self, column: str) -> dict[Any, float]:
         """The accuracy for each value that occurs in the column."""
-        return {value: accuracy for (value,), accuracy in self.accuracy_by_all(column).items()}
+        table = pa.table({"value": self.table[column], "right": self.correct}).unify_dictionaries()
+        totals = table.group_by("value", use_threads=False).aggregate([("right", "sum"), ("right", "count")])
+        return dict(sorted((row["value"], 100 * row["right_sum"] / row["right_count"]) for row in totals.to_pylist()))
 
-    def accuracy_by_all(self, *columns: str) -> dict[tuple[Any, ...], float]:
-        """The accuracy for each combination of the columns' values that occurs, sorted."""
-        table = pa.table({**{name: self.table[name] for name in columns}, "right": self.correct}).unify_dictionaries()
-        totals = table.group_by(columns, use_threads=False).aggregate([("right", "sum"), ("right", "count")])
-        rows = (
-            (tuple(map(row.get, columns)), 100 * row["right_sum"] / row["right_count"]) for row in totals.to_pylist()
-        )
-        return dict(sorted(rows))
+
+class _Filtered:
+    """Some rows of a table that is read a column at a time."""
+
+    def __init__(self, table: pa.Table, kept: Array) -> None:
+        self.table, self.kept, self.column_names = table, kept, table.column_names
+
+    def __len__(self) -> int:
+        return int(np.count_nonzero(self.kept))
+
+    def __getitem__(self, column: str) -> pa.ChunkedArray:
+        return self.table[column].filter(self.kept)
 
 
 def percent(flags: Array) -> float:

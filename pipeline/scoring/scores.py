@@ -1,16 +1,20 @@
 """A stream's scores, as result.json keeps them."""
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from pipeline.plan.scenarios import Scenario
-from pipeline.plan.stream import Frozen, Visit
+from pipeline.plan.stream import Frozen
+from pipeline.scoring.breakdowns import Breakdown, visits_in
 from pipeline.scoring.curves import Curve, curve, selected_in
 from pipeline.scoring.forgetting import Tally, probe_metrics
 from pipeline.scoring.metrics import METRICS
-from pipeline.scoring.predictions import Array, Predictions, percent
+from pipeline.scoring.open_set import by_score, has_constant_energy
+from pipeline.scoring.predictions import Array, Predictions, added_by, percent
+from pipeline.scoring.time_limit import timeliness
 
 MEAN = "mean_"  # Followed by the name of a value that a method records.
 MIN_EVIDENCE = 5  # Images. With fewer, chance alone would look like a collapse.
@@ -30,11 +34,22 @@ class Scores(Frozen):
     selected: int | None = None  # None where the method does not select.
     collapsed: bool = False
     probes: tuple[Tally, ...] = ()  # Before the stream, and after each of its visits.
+    open_set: dict[str, dict[str, Breakdown]] = {}  # With outliers: by score, and then by metric.
+    constant_energy: bool = False
+    time_limited: dict[str, Breakdown] = {}
+
+    def numbers(self, scenario: Scenario) -> dict[str, float | None]:
+        """The metrics, the means of what the method recorded, and the probe's figures."""
+        own = {name: figures.whole for name, figures in self.breakdowns(scenario).items()}
+        return (self.recorded or {}) | self.metrics | own | probe_metrics(self.probes)
+
+    def breakdowns(self, scenario: Scenario) -> dict[str, Breakdown]:
+        """The metrics that the scenario adds. Two labels of one stream may ask for different outlier scores."""
+        return (self.open_set[scenario.outliers.score] if scenario.outliers else {}) | self.time_limited
 
     @property
-    def numbers(self) -> dict[str, float | None]:
-        """The metrics, the means of what the method recorded, and the probe's figures."""
-        return (self.recorded or {}) | self.metrics | probe_metrics(self.probes)
+    def accuracy(self) -> Breakdown:
+        return Breakdown(self.metrics["accuracy"], self.corruption_accuracy, self.visit_accuracy or {})
 
     def lack_any(self, names: Collection[str]) -> bool:
         """Whether one of these numbers is newer than the scores, and so must come from the predictions."""
@@ -46,12 +61,6 @@ class Scores(Frozen):
         added = {"metrics": fresh.metrics | self.metrics, "visit_accuracy": fresh.visit_accuracy}
         return self.model_copy(update=added | {"recorded": fresh.recorded})
 
-    def of_visit(self, visit: Visit) -> float | None:
-        """The accuracy in one visit of a stream over several parts. None if a limit ended the stream before it."""
-        if accuracies := (self.visit_accuracy or {}).get(visit.part):
-            return accuracies[visit.number - 1] if visit.number <= len(accuracies) else None
-        return self.corruption_accuracy.get(visit.part) if visit.number == 1 else None
-
 
 def score(
     predictions: pa.Table, classes: int, groups: Sequence[str], adapts: bool = True, scenario: Scenario | None = None
@@ -61,23 +70,24 @@ def score(
     Pass `adapts=False` if the method carries nothing from batch to batch. A fall in accuracy then comes from the
     images, so only logits that are not finite count as a collapse.
     """
-    rows, columns, selected = (
-        Predictions(predictions, classes, groups),
-        predictions.column_names,
-        selected_in(predictions),
-    )
-    # The scenario tells, since elsewhere a method may record a "visit" or a "severity" of its own.
-    marks = ("visit", "severity") if scenario and scenario.marks_visits else ()
+    rows, selected = Predictions(predictions, classes, groups), selected_in(predictions)
+    known = rows.known
+    added: dict[str, Any] = {}
+    if scenario and scenario.outliers:
+        added |= {"open_set": by_score(rows, scenario), "constant_energy": has_constant_energy(rows, scenario)}
+    if scenario and scenario.stream_speed is not None:
+        added["time_limited"] = timeliness(rows, scenario)
     return Scores(
         metrics={name: metric(rows) for name, metric in METRICS.items()},
-        recorded={MEAN + name: _mean(values) for name, values in rows.recorded(but=marks)},
-        group_accuracy={groups[index]: value for index, value in rows.accuracy_by("group").items()} if groups else {},
-        corruption_accuracy=rows.accuracy_by("corruption") if "corruption" in columns else {},
-        visit_accuracy=_marked_visits(rows) if marks else _visits(rows) if scenario and scenario.parts_in_turn else {},
-        severity_accuracy=rows.accuracy_by("severity") if scenario and scenario.spans_severities else {},
-        curve=curve(predictions, scenario),
+        recorded={MEAN + name: _mean(values) for name, values in rows.recorded(added_by(scenario) if scenario else ())},
+        group_accuracy={groups[index]: value for index, value in known.accuracy_by("group").items()} if groups else {},
+        corruption_accuracy=known.accuracy_by("corruption") if "corruption" in predictions.column_names else {},
+        visit_accuracy=_visit_accuracy(known, scenario) if scenario and scenario.parts_in_turn else {},
+        severity_accuracy=known.accuracy_by("severity") if scenario and scenario.spans_severities else {},
+        curve=curve(rows, scenario),
         selected=None if selected is None else int(selected.sum()),
-        collapsed=_collapsed(rows["label"], rows["prediction"], adapts),
+        collapsed=_collapsed(known["label"], known["prediction"], adapts),
+        **added,
     )
 
 
@@ -87,22 +97,9 @@ def _mean(values: Array) -> float | None:
     return float(known.mean()) if len(known) and np.isfinite(known).all() else None
 
 
-def _marked_visits(rows: Predictions) -> dict[str, list[float]]:
-    visits: dict[str, list[float]] = {}
-    for (part, _), accuracy in rows.accuracy_by_all("corruption", "visit").items():
-        visits.setdefault(part, []).append(accuracy)
-    return {part: accuracies for part, accuracies in visits.items() if len(accuracies) > 1}
-
-
-def _visits(rows: Predictions) -> dict[str, list[float]]:
-    """A visit shows each image of its part once, so the next one starts when all the part's keys have been seen."""
-    visits, keys, parts = {}, rows.table["key"], rows.table["corruption"].combine_chunks().dictionary_encode()
-    for index, part in enumerate(parts.dictionary):
-        own = parts.indices.to_numpy() == index
-        correct, images = rows.correct[own], len(keys.filter(own).unique())
-        if len(correct) > images:
-            visits[part.as_py()] = [percent(correct[i : i + images]) for i in range(0, len(correct), images)]
-    return visits
+def _visit_accuracy(rows: Predictions, scenario: Scenario) -> dict[str, list[float]]:
+    revisited = ((part, visits) for part, visits in visits_in(rows, scenario) if len(visits) > 1)
+    return {part: [percent(rows.correct[own]) for own in visits] for part, visits in revisited}
 
 
 def _collapsed(label: Array, prediction: Array, adapts: bool) -> bool:

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from operator import itemgetter
 from typing import TypeVar
 
 from pipeline.digests import fingerprint
@@ -16,6 +15,7 @@ from pipeline.scoring.metrics import METRICS
 from pipeline.store.folder import RunFolder
 from pipeline.store.outcomes import Failure, Result
 from pipeline.tables.labels import Traits, bracketed, caveats, conditions, differences, strengths, texts, without
+from pipeline.tables.protocols import SPEED, in_heading, outlier_digests, outlier_settings
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -94,7 +94,7 @@ class Row:
 
 @dataclass
 class Block:
-    """One dataset, model, scenario and severity."""
+    """One dataset, model, scenario and severity. Under one label, other outliers or speeds are another scenario."""
 
     data: Data
     rows: list[Row]
@@ -125,8 +125,10 @@ class Block:
     def heading_parts(self) -> list[Label]:
         stream, row = self.stream, replace(self.rows[0], spread=self.spread)
         severity = [] if stream.severity is None or self.spread == "severity" else [f"severity {stream.severity}"]
-        rest = [Label(name=words) for words in (*severity, *texts(self.caveats))]
-        return [Label(name=stream.dataset), row.label_of("model"), row.label_of("scenario"), *rest]
+        scenario = row.label_of("scenario")
+        protocols = in_heading(stream.scenario, but=self.spread, states_speed=SPEED in scenario.settings)
+        rest = [Label(name=words) for words in (*severity, *protocols, *texts(self.caveats))]
+        return [Label(name=stream.dataset), row.label_of("model"), scenario, *rest]
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
@@ -146,8 +148,12 @@ def load_blocks(
     wanted = [entry for entry in planned if id(entry.stream) in chosen]
     copies = grouped(planned, lambda entry: entry.stream.id)
     outcomes = {name: _outcomes(copies[name], metrics) for name in dict.fromkeys(entry.stream.id for entry in wanted)}
-    places = grouped(wanted, lambda e: itemgetter("dataset", "model", "scenario", "severity")(e.stream.axes))
-    return [_block(entries, outcomes) for entries in places.values()]
+    return [_block(entries, outcomes) for entries in grouped(wanted, lambda entry: _place(entry.stream)).values()]
+
+
+def _place(stream: Stream) -> Hashable:
+    scenario = stream.scenario
+    return stream.dataset, stream.model.label, stream.severity, scenario.label, scenario.outliers, scenario.stream_speed
 
 
 def _outcomes(copies: list[Entry], metrics: Collection[str]) -> dict[str | None, Entry]:
@@ -161,12 +167,16 @@ def _outcomes(copies: list[Entry], metrics: Collection[str]) -> dict[str | None,
     return {None: next(failed, copies[0])}
 
 
-def _editions(entries: list[Entry]) -> dict[RunFolder, int]:
+def part_digests(stream: Stream) -> dict[str, str]:
+    return {str(part): part.digest for part in stream.parts}
+
+
+def _editions(entries: list[Entry], digests: Callable[[Stream], dict[str, str]]) -> dict[RunFolder, int]:
     """Number the folders' data from 1. Two folders get the same number unless a part of one name differs in them."""
     editions: list[dict[str, str]] = []
     numbers = {}
     for folder, own in grouped(entries, lambda entry: entry.folder).items():
-        parts = {str(part): part.digest for entry in own for part in entry.stream.parts}
+        parts = {name: digest for entry in own for name, digest in digests(entry.stream).items()}
         fitting = [known for known in editions if all(known.get(name, parts[name]) == parts[name] for name in parts)]
         if not fitting:
             editions.append(parts)
@@ -177,7 +187,7 @@ def _editions(entries: list[Entry]) -> dict[RunFolder, int]:
 
 
 def _block(entries: list[Entry], outcomes: dict[str, dict[str | None, Entry]]) -> Block:
-    editions = _editions(entries)
+    editions, outlier_editions = _editions(entries, part_digests), _editions(entries, outlier_digests)
     # A domain shorter than the grid's limit records no limit. It still belongs in the row of the longer domains.
     limits = {entry.folder: entry.stream.limit for entry in entries if entry.stream.limit}
 
@@ -186,6 +196,8 @@ def _block(entries: list[Entry], outcomes: dict[str, dict[str | None, Entry]]) -
         names = [part.name for part in stream.parts] if len(stream.parts) > 1 else None
         limit = stream.limit or (limits.get(entry.folder) if stream.samples <= limits.get(entry.folder, 0) else None)
         found = {**stream.shown_setup, "limit": limit, "data": editions[entry.folder], "parts": names}
+        if stream.scenario.outliers:
+            found |= {**outlier_settings(stream), "outlier_data": outlier_editions[entry.folder]}
         found["strengths"] = strengths(entry.folder.plan.data)
         return {key: value for key, value in found.items() if value is not None}
 

@@ -7,12 +7,13 @@ from itertools import groupby
 from typing import NamedTuple
 
 from pipeline.plan.stream import Stream, Visit
+from pipeline.scoring.breakdowns import Breakdown
 from pipeline.scoring.metrics import Metric
 from pipeline.scoring.statistics import mean_of
 from pipeline.store.outcomes import Result
 from pipeline.tables.blocks import Block, Entry
 from pipeline.tables.headings import AVERAGE, FAMILY, SHORT, WHOLE, told_apart
-from pipeline.tables.metrics import value_in_visit, value_of
+from pipeline.tables.metrics import breakdown_of, has_breakdown, value_of
 
 HARDEST = 5
 
@@ -48,21 +49,32 @@ def views_of(block: Block, metrics: list[Metric]) -> list[View]:
     views = [_views(block, metric) for metric in metrics]
     main, further = [own[0] for own in views], [view for own in views for view in own[1:]]
     if len(main) > 1 and all(len(view.columns) == 1 for view in main):
-        main = [View("Accuracy (%)", [replace(own, title=own.metric.short_title, family="") for _, (own,) in main])]
+        main = [_side_by_side([column for _, (column,) in main])]
     return main + further
 
 
+def _side_by_side(columns: list[Column]) -> View:
+    title = "Accuracy (%)" if all(c.metric.needs_groups for c in columns) else f"Results (%) on {columns[0].name}"
+    return View(title, [replace(c, title=c.metric.short_title or c.metric.title, family="") for c in columns])
+
+
 def _views(block: Block, metric: Metric) -> list[View]:
-    streams, by_part = [entry.stream for entry in block.entries], bool(metric.from_accuracy)
+    streams, by_part = [entry.stream for entry in block.entries], has_breakdown(metric)
     joined = [stream for stream in streams if len(stream.visits) > 1]
-    uneven = any(stream.limit or len({part.size for part in stream.parts}) > 1 for stream in joined)
     if by_part and all(stream.scenario.repeats_parts for stream in streams):
         views = _span_views(streams, metric)
     else:
         views = [_visit_view([stream for stream in streams if by_part or len(stream.visits) == 1], metric)]
-    if joined and (uneven or not by_part):  # Otherwise it is the average again.
-        views[0].columns.append(Column(WHOLE, "All images", metric))
+    if not all(by_part and _is_average(stream, metric) for stream in joined):
+        views[0].columns.append(Column(WHOLE, "Whole stream" if metric.needs_outliers else "All images", metric))
     return views
+
+
+def _is_average(stream: Stream, metric: Metric) -> bool:
+    """Whether the figure of a stream over several parts is the average of its table's columns again."""
+    if metric.needs_outliers:  # It weighs all parts alike, but pools a part's visits.
+        return not stream.limit and (stream.scenario.repeats_parts or not stream.revisited)
+    return not stream.limit and len({part.size for part in stream.parts}) == 1
 
 
 def _visit_view(streams: list[Stream], metric: Metric) -> View:
@@ -92,16 +104,17 @@ def _span_views(streams: list[Stream], metric: Metric) -> list[View]:
             columns.append(Column(name + suffix, title, metric, family, span=Span(part, None, severity)))
         return [*columns, average(suffix, severity)]
 
+    over = "over all visits" if metric.needs_outliers else "mean over the visits"
     if streams[0].scenario.spans_severities:
         return [
-            View(f"{metric.heading}, mean over the visits at all severities", by_part()),
+            View(f"{metric.heading}, {over} at all severities", by_part()),
             View(f"{metric.heading} at severity {HARDEST}", by_part(f" (severity {HARDEST})", HARDEST)),
         ]
     numbers = range(1, max(stream.visit_count for stream in streams) + 1)
     by_visit = [Column(f"visit {number}", str(number), metric, "Visit", span=Span(visit=number)) for number in numbers]
     return [
-        View(f"{metric.heading}, mean over the visits", by_part()),
-        View(f"{metric.heading} by visit", [*by_visit, average(" (visits)")]),
+        View(f"{metric.heading}, {over}", by_part()),
+        View(f"{metric.heading} by visit", [*by_visit, Column(f"{AVERAGE} (visits)", "Avg.", metric, average=True)]),
     ]
 
 
@@ -137,31 +150,38 @@ class StreamFigures:
         self.entry, self.visits = entry, set(entry.stream.visits)
         self.parts = {part.name for part in entry.stream.parts}
         self.spans: dict[Metric, dict[Span, float | None]] = {}
+        self.breakdowns: dict[Metric, Breakdown] = {}
 
     def belongs(self, column: Column) -> bool:
         if column.span:
             return column.span.part is None or column.span.part in self.parts
         if column.visit is None:
             return len(self.visits) > 1
-        return column.visit in self.visits and (len(self.visits) == 1 or bool(column.metric.from_accuracy))
+        return column.visit in self.visits and (len(self.visits) == 1 or has_breakdown(column.metric))
 
     def figure(self, column: Column, result: Result) -> float | None:
-        metric = column.metric
+        metric, stream = column.metric, self.entry.stream
         if column.span:
             if metric not in self.spans:
-                self.spans[metric] = span_figures(metric, self.entry.stream, result)
+                self.spans[metric] = span_figures(metric, stream, result)
             return self.spans[metric].get(column.span)
         if column.visit and len(self.visits) > 1:
-            return value_in_visit(metric, result, column.visit)
-        return value_of(metric, result)
+            if metric not in self.breakdowns:
+                self.breakdowns[metric] = breakdown_of(metric, stream, result)
+            return self.breakdowns[metric].of_visit(column.visit)
+        return value_of(metric, stream, result)
 
 
 def span_figures(metric: Metric, stream: Stream, result: Result) -> dict[Span, float | None]:
     """The mean over each span that a table may show. It is None if a limit ended the stream before a pass of it."""
-    passes = defaultdict(list)
+    passes, breakdown = defaultdict(list), breakdown_of(metric, stream, result)
     for stage, visit in zip(stream.scenario.stages(len(stream.parts)), stream.visits, strict=True):
-        severity, figure = stream.parts[stage.part].severity, value_in_visit(metric, result, visit)
+        severity, figure = stream.parts[stage.part].severity, breakdown.of_visit(visit)
         by_part = {Span(part, None, level) for part in (None, visit.part) for level in (None, severity)}
         for span in (*by_part, Span(visit=stage.visit)):
             passes[span].append(figure)
-    return {span: mean_of(figures) for span, figures in passes.items()}
+    means = {span: mean_of(figures) for span, figures in passes.items()}
+    if metric.needs_outliers:  # These are defined over all of a corruption's images.
+        pooled = {Span(part): figure for part, figure in breakdown.parts.items()} | {Span(): breakdown.whole}
+        means |= {span: figure for span, figure in pooled.items() if means[span] is not None}
+    return means

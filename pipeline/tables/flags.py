@@ -9,6 +9,7 @@ from pipeline.tables.blocks import Entry
 from pipeline.tables.labels import listed
 
 SWEEP_ORACLE, LOW_START = "sweep_oracle", "low_start"  # These come from comparing rows, and the others from streams.
+CONSTANT_ENERGY = "constant_energy"
 FLAGS = {  # By their codes, which CSV shows: the sign, and what it means.
     "collapsed": ("†", "Collapsed, and counted like any other seed"),
     "never_selected": ("‡", "Never selected a sample, so nothing was learnt"),
@@ -17,6 +18,8 @@ FLAGS = {  # By their codes, which CSV shows: the sign, and what it means.
     SWEEP_ORACLE: ("◊", "An oracle, as it is merely the best of a sweep on these test images"),
     LOW_START: ("‖", "Started lower on the probe than another row, and so had less to forget"),
     "uncalibrated": ("§", "The outputs are not calibrated logits, so NLL and ECE mean little"),
+    "uncalibrated_score": ("§", "The outputs are not calibrated logits, so their score is not the usual one"),
+    CONSTANT_ENERGY: ("∅", "Mere rounding noise, as log-probabilities all have an energy of 0 (use score: entropy)"),
     "shared_device": ("¶", "Timed on a device that other streams shared"),
     "derived": ("≈", "Derived from a computation that several streams share, and timed at its rate"),
     "upper_bound": ("≤", "On a CPU this is the whole worker, with what it keeps from earlier streams"),
@@ -28,18 +31,26 @@ def flags_of(entry: Entry, metric: Metric) -> set[str]:
     applies: dict[str, object] = {
         "failed": entry.failure,
         "uncalibrated": metric.needs_calibration and not entry.stream.method.calibrated,
+        "uncalibrated_score": metric.needs_outliers and not entry.stream.method.calibrated,
         "oracle": _is_oracle(entry.stream),
     }
     if result := entry.result:
         applies |= {
             "collapsed": result.scores.collapsed,
             "never_selected": result.never_selected,
+            CONSTANT_ENERGY: metric.needs_outliers and scores_noise(entry),
             "shared_device": metric.name == "seconds" and result.usage.shared_device,
             "derived": metric.name == "seconds" and result.derived,
             "upper_bound": metric.name == "peak_memory_mb" and result.usage.environment.get("device") == "cpu",
             "empty_groups": metric.needs_groups and empty_groups(entry),
         }
     return {flag for flag, holds in applies.items() if holds}
+
+
+def scores_noise(entry: Entry) -> bool:
+    """Whether the stream's outliers are scored by an energy that is the same for every image."""
+    outliers = entry.stream.scenario.outliers
+    return bool(outliers and outliers.score == "energy" and entry.result and entry.result.scores.constant_energy)
 
 
 def _is_oracle(stream: Stream) -> bool:

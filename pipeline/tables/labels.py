@@ -9,6 +9,7 @@ from pipeline.plan.plan import Data, Label
 
 Traits = dict[str, Any]  # A stream's `setup`, and which data and weights it met.
 
+EDITIONS = {"data": "data", "outlier_data": "outliers"}  # The traits that number a block's data, and their words.
 _CAVEATS = ("strengths", "limit", "subset", "precision", "model.templates")
 
 
@@ -82,8 +83,8 @@ def _varies(key: str, rows: list[Traits]) -> bool:
 
 
 def _describe(key: str, value: Any) -> tuple[str, str]:
-    if key == "data":
-        return key, f"data #{value}"
+    if key in EDITIONS:
+        return key, f"{EDITIONS[key]} #{value}"
     name = key.replace(".", " ") if key.endswith((".code", ".name")) else key.split(".")[-1]
     return name, f"{name}={_short(value)}"
 

@@ -7,7 +7,7 @@ from pipeline.scoring.metrics import Metric
 from pipeline.scoring.statistics import Gain, OverSeeds, over_seeds
 from pipeline.tables.blocks import Block, Row, grouped
 from pipeline.tables.columns import Column, StreamFigures, views_of
-from pipeline.tables.flags import LOW_START, SWEEP_ORACLE, flag_notices, flags_of, in_order, signs
+from pipeline.tables.flags import CONSTANT_ENERGY, LOW_START, SWEEP_ORACLE, flag_notices, flags_of, in_order, signs
 from pipeline.tables.metrics import metric_named
 from pipeline.tables.sweeps import one_sweep
 
@@ -101,14 +101,16 @@ def rank(means: list[Mean]) -> None:
     """Figures that print alike tie. A best one that beat its own sweep by the labels is flagged as an oracle."""
     for own in rivals(means):
         metric = own[0].column.metric
-        figures = {mean.row: round(mean.mean, metric.decimals) for mean in own if mean.mean is not None}
+        running = (mean for mean in own if CONSTANT_ENERGY not in mean.flags)
+        figures = {mean.row: round(mean.mean, metric.decimals) for mean in running if mean.mean is not None}
         order = sorted(set(figures.values()), reverse=bool(metric.higher_is_better))
         ranked = len(figures) > 1 and metric.higher_is_better is not None
         beaten = [row for row, figure in figures.items() if figure != order[0]]
         for mean in own:
             mean.rank = order.index(figures[mean.row]) + 1 if ranked and mean.row in figures else None
             oracle = mean.rank == 1 and metric.uses_labels and any(one_sweep(mean.row, row) for row in beaten)
-            mean.flags = [flag for flag in mean.flags if flag != SWEEP_ORACLE] + ([SWEEP_ORACLE] if oracle else [])
+            # In place, since the difference from the paper shares them.
+            mean.flags[:] = [flag for flag in mean.flags if flag != SWEEP_ORACLE] + ([SWEEP_ORACLE] if oracle else [])
 
 
 def flag_low_starts(frame: Frame) -> None:

@@ -1,14 +1,17 @@
 """All that `--metric` takes: the metrics of predictions, a group's accuracy, recorded values, the probe and costs."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from pipeline.errors import InputError, several, unknown
-from pipeline.plan.stream import Visit
+from pipeline.plan.stream import Stream
+from pipeline.scoring.breakdowns import Breakdown
 from pipeline.scoring.forgetting import PROBE_METRICS
 from pipeline.scoring.metrics import METRICS, Metric
+from pipeline.scoring.open_set import OPEN_SET
 from pipeline.scoring.scores import MEAN
+from pipeline.scoring.time_limit import TIME_LIMITED
 from pipeline.store.outcomes import Result
 from pipeline.tables.blocks import Block
 from pipeline.tables.headings import told_apart
@@ -18,6 +21,8 @@ _GROUP = "group_accuracy_"  # Followed by the group's name, as in results.parque
 
 _cost = partial(Metric, higher_is_better=False, uses_labels=False)
 _OTHERS = (
+    *OPEN_SET.values(),
+    *TIME_LIMITED.values(),
     _cost("selected_percent", "Samples selected", "%", higher_is_better=None, read=lambda r: r.selected_percent),
     # Not `usage.seconds`, which is zero for a derived stream.
     _cost("seconds", "Seconds", read=lambda result: result.seconds_per_image * result.samples),
@@ -28,21 +33,37 @@ _OTHERS = (
     Metric("probe_accuracy", "Probe accuracy after the stream", "%"),
     Metric("forgetting", "Forgetting", "points of probe accuracy lost", higher_is_better=False),
 )
+# From the accuracy of a stream that waits for its method, so that it can stand beside those that do not.
+_WITHOUT_LIMIT: dict[str, Callable[[float], float]] = {"strict_accuracy": lambda a: a, "missed_percent": lambda _: 0.0}
 
 
-def value_of(metric: Metric, result: Result) -> float | None:
-    return metric.read(result) if metric.read else result.scores.numbers.get(metric.name)
+def value_of(metric: Metric, stream: Stream, result: Result) -> float | None:
+    if metric.name in TIME_LIMITED:
+        return breakdown_of(metric, stream, result).whole
+    return metric.read(result) if metric.read else result.scores.numbers(stream.scenario).get(metric.name)
 
 
-def value_in_visit(metric: Metric, result: Result, visit: Visit) -> float | None:
-    accuracy = result.scores.of_visit(visit)
-    return metric.from_accuracy(accuracy) if metric.from_accuracy and accuracy is not None else None
+def has_breakdown(metric: Metric) -> bool:
+    """Whether a stream over several parts has the metric for each part and visit."""
+    return bool(metric.from_accuracy) or metric.name in OPEN_SET or metric.name in TIME_LIMITED
 
 
-def default_metrics(block: Block) -> list[Metric]:
-    """What a table shows without `--metric`. The first is the one that the report draws."""
-    names = ["group_mean_accuracy", "worst_group_accuracy"] if block.data.groups else ["accuracy"]
-    return [METRICS[name] for name in names]
+def breakdown_of(metric: Metric, stream: Stream, result: Result) -> Breakdown:
+    stored = result.scores.breakdowns(stream.scenario).get(metric.name)
+    return stored or result.scores.accuracy.mapped(metric.from_accuracy or _WITHOUT_LIMIT[metric.name])
+
+
+def default_metrics(block: Block, timed: bool = False) -> list[Metric]:
+    """What a table shows without `--metric`. The first is the one that the report draws.
+
+    `timed` says that the block stands beside time-limited ones.
+    """
+    scenario = block.stream.scenario
+    return [
+        *map(metric_named, ["group_mean_accuracy", "worst_group_accuracy"] if block.data.groups else ["accuracy"]),
+        *map(metric_named, ["auroc", "h_score"] if scenario.outliers else []),
+        *map(metric_named, TIME_LIMITED if timed or scenario.stream_speed else []),
+    ]
 
 
 def group_metrics(block: Block) -> list[Metric]:
@@ -71,7 +92,7 @@ def recorded_metrics(results: Sequence[Result]) -> dict[str, Metric]:
     """The mean of each value that a method recorded in one of these results, by the name that `--metric` takes."""
 
     def metric(name: str) -> Metric:
-        decimals = decimals_for(result.scores.numbers.get(name) for result in results)
+        decimals = decimals_for((result.scores.recorded or {}).get(name) for result in results)
         return Metric(name, f"Mean {name.removeprefix(MEAN)}", higher_is_better=None, decimals=decimals)
 
     names = dict.fromkeys(name for result in results for name in result.scores.recorded or ())
@@ -90,6 +111,10 @@ def check_metric(name: str, blocks: list[Block], recorded: Iterable[str]) -> Non
     valid = [*METRICS, *recorded, *(metric.name for metric in _OTHERS), "groups", *groups]
     if name in PROBE_METRICS and not any(block.probed for block in blocks):
         raise InputError(f"--metric {name} needs a run whose grid has a `probe_dataset`.")
+    if name in OPEN_SET and not any(block.stream.scenario.outliers for block in blocks):
+        raise InputError(f"--metric {name} needs a scenario with `outliers`, and none of these streams has any.")
+    if name in TIME_LIMITED and not any(block.stream.scenario.stream_speed for block in blocks):
+        raise InputError(f"--metric {name} needs a scenario with a `stream_speed`, and none of these streams has one.")
     if not groups and (name == "groups" or name.startswith(_GROUP) or (name in METRICS and METRICS[name].needs_groups)):
         raise InputError(f"--metric {name} needs a dataset with groups, such as ColoredMNIST or Waterbirds.")
     if name not in valid and name.startswith(MEAN):

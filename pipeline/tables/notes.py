@@ -15,6 +15,7 @@ from pipeline.tables.blocks import Block, Entry, Row, grouped
 from pipeline.tables.flags import SWEEP_ORACLE, empty_groups, flag_notices, flags_of, in_order
 from pipeline.tables.labels import listed, seeds_in_words
 from pipeline.tables.means import Mean, by_row
+from pipeline.tables.protocols import explain_protocols
 
 _CRITERIA = {"accuracy": "accuracy", "entropy": "lowest entropy", "information": "highest information"}
 
@@ -24,6 +25,7 @@ def notices_of(block: Block, means: list[Mean]) -> list[Notice]:
     return [
         *explain_flags(block, metrics),
         *explain_best(by_row(means)),
+        *explain_protocols([entry.stream for entry in block.entries], metrics),
         *_explain_gaps(block, means),
         *_explain_rerun(block),
         *_explain_data(block),
@@ -87,6 +89,9 @@ def _explain_data(block: Block) -> Iterator[Notice]:
     if len(editions := grouped(block.rows, lambda row: row.traits["data"])) > 1:
         sources = (f"data #{n} is {rows[0].entries[0].folder.plan.data.location}" for n, rows in editions.items())
         yield Notice("other_images", "dataset", f"The runs read different images: {'; '.join(sources)}.")
+    if len(editions := grouped(block.rows, lambda row: row.traits.get("outlier_data"))) > 1:
+        sources = (f"#{n} in {rows[0].entries[0].folder.path}" for n, rows in editions.items())
+        yield Notice("other_outliers", "dataset", f"The runs met different outliers: {'; '.join(sources)}.")
     parts = [part for entry in block.entries for part in entry.stream.parts]
     if short := [part for part in parts if part.is_partial]:
         sizes = grouped(short, lambda part: f"{part.size:,} of the benchmark's {part.full_size:,} images")

@@ -16,7 +16,10 @@ from pipeline.tables.metrics import MAX_DECIMALS, decimals_for
 
 
 def own_metric(reference: str, entries: Iterable[Entry]) -> Metric:
-    """The function's attributes `title`, `higher_is_better` and `decimals`, if any, say how to show it."""
+    """The function's attributes `title`, `higher_is_better` and `decimals`, if any, say how to show it.
+
+    It gets the known images alone, unless it has `sees_outliers`. Otherwise `prediction == label` would count them.
+    """
     file, _, name = reference.rpartition(":")
     if not file.endswith(".py") or not name:
         raise InputError(f"--metric {reference}: write a metric of your own as file.py:function.")
@@ -33,11 +36,16 @@ def own_metric(reference: str, entries: Iterable[Entry]) -> Metric:
     if not isinstance(higher_is_better, bool | None):
         raise InputError(f"--metric {reference}: higher_is_better should be True or False, not {higher_is_better!r}.")
 
+    sees_outliers = getattr(function, "sees_outliers", False)
     values: dict[str, float | None] = {}
     for entry in entries:
         if entry.result and (digest := entry.result.predictions_digest) not in values:
-            predictions = entry.folder.predictions(entry.stream).to_pandas()
-            with _users_code(path, place := f"--metric {reference}, on {entry.stream.title}"):
+            predictions, advice = entry.folder.predictions(entry.stream).to_pandas(), ""
+            if entry.stream.scenario.outliers and not sees_outliers:
+                # Without the column, a function that looks for outliers fails, where it would have found none.
+                predictions = predictions[~predictions.pop("outlier")].reset_index(drop=True)
+                advice = f"\nIt got the known images alone. For all, and `outlier`, add: {name}.sees_outliers = True"
+            with _users_code(path, place := f"--metric {reference}, on {entry.stream.title}", advice):
                 value = function(predictions)
             values[digest] = _number(value, place)
     return Metric(
@@ -50,7 +58,7 @@ def own_metric(reference: str, entries: Iterable[Entry]) -> Metric:
 
 
 @contextmanager
-def _users_code(path: Path, place: str) -> Iterator[None]:
+def _users_code(path: Path, place: str, advice: str = "") -> Iterator[None]:
     """It can import its neighbours, what it prints stays out of the table, and a fault shows its own frames."""
     sys.path.insert(0, str(path.parent))
     try:
@@ -59,7 +67,7 @@ def _users_code(path: Path, place: str) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         lines = traceback.format_list(frames) + traceback.format_exception_only(error)
-        raise InputError(f"{place}: your code raised an error.\n{''.join(lines).rstrip()}") from None
+        raise InputError(f"{place}: your code raised an error.\n{''.join(lines).rstrip()}{advice}") from None
     finally:
         sys.path.remove(str(path.parent))
 

@@ -12,6 +12,7 @@ from pipeline.notices import Notice
 from pipeline.scoring.statistics import OverSeeds, differences, mean_of
 from pipeline.tables.blocks import Row, grouped
 from pipeline.tables.columns import Column
+from pipeline.tables.flags import SWEEP_ORACLE
 from pipeline.tables.labels import listed, seeds_in_words, texts
 from pipeline.tables.means import Frame, Mean, Published, by_row, rank
 from pipeline.tables.notes import explain_best
@@ -64,6 +65,7 @@ def add_published(frame: Frame) -> None:
         for column in frame.columns:
             column.metric = replace(column.metric, decimals=2)
         rank(frame.means)
+        frame.notices = [notice for notice in frame.notices if notice.code != SWEEP_ORACLE]
         notices += explain_best(by_row(frame.means))
     frame.notices += [*notices, *_explain_departures(frame.means)]
 

@@ -13,10 +13,13 @@ from pipeline.plan.plan import Plan
 from pipeline.plan.stream import Stream, Visit
 from pipeline.scoring.forgetting import PROBE_METRICS, probe_metrics
 from pipeline.scoring.metrics import METRICS
+from pipeline.scoring.open_set import OPEN_SET
 from pipeline.scoring.scores import MEAN
+from pipeline.scoring.time_limit import TIME_LIMITED
 from pipeline.store.folder import RunFolder
 from pipeline.store.outcomes import Result
 from pipeline.tables.blocks import grouped
+from pipeline.tables.protocols import outlier_digests, outlier_settings
 
 FLAGS = ("collapsed", "never_selected", "derived", "partial_data", "shared_device")
 
@@ -36,12 +39,14 @@ def merged_frame(folders: Sequence[RunFolder], notify: Callable[[str], None]) ->
     meanings: dict[tuple[Any, ...], set[str]] = defaultdict(set)
     for (_, weights), copies in grouped(found, lambda copy: (copy[0].id, copy[1].usage.weights_digest)).items():
         _, result, folder = max(copies, key=lambda copy: copy[1].finished)
-        labelled = [same[0][0] for same in grouped(copies, lambda copy: copy[0].row).values()]
+        labels = grouped((stream for stream, *_ in copies), lambda stream: (stream.row, stream.scenario.outliers))
+        labelled = [same[0] for same in labels.values()]
         rows += [row | {"folder": str(folder.path)} for row in _rows((stream, result) for stream in labelled)]
         for stream in labelled:
             row = stream.method.label, *stream.row
             meanings[row].add(fingerprint([row_setup(stream), weights]))
-            meanings[*row, stream.corruption].add(fingerprint([stream.limit, [part.digest for part in stream.parts]]))
+            images = [stream.limit, [part.digest for part in stream.parts], outlier_digests(stream)]
+            meanings[*row, stream.corruption].add(fingerprint(images))
     if mixed := dict.fromkeys(place[0] for place, own in meanings.items() if len(own) > 1):
         notify(
             f"The rows of {several(mixed)} differ in their settings, weights or images, so do not average them by "
@@ -52,7 +57,7 @@ def merged_frame(folders: Sequence[RunFolder], notify: Callable[[str], None]) ->
 
 def row_setup(stream: Stream) -> dict[str, Any]:
     """What all streams of an average must share. A limit is not in it, since it may cut only some parts short."""
-    return {key: value for key, value in stream.setup.items() if key != "limit"}
+    return {key: value for key, value in stream.setup.items() if key != "limit"} | outlier_settings(stream)
 
 
 def _rows(found: Iterable[tuple[Stream, Result]]) -> Iterator[dict[str, Any]]:
@@ -60,7 +65,7 @@ def _rows(found: Iterable[tuple[Stream, Result]]) -> Iterator[dict[str, Any]]:
     for stream, stored in found:
         result = stored.uncounted() if stream.id in seen else stored
         seen.add(stream.id)
-        facts = {**measures(result), **flags(stream, result), **provenance(result)}
+        facts = {**measures(stream, result), **flags(stream, result), **provenance(result)}
         yield {"stream_id": stream.id, **settings(stream), **stream.axes, **facts}
 
 
@@ -76,14 +81,18 @@ def _frame(plans: list[Plan], rows: list[dict[str, Any]]) -> pa.Table:
 def settings(stream: Stream) -> dict[str, Any]:
     """The stream's setup, under names that SQL and `DataFrame.query` take without quotes: `method_lr`."""
     added = {f"method.{key}": stream.method.settings[key] for key in stream.method.added}  # Also at their defaults.
-    return {key.replace(".", "_"): value for key, value in (stream.setup | added).items() if value is not None}
+    every = stream.setup | added | outlier_settings(stream)
+    return {key.replace(".", "_"): value for key, value in every.items() if value is not None}
 
 
-def measures(result: Result) -> dict[str, float | None]:
+def measures(stream: Stream, result: Result) -> dict[str, float | None]:
     scores, usage = result.scores, result.usage
+    breakdowns = scores.breakdowns(stream.scenario).items()
     return {
         **(scores.recorded or {}),
         **{name: scores.metrics.get(name) for name in METRICS},
+        **{name: figures.whole for name, figures in breakdowns},
+        **{f"corruption_{name}_{part}": value for name, figures in breakdowns for part, value in figures.parts.items()},
         **{f"group_accuracy_{name}": value for name, value in scores.group_accuracy.items()},
         **{f"corruption_accuracy_{name}": value for name, value in scores.corruption_accuracy.items()},
         **{f"severity_accuracy_{severity}": value for severity, value in scores.severity_accuracy.items()},
@@ -114,7 +123,8 @@ def _text_costs(result: Result) -> dict[str, float]:
 
 def flags(stream: Stream, result: Result) -> dict[str, bool]:
     values = result.scores.collapsed, result.never_selected, result.derived, stream.partial_data
-    return dict(zip(FLAGS, (*values, result.usage.shared_device), strict=True))
+    of_outliers = {"constant_energy": result.scores.constant_energy} if stream.scenario.outliers else {}
+    return dict(zip(FLAGS, (*values, result.usage.shared_device), strict=True)) | of_outliers
 
 
 def provenance(result: Result) -> dict[str, str | int]:
@@ -139,7 +149,12 @@ def _columns(plans: list[Plan]) -> dict[str, pa.DataType]:
         for name, value in settings(stream).items():
             values.setdefault(name, []).append(value)
     setup = {name: _type_of(found) for name, found in values.items()}
-    corruptions = [part.name for s in streams if s.scenario.spans_parts or len(s.parts) > 1 for part in s.parts]
+    joined = [stream for stream in streams if stream.scenario.spans_parts or len(stream.parts) > 1]
+    by_corruption = {
+        "accuracy": joined,
+        **{name: [stream for stream in joined if stream.scenario.outliers] for name in OPEN_SET},
+        **{name: [stream for stream in joined if stream.scenario.stream_speed] for name in TIME_LIMITED},
+    }
     severities = [part.severity for s in streams if s.scenario.spans_severities for part in s.parts]
     visits = [visit for s in streams if (again := s.revisited) for visit in s.visits if visit.part in again]
     probed = max((stream.visit_count for stream in streams if stream.probe), default=0)
@@ -148,15 +163,16 @@ def _columns(plans: list[Plan]) -> dict[str, pa.DataType]:
     return {
         **dict.fromkeys(["stream_id", "dataset", "model", "method", "scenario", "corruption"], text),
         **dict.fromkeys(["severity", "seed", "samples"], whole),
-        **dict.fromkeys(["accuracy", "seconds", *METRICS], real),
+        **dict.fromkeys(["accuracy", "seconds", *METRICS, *OPEN_SET, *TIME_LIMITED], real),
         **{f"group_accuracy_{name}": real for plan in plans for name in plan.data.groups},
-        **{f"corruption_accuracy_{name}": real for name in corruptions},
+        **{f"corruption_{name}_{p.name}": real for name, own in by_corruption.items() for s in own for p in s.parts},
         **{f"severity_accuracy_{severity}": real for severity in severities},
         **{_visit_column(visit): real for visit in visits},
         **dict.fromkeys(PROBE_METRICS if probed else (), real),
         **{f"probe_accuracy_visit_{visit + 1}": real for visit in range(probed)},
         "selected_percent": real,
         **dict.fromkeys(FLAGS, pa.bool_()),
+        **({"constant_energy": pa.bool_()} if any(stream.scenario.outliers for stream in streams) else {}),
         "limit": whole,
         "subset": setup["subset"],
         "precision": text,

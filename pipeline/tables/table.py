@@ -1,13 +1,13 @@
 """`deyo table`: from run folders to frames of means, and from those to text in some format."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from importlib import import_module
 from typing import Any
 
 from pipeline.errors import InputError, unknown
 from pipeline.scoring.metrics import Metric
 from pipeline.store.folder import RunFolder
-from pipeline.tables.blocks import Block, load_blocks
+from pipeline.tables.blocks import Block, grouped, load_blocks
 from pipeline.tables.columns import views_of
 from pipeline.tables.formats import FORMATS, Options
 from pipeline.tables.gains import add_gains, check_against
@@ -17,7 +17,7 @@ from pipeline.tables.metrics import check_metric, default_metrics, group_metrics
 from pipeline.tables.notes import notices_of
 from pipeline.tables.own_metrics import own_metric
 from pipeline.tables.paper import add_published
-from pipeline.tables.pivot import by_setting, setting_named
+from pipeline.tables.pivot import SPEED_KEY, by_setting, setting_named, speed_sweeps
 from pipeline.tables.sweeps import ablated
 
 
@@ -51,31 +51,41 @@ def make_tables(
     blocks = load_blocks(folders, only, metrics)
     if against is not None:
         check_against(against, blocks)
-    setting = columns is not None and setting_named(columns, blocks)
-    frames = [frame for name in dict.fromkeys(metrics or [""]) for frame in _frames_named(name, blocks)]
+    setting, sweeps = columns is not None and setting_named(columns, blocks), speed_sweeps(blocks)
+    sweep_of = {id(block): id(sweep) for sweep in sweeps for block in sweep}
+    frames = [frame for name in dict.fromkeys(metrics or [""]) for frame in _frames_named(name, blocks, sweep_of)]
     for frame in frames:
         if paper:
             add_published(frame)
         if against is not None:
             add_gains(frame, against)
-    return by_setting(frames, setting) if setting else [lay_out(frame) for frame in frames]
+    if setting:
+        return by_setting(frames, setting)
+    if paper or columns is not None:
+        return [lay_out(frame) for frame in frames]
+    tables = []
+    for own in grouped(frames, lambda frame: sweep_of.get(id(frame.block), id(frame))).values():
+        tables += by_setting(own, SPEED_KEY) if id(own[0].block) in sweep_of else map(lay_out, own)
+    return tables
 
 
-def _frames_named(name: str, blocks: list[Block]) -> list[Frame]:
-    """What one `--metric` shows."""
+def _frames_named(name: str, blocks: list[Block], timed: Container[int]) -> list[Frame]:
+    """What one `--metric` shows. `timed` has the ids of the blocks in a sweep of speeds."""
     if not name:
-        return [frame for block in blocks for frame in default_frames(block)]
+        return [frame for block in blocks for frame in default_frames(block, id(block) in timed)]
     entries = [entry for block in blocks for entry in block.entries]
     recorded = recorded_metrics([entry.result for entry in entries if entry.result])
     if not (metric := own_metric(name, entries) if ".py" in name else recorded.get(name)):
         check_metric(name, blocks, recorded)
     if name == "groups":
         return [frame for block in blocks for frame in frames_of(block, group_metrics(block))]
-    return [frame for block in blocks for frame in frames_of(block, [metric or metric_named(name)])]
+    metric = metric or metric_named(name)
+    fitting = [block for block in blocks if block.stream.scenario.outliers or not metric.needs_outliers]
+    return [frame for block in fitting for frame in frames_of(block, [metric])]
 
 
-def default_frames(block: Block) -> list[Frame]:
-    frames = frames_of(block, default_metrics(block))
+def default_frames(block: Block, timed: bool = False) -> list[Frame]:
+    frames = frames_of(block, default_metrics(block, timed))
     return frames + frames_of(block, [metric_named("forgetting")]) if block.probed else frames
 
 

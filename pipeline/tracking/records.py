@@ -53,9 +53,10 @@ def stream_record(stream: Stream, outcome: Result | Failure, key: str | None = N
         return Record(key, version, stream.title, end, end, params, tags, failed=True)
 
     outcome = outcome if key == stream.id else outcome.uncounted()
-    points = _final(measures(outcome))
+    points = _final(measures(stream, outcome))
     for seen, accuracy, selected in outcome.scores.curve:
-        points.append(("online_accuracy", accuracy, seen))
+        if accuracy is not None:
+            points.append(("online_accuracy", accuracy, seen))
         if selected is not None:
             points.append(("online_selected_percent", selected, seen))
     points += [("online_probe_accuracy", probe.accuracy, visit) for visit, probe in enumerate(outcome.scores.probes)]
@@ -88,8 +89,9 @@ def _summaries(name: str, cells: list[list[Stream]], results: Mapping[str, Resul
             continue
         values: dict[str, float | None] = {"seeds": len(seeds), "seeds_planned": len({s.seed for s in streams})}
         values["seeds_collapsed"] = sum(map(bool, seeds.values()))
-        for metric in dict.fromkeys([*METRICS, *(name for own in scores.values() for name in own.numbers)]):
-            found = over_seeds(*({seed: part[seed].numbers.get(metric) for seed in part} for part in parts))
+        numbers = [{s.seed: scores[s.id].numbers(s.scenario) for s in cell if s.id in scores} for cell in cells]
+        for metric in dict.fromkeys([*METRICS, *(name for part in numbers for own in part.values() for name in own)]):
+            found = over_seeds(*({seed: own.get(metric) for seed, own in part.items()} for part in numbers))
             if found.mean is not None:
                 values |= {f"{metric}_mean": found.mean, f"{metric}_std": found.std}
 
@@ -102,6 +104,8 @@ def _summaries(name: str, cells: list[list[Stream]], results: Mapping[str, Resul
         tags = _texts({"weights_digest": weights, "partial_data": partial, "is_average": len(cells) > 1})
         if len(cells) > 1:  # A method's `only` can give its row fewer parts than the others have.
             tags |= _texts({"averaged": ", ".join(cell[0].corruption for cell in cells)})
+        if any(scores[stream.id].constant_energy for stream in members):
+            tags["constant_energy"] = "true"
         if any(row_setup(stream) != row_setup(members[0]) for stream in members):
             tags["mixed_settings"] = "true"
         key = fingerprint([identity, weights, sorted(cell[0].corruption for cell in cells)])

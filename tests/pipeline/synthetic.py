@@ -11,6 +11,7 @@ import uuid
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from scipy import special
 
 from pipeline.data.manifest import Part
 from pipeline.data.preprocessing import Preprocessing
@@ -19,6 +20,7 @@ from pipeline.files import write_atomically
 from pipeline.plan.plan import Data, Label, Plan
 from pipeline.plan.scenarios import SCENARIOS
 from pipeline.plan.stream import Method, Model, Stream
+from pipeline.scoring.predictions import per_image
 from pipeline.scoring.scores import score
 from pipeline.store.folder import RunFolder
 from pipeline.store.outcomes import Failure, Result, Usage
@@ -58,17 +60,25 @@ def make_stream(
     samples=200,
     full_size=None,
     dataset="digits",
+    outlier_images="",
     **fields,
 ):
-    """Axes are names or `make_*` objects. A tuple of corruptions is one stream over all. `fields` are `Stream`'s."""
+    """Axes are names or `make_*` objects. A tuple of corruptions is one stream over all. `fields` are `Stream`'s.
+
+    `samples` counts the known images. `outlier_images` tells outlier datasets of one name apart.
+    """
     names = [corruption] if isinstance(corruption, str) else corruption
     sizes = {"size": samples // len(names), "full_size": full_size, "training": False}
     parts = [Part(name=name, severity=severity, digest=fingerprint([dataset, name]), **sizes) for name in names]
+    scenario = make_scenario(scenario) if isinstance(scenario, str) else scenario
+    if outliers := scenario.outliers:
+        pool = Part(name="clean", severity=None, digest=fingerprint([outliers.dataset, outlier_images]), **sizes)
+        samples, fields = samples + outliers.count(samples), {"outlier_parts": [pool] * len(parts), **fields}
     return Stream(
         dataset=dataset,
         model=make_model(model) if isinstance(model, str) else model,
         method=make_method(method) if isinstance(method, str) else method,
-        scenario=make_scenario(scenario) if isinstance(scenario, str) else scenario,
+        scenario=scenario,
         corruption=corruption if isinstance(corruption, str) else "all",
         severity=severity,
         seed=seed,
@@ -134,6 +144,48 @@ def make_predictions(stream, accuracy=50.0, classes=10, groups=(), *, nan=0, col
     return pa.table(columns)
 
 
+def predictions_from_logits(stream, classes=10, groups=(), *, skill=2.0, log_probabilities=False, misses=2):
+    """Rows for any scenario, from random logits. A known image's own logit lies `skill` higher, more so late on.
+
+    With a time limit, a method that learns misses this many batches after each one that it is served.
+    """
+    scenario, random = stream.scenario, np.random.default_rng(int(stream.id, 16))
+    stages = scenario.stages(len(stream.parts))
+    sizes = [stream.parts[own.part].size for own in stages]
+    stage, key = np.repeat(np.arange(len(sizes)), sizes), np.concatenate([np.arange(size) for size in sizes])
+    if not scenario.parts_in_turn:
+        stage, key = stage[order := random.permutation(len(key))], key[order]
+    outlier = np.zeros(len(key), bool)
+    if scenario.outliers:
+        latest, drawn = scenario.outliers.mixed_into(np.zeros_like(key), [stream.outlier_parts[0].size], stream.seed)
+        stage, outlier = stage[latest], drawn >= 0
+        key = np.where(outlier, drawn, key[latest])
+    position, label = np.arange(len(key)), np.where(outlier, -1, key % classes)
+    logits = random.normal(size=(len(key), classes))
+    logits[position, label] += ~outlier * skill * (1 + stage / len(stages))
+    logits = special.log_softmax(logits, axis=1) if log_probabilities else logits
+    columns = {"position": position, "key": key.astype(str), "label": label}
+    columns |= per_image(logits.astype(np.float32), label, energy=bool(scenario.outliers))
+    parts = [stream.parts[own.part] for own in stages]
+    if groups:
+        columns["group"] = np.where(outlier, -1, key % len(groups))
+    if scenario.spans_parts:
+        columns["corruption"] = np.array([part.name for part in parts])[stage]
+    if scenario.marks_visits:
+        columns["visit"] = np.array([own.visit for own in stages])[stage]
+        columns["severity"] = np.array([part.severity for part in parts])[stage]
+    if scenario.outliers:
+        columns["outlier"] = outlier
+    missed = np.zeros(len(key), bool)
+    if scenario.stream_speed:
+        period = 1 + misses * ("lr" in stream.method.settings)
+        columns["missed"] = missed = position // scenario.batch_size % period > 0
+    if stream.method.name == "deyo":
+        plpd = (columns["confidence"] - random.random(len(key)) / 4).astype(np.float32)
+        columns |= {"plpd": pa.array(plpd, mask=missed), "selected": pa.array(plpd > 0.2, mask=missed)}
+    return pa.table(columns).slice(0, stream.limit)
+
+
 def make_labels(streams):
     """A label that is written as "tent (lr=0.1)" stands for one that a sweep gave."""
     labels = {"method": {}, "model": {}, "scenario": {}}
@@ -150,15 +202,19 @@ def make_folder(path, streams, *, name="synthetic", classes=10, groups=(), kind=
     run_id = folder.plan.run_id if folder.plan_file.exists() else uuid.uuid4().hex[:12]
     data = Data(location="shards", name=streams[0].dataset, kind=kind, classes=classes, groups=groups)
     defaults = {"run_id": run_id, "grid": {"name": name}, "environment": {"python": "3.11"}}
+    names = [stream.scenario.outliers.dataset for stream in streams if stream.scenario.outliers]
+    defaults["outlier_data"] = {name: Data(location=name, name=name, kind="unlabelled", classes=0) for name in names}
     defaults["labels"] = make_labels([*streams, *fields.get("aliases", ())])
     folder.save_plan(Plan(name=name, data=data, streams=streams, **defaults | fields))
     return folder
 
 
 def finish(folder, stream, accuracy=50.0, *, predictions=None, derived=False, usage=None, **options):
-    """Store a result, of `predictions` or else of `make_predictions(**options)`. `usage` overrides `Usage` fields."""
+    """Store a result, of `predictions` or else of made-up ones with `options`. `usage` overrides `Usage` fields."""
     classes, groups = folder.plan.data.classes, folder.plan.data.groups
-    if predictions is None:
+    if predictions is None and (stream.scenario.outliers or stream.scenario.stream_speed):
+        predictions = predictions_from_logits(stream, classes, groups, **options)
+    elif predictions is None:
         predictions = make_predictions(stream, accuracy, classes, groups, **options)
     sink = pa.BufferOutputStream()
     pq.write_table(predictions, sink, write_page_checksum=True)

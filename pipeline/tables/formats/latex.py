@@ -26,6 +26,7 @@ _MATH = {
     "‖": r"\|",
     "¶": r"\mathparagraph",
     "◊": r"\diamond",
+    "∅": r"\emptyset",
     "°": r"\circ",
     "·": r"\cdot",
     "±": r"\pm",

@@ -120,3 +120,12 @@ def test_a_biased_dataset_has_two_decimals_and_our_own_sentry(tmp_path):
 
 def test_a_dataset_that_the_paper_lacks(tmp_path):
     assert "image-folder in the mild" in notices(make_folder(tmp_path, make_grid()), paper=True)["unpublished"]
+
+
+def test_an_oracle_that_the_second_decimal_beats_loses_its_mark(tmp_path):
+    figures = {"tent (lr=1)": 50.01, "tent (lr=2)": 40, "deyo": 50.02}
+    methods = [make_method(label[:4], label, lr=index) for index, label in enumerate(figures)]
+    grid = make_grid(methods, ["test"], [1], scenarios=["biased"], severity=None, samples=20_000)
+    folder = make_run(tmp_path, grid, lambda s: [figures[s.method.label]] * 2, kind="waterbirds", groups=("a", "b"))
+    assert "◊" in render_table([folder])
+    assert "◊" not in render_table([folder], paper=True)

@@ -24,6 +24,7 @@ from tests.pipeline.synthetic import (
     make_method,
     make_model,
     make_run,
+    make_scenario,
     make_stream,
 )
 from tests.pipeline.tracking.stores import assert_mirrored, client_of, own_uri, refusal, runs_in, sync
@@ -140,7 +141,7 @@ def test_a_rerun_supersedes_the_old_result_and_replaces_its_mean(path):
 def test_a_mirrored_run_gains_a_new_metric(path, monkeypatch):
     sync(folder := make_run(path, [make_stream()]))
     (before,) = runs_in(own_uri(folder))
-    monkeypatch.setattr(records, "measures", lambda result: measures(result) | {"new": 7})
+    monkeypatch.setattr(records, "measures", lambda *run: measures(*run) | {"new": 7})
     assert [sync(folder), sync(folder)] == [1, 0]
     assert_mirrored(folder)
     (after,) = runs_in(own_uri(folder))
@@ -333,3 +334,22 @@ def test_every_write_may_be_the_last(path, monkeypatch):
             assert mean.data.metrics["accuracy_mean"] == 70
             assert stored_tables(folder, uri) == tables(folder)
     assert last > 10
+
+
+def test_each_run_has_the_figures_of_its_own_outlier_score_also_after_an_edit(path):
+    def planned(label, score):
+        scenario = make_scenario("mild", label=label, stream_speed=1, outliers={"dataset": "letters", "score": score})
+        return make_stream("tent", scenario=scenario)
+
+    folder = make_run(path, [planned("first", "energy")])
+    numbers = {s: folder.result(planned("", s)).scores.numbers(planned("", s).scenario) for s in ("energy", "entropy")}
+    assert numbers["energy"]["auroc"] != numbers["entropy"]["auroc"]
+    names = ("auroc", "fpr95", "oscr", "h_score", "strict_accuracy", "missed_percent")
+    for first, second in (("energy", "entropy"), ("entropy", "energy")):
+        sync(folder := make_folder(path, [planned("first", first)], aliases=[planned("second", second)]))
+        for runs, ending in ((runs_in(own_uri(folder)), ""), (means(own_uri(folder)), "_mean")):
+            found = sorted((run.data.params["scenario"], run.data.params["scenario_outliers_score"]) for run in runs)
+            assert found == [("first", first), ("second", second)]
+            for run in runs:
+                expected = numbers[run.data.params["scenario_outliers_score"]]
+                assert [run.data.metrics[name + ending] for name in names] == [expected[name] for name in names]

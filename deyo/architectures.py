@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import timm.models
 import torchvision.models
-from timm.models.vision_transformer import Attention, Block
+from timm.models.vision_transformer import Attention, Block  # type: ignore[attr-defined]
 from torch import Tensor, nn
 
 from deyo.zero_shot import ZeroShot
@@ -143,7 +143,7 @@ def queries_and_keys(attention: Any, tokens: Tensor) -> tuple[Tensor, Tensor]:
     """What a plain ViT's attention layer makes of its input [B, N, D]: each [B, heads, N, D / heads]."""
 
     def by_head(values: Tensor) -> Tensor:
-        return values.unflatten(2, (-1, attention.head_dim)).transpose(1, 2)
+        return values.reshape(*values.shape[:2], -1, attention.head_dim).transpose(1, 2)
 
     if isinstance(attention, Attention):
         queries, keys, _ = attention.qkv(tokens).chunk(3, 2)

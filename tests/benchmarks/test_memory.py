@@ -20,3 +20,8 @@ def test_skipping_the_arithmetic_counts_what_a_real_step_holds(method, model):
 @pytest.mark.parametrize("model", ["resnet50", "vit_base_patch16_224"])
 def test_sentry_fits_a_16_gb_card_at_batch_64(model):
     assert 5 < peak("sentry", timm.create_model(model), 64, 224) / 2**30 < 13
+
+
+@pytest.mark.slow
+def test_rem_needs_a_24_gb_card_at_batch_64():
+    assert 13 < peak("rem", timm.create_model("vit_base_patch16_224"), 64, 224) / 2**30 < 20

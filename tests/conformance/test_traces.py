@@ -17,6 +17,7 @@ import deyo
 from deyo.catalogue import BUILT_IN, FOR_ANY_MODEL
 from deyo.network import run_as
 from pipeline.models.speed import speed_up
+from pipeline.worker.clock import Clock
 from tests.conformance.inputs import conformance_inputs
 from tests.deyo.support import through_safetensors
 
@@ -26,7 +27,7 @@ TOLERANCE = {torch.float64: 1e-8, torch.float32: 1e-3}
 HALF = (0.5, 0.5, 0.5)
 # Name, precision, and whether the network has the speed-ups with which the benchmark runs its streams.
 PATHS = [("float64", torch.float64, False), ("float32", torch.float32, False), ("float32-fast", torch.float32, True)]
-WITHOUT_DRAWS = ("unient", "ostta", "rem", "dpcore")  # Nothing is injected into these, so they also resume midway.
+RESUMED = ("tent", "unient", "ostta", "rem", "dpcore")  # Midway, in a new method, which would lack injected draws.
 
 
 @functools.cache
@@ -159,13 +160,14 @@ def check(case, model, dtype, monkeypatch):
     method.prepare((batch, torch.zeros(len(batch))) for batch in batches(inputs()["clean_images"]))
     inject_draws(method, monkeypatch)
     stream, outputs, counted, known = batches(inputs()["images"][: case["samples"]]), [], [], []
+    clock = Clock(case.get("stream_speed"))
     for index, batch in enumerate(stream):
-        if case["method"] in WITHOUT_DRAWS and index == len(stream) // 2:
+        if case["method"] in RESUMED and index == len(stream) // 2:
             state, method = through_safetensors(method.state_dict()), built()
             method.load_state_dict(state)
-        before = method.forward_images
-        outputs.append(method(batch))
-        counted.append(counts(method, method.forward_images - before))
+        before, missed = method.forward_images, bool(clock.to_miss)
+        outputs.append(clock.serve(method, batch))
+        counted.append(counts(method, method.forward_images - before) | {"missed": missed})
         known.append(method.records.get("known"))
 
     expected = load_file(HERE / "expected" / f"{case['name']}.safetensors")

@@ -57,21 +57,22 @@ def load_results(out: str | Path | Iterable[str | Path], *others: str | Path) ->
     """A row for each finished stream in the run folders, with the columns of results.parquet. Works during a run.
 
     Given several folders or a list of them, a stream counts once, and the column `folder` says where it lies.
+    A warning about the results has a `notice`, whose `code` a program can go by.
     """
     import warnings
 
+    from pipeline.notices import Notice, NoticeWarning
     from pipeline.store.folder import RunFolder
-    from pipeline.store.status import unfinished_rerun
+    from pipeline.store.status import reading_notices
     from pipeline.tables.results_file import merged_frame, results_frame
 
     paths = [out, *others] if isinstance(out, str | os.PathLike) else [*out, *others]
     if not (folders := [RunFolder(path) for path in paths]):
         raise InputError("load_results was given no run folder.")
-    notes: list[str] = []
-    table = results_frame(folders[0]) if paths == [out] else merged_frame(folders, notes.append)
-    notes += [unfinished_rerun(folder).text for folder in folders if folder.outdated]
-    for note in notes + [f"{damage}, so that stream is left out." for folder in folders for damage in folder.damage]:
-        warnings.warn(note, stacklevel=2)
+    notices: list[Notice] = []
+    table = results_frame(folders[0]) if paths == [out] else merged_frame(folders, notices.append)
+    for notice in notices + [notice for folder in folders for notice in reading_notices(folder)]:
+        warnings.warn(NoticeWarning(notice), stacklevel=2)
     frame: pd.DataFrame = table.to_pandas()
     return frame
 

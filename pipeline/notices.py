@@ -22,3 +22,11 @@ class Notice:
     def warning(self) -> str:
         """As a line of its own."""
         return f"Warning about the probe: {self.text}." if self.scope == "probe" else f"Warning: {self.text}"
+
+
+class NoticeWarning(UserWarning):
+    """How a notice reaches a Python program."""
+
+    def __init__(self, notice: Notice) -> None:
+        super().__init__(notice)
+        self.notice = notice

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from pipeline.errors import command
 from pipeline.messages import say
 
 if TYPE_CHECKING:
@@ -37,10 +36,8 @@ def open_run(path: Path) -> "RunFolder":
 
 
 def warn_of_damage(runs: "list[RunFolder]") -> None:
-    from pipeline.store.status import unfinished_rerun
+    from pipeline.store.status import reading_notices
 
     for run in runs:
-        for damage in dict.fromkeys(run.damage):
-            say(f"{damage}, so that stream is left out. `{command('resume', run.path)}` computes it again.")
-        if run.outdated:
-            say(unfinished_rerun(run).warning)
+        for notice in reading_notices(run):
+            say(notice.warning)

@@ -45,7 +45,7 @@ class PooledPredictions:
             try:
                 table = entry.folder.predictions(entry.stream, list(dict.fromkeys(_COLUMNS + timing + names)))
             except Damaged as damage:
-                entry.folder.damage.append(str(damage))
+                entry.folder.note_damage(damage)
             else:
                 self.streams += 1
                 known = table["label"].to_numpy() >= 0

@@ -20,6 +20,7 @@ import pyarrow.parquet as pq
 from pipeline.digests import file_name
 from pipeline.errors import InputError, expanded
 from pipeline.files import Damaged, read_record, write_atomically, write_record
+from pipeline.notices import Notice
 from pipeline.plan.plan import Plan
 from pipeline.plan.stream import Model, Stream
 from pipeline.scoring.metrics import METRICS
@@ -39,7 +40,7 @@ class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = expanded(path).absolute()
         self.plan_file = self.path / PLAN
-        self.damage: list[str] = []  # What `result` found damaged, for the caller to show.
+        self.damage: list[Notice] = []  # What was found damaged, for the caller to show.
         self.outdated: set[str] = set()  # The results that it gave although a rerun is to replace them.
 
     def shard(self, number: int) -> Path:
@@ -148,7 +149,7 @@ class RunFolder:
         """The stream's result with `metrics`, if it is there and sound. `thorough` is as for `read_result`."""
         try:
             result = read_result(self.directory(stream), thorough)
-            if result.finished < self.rerun_times.get(stream.id, 0):
+            if self.is_outdated(result):
                 self.outdated.add(stream.id)
             else:
                 self.outdated.discard(stream.id)
@@ -156,8 +157,16 @@ class RunFolder:
         except FileNotFoundError:
             return None
         except Damaged as damage:
-            self.damage.append(str(damage))
+            self.note_damage(damage)
             return None
+
+    def is_outdated(self, result: Result) -> bool:
+        """Whether a rerun is to replace it."""
+        return result.finished < self.rerun_times.get(result.stream_id, 0)
+
+    def note_damage(self, damage: Damaged) -> None:
+        if (notice := Notice("damaged", "stream", str(damage))) not in self.damage:
+            self.damage.append(notice)
 
     def has_result(self, stream: Stream) -> bool:
         """A quick look, which reads nothing."""

@@ -1,5 +1,7 @@
 """Where a run stands, read from its folder alone."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from pipeline.errors import command
@@ -40,13 +42,17 @@ def status(folder: RunFolder) -> dict[str, Any]:
     return {"name": plan.name, **counts, "to_rerun": len(folder.outdated), "outside_grid": outside, **details}
 
 
-def unfinished_rerun(folder: RunFolder) -> Notice:
-    """What to tell whoever has read `outdated` results."""
-    text = (
-        f"--rerun has yet to replace the earlier results of {counted(len(folder.outdated), 'stream')}, which are "
-        f"shown meanwhile. If nothing is running or queued, `{command('resume', folder.path)}` finishes it."
-    )
-    return Notice("unfinished_rerun", "run", text)
+def reading_notices(folder: RunFolder) -> Iterator[Notice]:
+    """What to tell whoever has read the folder's results: which were damaged, and which a rerun is to replace."""
+    resume = command("resume", folder.path)
+    for damage in folder.damage:
+        yield replace(damage, text=f"{damage}, so that stream is left out. `{resume}` computes it again.")
+    if folder.outdated:
+        text = (
+            f"--rerun has yet to replace the earlier results of {counted(len(folder.outdated), 'stream')}, which are "
+            f"shown meanwhile. If nothing is running or queued, `{resume}` finishes it."
+        )
+        yield Notice("unfinished_rerun", "run", text)
 
 
 def _trainings(plan: Plan, running: dict[str, int]) -> list[dict[str, Any]]:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from pipeline.digests import fingerprint
 from pipeline.errors import several
+from pipeline.notices import Notice
 from pipeline.plan.plan import Plan
 from pipeline.plan.stream import Stream, Visit
 from pipeline.scoring.forgetting import PROBE_METRICS, probe_metrics
@@ -22,6 +23,7 @@ from pipeline.tables.blocks import grouped
 from pipeline.tables.protocols import outlier_digests, outlier_settings
 
 FLAGS = ("collapsed", "never_selected", "derived", "partial_data", "shared_device")
+TO_RERUN = "to_rerun"  # It says how the folder stands, and is no fact of the stored result.
 
 
 def results_frame(folder: RunFolder, results: Mapping[str, Result] | None = None) -> pa.Table:
@@ -29,10 +31,10 @@ def results_frame(folder: RunFolder, results: Mapping[str, Result] | None = None
     if results is None:
         results = {stream.id: result for stream in folder.plan.streams if (result := folder.result(stream))}
     found = [(stream, results[stream.id]) for stream in folder.plan.listed if stream.id in results]
-    return _frame([folder.plan], list(_rows(found)))
+    return _frame([folder.plan], list(_rows(folder, found)))
 
 
-def merged_frame(folders: Sequence[RunFolder], notify: Callable[[str], None]) -> pa.Table:
+def merged_frame(folders: Sequence[RunFolder], notify: Callable[[Notice], None]) -> pa.Table:
     """As in tables, a stream that several folders ran with the same weights counts once a label, by its last result."""
     found = [(s, result, folder) for folder in folders for s in folder.plan.listed if (result := folder.result(s))]
     rows = []
@@ -41,17 +43,18 @@ def merged_frame(folders: Sequence[RunFolder], notify: Callable[[str], None]) ->
         _, result, folder = max(copies, key=lambda copy: copy[1].finished)
         labels = grouped((stream for stream, *_ in copies), lambda stream: (stream.row, stream.scenario.outliers))
         labelled = [same[0] for same in labels.values()]
-        rows += [row | {"folder": str(folder.path)} for row in _rows((stream, result) for stream in labelled)]
+        rows += [row | {"folder": str(folder.path)} for row in _rows(folder, ((s, result) for s in labelled))]
         for stream in labelled:
             row = stream.method.label, *stream.row
             meanings[row].add(fingerprint([row_setup(stream), weights]))
             images = [stream.limit, [part.digest for part in stream.parts], outlier_digests(stream)]
             meanings[*row, stream.corruption].add(fingerprint(images))
     if mixed := dict.fromkeys(place[0] for place, own in meanings.items() if len(own) > 1):
-        notify(
+        text = (
             f"The rows of {several(mixed)} differ in their settings, weights or images, so do not average them by "
             "label alone. `deyo table` on these folders shows what differs."
         )
+        notify(Notice("mixed_rows", "table", text))
     return _frame([folder.plan for folder in folders], rows)
 
 
@@ -60,12 +63,13 @@ def row_setup(stream: Stream) -> dict[str, Any]:
     return {key: value for key, value in stream.setup.items() if key != "limit"} | outlier_settings(stream)
 
 
-def _rows(found: Iterable[tuple[Stream, Result]]) -> Iterator[dict[str, Any]]:
+def _rows(folder: RunFolder, found: Iterable[tuple[Stream, Result]]) -> Iterator[dict[str, Any]]:
     seen = set()
     for stream, stored in found:
         result = stored.uncounted() if stream.id in seen else stored
         seen.add(stream.id)
         facts = {**measures(stream, result), **flags(stream, result), **provenance(result)}
+        facts[TO_RERUN] = folder.is_outdated(result)
         yield {"stream_id": stream.id, **settings(stream), **stream.axes, **facts}
 
 
@@ -171,7 +175,7 @@ def _columns(plans: list[Plan]) -> dict[str, pa.DataType]:
         **dict.fromkeys(PROBE_METRICS if probed else (), real),
         **{f"probe_accuracy_visit_{visit + 1}": real for visit in range(probed)},
         "selected_percent": real,
-        **dict.fromkeys(FLAGS, pa.bool_()),
+        **dict.fromkeys([*FLAGS, TO_RERUN], pa.bool_()),
         **({"constant_energy": pa.bool_()} if any(stream.scenario.outliers for stream in streams) else {}),
         "limit": whole,
         "subset": setup["subset"],

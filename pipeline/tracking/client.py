@@ -20,7 +20,7 @@ from pipeline.tracking.target import Target, TrackingError
 
 FOLDER, KEY, VERSION = database.OWNER, "deyo_key", "deyo_version"  # The tags by which a run is found again.
 FILES = "deyo_files"  # A digest of a run's artifacts.
-TEMPORARY = ("superseded", "error", "traceback")  # These tags are deleted when they are no longer true.
+TEMPORARY = ("superseded", "error", "traceback", "to_rerun")  # These tags are deleted when they are no longer true.
 PARAMS_PER_CALL, POINTS_PER_CALL = 100, 900  # MLflow's limits.
 RUNS_PER_PAGE = 500
 

@@ -113,9 +113,10 @@ class Export:
         if result := self.folder.result(stream):
             self._results[stream_id] = result
         outcome = result or self.folder.failure(stream)
+        to_rerun = stream_id in self.folder.outdated
         for key in self._keys[stream_id]:
             if outcome:
-                changed = experiment.write(stream_record(self._runs[key], outcome, key))
+                changed = experiment.write(stream_record(self._runs[key], outcome, key, to_rerun))
             else:  # The stream has yet to run. An earlier failure stays until the next attempt has ended.
                 changed = experiment.supersede(key, keep_failed=True)
             if changed:
@@ -129,7 +130,7 @@ class Export:
         if (report := self.folder.path / "report.html").exists():
             files[report.name] = report.read_bytes()
         tables = tables_record(files, time.time())
-        records = [*summary_records(self.folder.plan.listed, self._results), tables]
+        records = [*summary_records(self.folder.plan.listed, self._results, self.folder.outdated), tables]
         summary = Experiment(streams.client, self.target, SUMMARY, streams.run_id)
         summary.delete_all_but({record.key: record.version for record in records})
         for record in records:

@@ -1,7 +1,7 @@
 """What MLflow should hold for a run folder, as plain data."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -13,7 +13,7 @@ from pipeline.scoring.statistics import over_seeds
 from pipeline.store.outcomes import Failure, Result
 from pipeline.tables.blocks import grouped
 from pipeline.tables.headings import AVERAGE, told_apart
-from pipeline.tables.results_file import as_text, flags, measures, provenance, row_setup, settings
+from pipeline.tables.results_file import TO_RERUN, as_text, flags, measures, provenance, row_setup, settings
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ def keyed_runs(plan: Plan) -> dict[str, Stream]:
     return {stream.id: stream for stream in plan.streams} | further
 
 
-def stream_record(stream: Stream, outcome: Result | Failure, key: str | None = None) -> Record:
+def stream_record(stream: Stream, outcome: Result | Failure, key: str | None = None, to_rerun: bool = False) -> Record:
     """A failure's version is "PARAMETERS" and a result's "PARAMETERS-TIME", so a result can reuse the failed run."""
     params, identity = _parameters(stream, settings(stream) | stream.axes)
     key, version, end = key or stream.id, fingerprint(identity), outcome.finished
@@ -61,24 +61,30 @@ def stream_record(stream: Stream, outcome: Result | Failure, key: str | None = N
             points.append(("online_selected_percent", selected, seen))
     points += [("online_probe_accuracy", probe.accuracy, visit) for visit, probe in enumerate(outcome.scores.probes)]
     tags = _texts({"stream_id": stream.id, "state": "done", **flags(stream, outcome), **provenance(outcome)})
+    if to_rerun:
+        tags[TO_RERUN] = "true"
     return Record(key, f"{version}-{end!r}", stream.title, end - outcome.usage.seconds, end, params, tags, points)
 
 
-def summary_records(streams: Sequence[Stream], results: Mapping[str, Result]) -> Iterator[Record]:
+def summary_records(
+    streams: Sequence[Stream], results: Mapping[str, Result], to_rerun: Container[str] = ()
+) -> Iterator[Record]:
     """Mean and standard deviation over seeds: for each cell of the tables, and for each row's average."""
     for row in grouped(streams, lambda stream: stream.row).values():
         cells = grouped(row, lambda stream: stream.corruption)
         for name, cell in cells.items():
-            yield from _summaries(name if len(cell[0].parts) > 1 else told_apart(name), [cell], results)
+            yield from _summaries(name if len(cell[0].parts) > 1 else told_apart(name), [cell], results, to_rerun)
         if len(cells) > 1:
-            yield from _summaries(AVERAGE, list(cells.values()), results)
+            yield from _summaries(AVERAGE, list(cells.values()), results, to_rerun)
 
 
 def tables_record(artifacts: Mapping[str, bytes], finished: float) -> Record:
     return Record("tables", fingerprint(sorted(artifacts)), "Tables and report", finished, finished)
 
 
-def _summaries(name: str, cells: list[list[Stream]], results: Mapping[str, Result]) -> Iterator[Record]:
+def _summaries(
+    name: str, cells: list[list[Stream]], results: Mapping[str, Result], to_rerun: Container[str]
+) -> Iterator[Record]:
     """One record for each set of weights, since results from different weights are never averaged."""
     streams = [stream for cell in cells for stream in cell]
     done = {stream.id: results[stream.id] for stream in streams if stream.id in results}
@@ -108,6 +114,8 @@ def _summaries(name: str, cells: list[list[Stream]], results: Mapping[str, Resul
             tags["constant_energy"] = "true"
         if any(row_setup(stream) != row_setup(members[0]) for stream in members):
             tags["mixed_settings"] = "true"
+        if any(stream.id in to_rerun for stream in members):
+            tags[TO_RERUN] = "true"
         key = fingerprint([identity, weights, sorted(cell[0].corruption for cell in cells)])
         version = fingerprint([{name: values[name] for name in filter(_VERSIONED.fullmatch, values)}, finished])
         yield Record(key, version, shown.title.rpartition(" / ")[0], finished, finished, params, tags, _final(values))

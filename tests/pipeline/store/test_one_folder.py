@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from safetensors.numpy import load_file
 
@@ -109,10 +110,13 @@ def test_an_interrupted_rerun_shows_the_old_result_says_so_and_is_resumed(lab):
     shown = deyo("table", lab.out)
     (note,) = set(shown.out.splitlines()) ^ set(table.splitlines())
     assert ("--rerun" in note, "--rerun has yet to replace" in shown.err, lab.counts()) == (True, True, {"done": 1})
-    with pytest.warns(UserWarning, match="--rerun"):
-        lab.results()
+    with pytest.warns(UserWarning) as warned:
+        assert lab.results().to_rerun.tolist() == [True]
+    assert [warning.message.notice.code for warning in warned] == ["unfinished_rerun"]
+    assert pq.read_table(lab.out / "results.parquet")["to_rerun"].to_pylist() == [True]
     resumed = deyo("resume", lab.out, "--in-process")
     assert ("continues at image 8" in resumed.err, "--rerun" in resumed.err) == (True, False)
+    assert pq.read_table(lab.out / "results.parquet")["to_rerun"].to_pylist() == [False]
 
 
 def test_a_rerun_that_fails_keeps_the_result_and_shows_the_failure(lab, monkeypatch):

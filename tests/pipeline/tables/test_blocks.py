@@ -154,4 +154,4 @@ def test_a_damaged_result_is_named_and_counts_as_missing(tmp_path):
     folder = make_run(tmp_path, grid)
     (folder.directory(grid[0]) / "result.json").write_text("{")
     assert records(folder)[0]["n"] == "2"
-    assert [grid[0].id in message for message in folder.damage] == [True]
+    assert [(notice.code, grid[0].id in notice.text) for notice in folder.damage] == [("damaged", True)]

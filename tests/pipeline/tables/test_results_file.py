@@ -124,5 +124,14 @@ def test_one_label_for_two_setups_gets_a_warning(tmp_path, lr, usage, part):
     one = make_run(tmp_path / "one", [make_stream("tent")])
     other = make_folder(tmp_path / "other", [stream := make_stream(make_method("tent", lr=lr), part)])
     finish(other, stream, usage=usage)
-    with pytest.warns(UserWarning, match="rows of tent differ"):
+    with pytest.warns(UserWarning, match="tent") as warned:
         assert len(load_results(one.path, other.path)) == 2
+    assert [warning.message.notice.code for warning in warned] == ["mixed_rows"]
+
+
+def test_a_damaged_result_is_left_out_with_a_warning(tmp_path):
+    folder = make_run(tmp_path, streams := [make_stream("tent"), make_stream("bn")])
+    (folder.directory(streams[0]) / "result.json").write_text("{")
+    with pytest.warns(UserWarning, match=streams[0].id) as warned:
+        assert load_results(folder.path).method.tolist() == ["bn"]
+    assert [warning.message.notice.code for warning in warned] == ["damaged"]

@@ -5,6 +5,7 @@ import re
 import shutil
 import sqlite3
 import threading
+import time
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -13,6 +14,7 @@ import pytest
 from filelock import FileLock
 
 from pipeline.store.folder import RunFolder
+from pipeline.store.reruns import Rerun
 from pipeline.tables.results_file import measures
 from pipeline.tracking import records
 from tests.pipeline.lab import deyo
@@ -123,6 +125,22 @@ def test_a_failed_stream_that_later_succeeds_stays_one_run(path):
     sync(folder)
     assert_mirrored(folder)
     assert runs_in(own_uri(folder))[0].info.run_id == failed.info.run_id
+
+
+def test_a_result_and_its_mean_are_tagged_until_a_rerun_has_replaced_it(path):
+    def tagged():
+        current = runs_in(own_uri(folder), where="tags.state = 'done'") + means(own_uri(folder))
+        return sorted(run.info.run_name.partition(" ")[0] for run in current if run.data.tags.get("to_rerun") == "true")
+
+    folder = make_run(path, [stream := make_stream("tent"), make_stream("bn")])
+    sync(folder)
+    assert tagged() == []
+    folder.save_rerun(Rerun(time=time.time(), streams=[stream.id], job=None))
+    sync(folder)
+    assert tagged() == ["tent", "tent"]
+    finish(folder, stream, 30)
+    sync(folder)
+    assert tagged() == []
 
 
 def test_a_rerun_supersedes_the_old_result_and_replaces_its_mean(path):

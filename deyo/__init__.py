@@ -1,6 +1,6 @@
 """Test-time adaptation: wrap a model in a method, and call it on one batch after another.
 
-    adapted = deyo.DeYO(model, batch_size=64)
+    adapted = deyo.DeYO(model)
     logits = adapted(images)
 
 A method adapts its own copy of the model, so the caller's is never changed.

@@ -3,7 +3,7 @@
 import contextlib
 import operator
 import warnings
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from deyo import checks, defaults, passes, subclass_checks
 from deyo.architectures import classifier_name
+from deyo.batch_size import ASSUMED, follow
 from deyo.batchnorm import use_batch_statistics
 from deyo.classifier import HOW_TO_NAME, ClassifierCheck
 from deyo.clean_batches import Batches, CleanBatches
@@ -19,7 +20,7 @@ from deyo.mean_and_std import mean_and_std
 from deyo.network import Network, copy_of
 from deyo.optimizer import built_schema, optimizer_for
 from deyo.seeding import seeded
-from deyo.settings import Schema
+from deyo.settings import Schema, note_read, noting_reads
 from deyo.settings import Settings as BaseSettings
 from deyo.state import Snapshot, copy_class_attributes, unchanged
 from deyo.text_tower import TextTower
@@ -41,8 +42,7 @@ class Method(nn.Module):
     Args:
         model: Maps normalised images [B, 3, H, W] to logits [B, C]. The method works on its device and in its dtype.
         seed: With the position in the stream, decides every random draw.
-        batch_size: The B of the stream, which sets the default learning rate. Without it the method is built for
-            64, and refuses a first batch that would have given other settings.
+        batch_size: The B of the stream, which sets the default learning rate. By default, the first batch's size.
         mean, std: How the images were normalised. By default timm's values for the model, or else ImageNet's. A
             model of transformers has no default.
         image_hw: The images' height and width, for a method that needs them in `setup` and has no such setting.
@@ -87,6 +87,8 @@ class Method(nn.Module):
     backward_texts: int
     _snapshot: Snapshot
     _deyo_own_optimizer: bool
+    _deyo_relied_on: tuple[str, ...] = ()
+    _deyo_needs_batches = ""
 
     def __init_subclass__(cls) -> None:
         subclass_checks.declaration(cls, Method)
@@ -113,7 +115,7 @@ class Method(nn.Module):
             raise ValueError(f"The model must be a plain torch.nn.Module, not a {type(model).__name__}.")
         if batch_size is not None and batch_size < 1:
             raise ValueError(f"batch_size must be at least 1, not {batch_size}.")
-        size, schema = operator.index(batch_size or 64), Schema(type(self))
+        size, schema = operator.index(batch_size or ASSUMED), Schema(type(self))
         image_hw = None if "image_hw" in schema.fields else settings.pop("image_hw", None)
         like = next((p for p in model.parameters() if p.is_floating_point()), torch.empty(0))
         vars(self).update(settings=schema.resolve(model, settings, size), records={})
@@ -167,8 +169,7 @@ class Method(nn.Module):
     @property
     def batch_size(self) -> int:
         """The B of the stream. If none was given, it is 64 until the first batch arrives, and then that batch's."""
-        if "_snapshot" not in vars(self):
-            vars(self)["_deyo_setup_read_batch_size"] = True
+        note_read("batch_size")
         return int(vars(self)["batch_size"])
 
     @property
@@ -213,6 +214,12 @@ class Method(nn.Module):
         self.optimizer.zero_grad()
         torch.clear_autocast_cache()  # Inside a caller's autocast it would go on serving the old weights.
         return True
+
+    def refuse_single_images(self, message: str) -> None:
+        """Call it in `setup`. A stream with a batch size of 1 is refused, also if only its first batch shows that."""
+        self._deyo_needs_batches = message
+        if vars(self)["batch_size"] == 1:
+            raise ValueError(message)
 
     @torch.no_grad()
     def restore_source(self) -> None:
@@ -271,9 +278,11 @@ class Method(nn.Module):
         `originals` are the same images before any resizing, each uint8 [3, h, w]. By default the batch is all there is.
         """
         if self._deyo_shared.episodic and self.position:
-            kept = {name: getattr(self, name) for name in ("batch_size", *_COUNTS)}
+            size, counts = self.batch_size, {name: getattr(self, name) for name in _COUNTS}
             Method.reset(self)
-            vars(self).update(kept)
+            with self._running("setup"):
+                self._take_batch_size(size)
+            vars(self).update(counts)
         with self._running(self.position) as counted:
             images = self._accept(images)
             if originals is not None:
@@ -281,7 +290,8 @@ class Method(nn.Module):
                 counted.originals = list(originals)
             if not self.position:
                 self._check_ready()
-                self._take_batch_size(len(images))
+                with self._running("setup"):  # So that the step draws as it would with the size given.
+                    self._take_batch_size(len(images))
             logits = self._steps(images)
             checks.logits(logits, len(images), f"{type(self).__name__}.step")
             if not self.position:  # Only once, since it waits for the device.
@@ -320,7 +330,7 @@ class Method(nn.Module):
             with self._running("prepare"):
                 self._snapshot.restore(self)
                 wanted = min(self.clean_samples, at_most or self.clean_samples)
-                self.study(CleanBatches(batches, wanted, self._accept))
+                self._noting(lambda: self.study(CleanBatches(batches, wanted, self._accept)))
                 self._prepared = self._snapshot.changes(self)
             Method.reset(self)  # What `study` kept comes back without its graph, as it does in a resumed stream.
 
@@ -361,7 +371,7 @@ class Method(nn.Module):
         use_batch_statistics(self.model)
         if hasattr(self.settings, "layers"):
             let_learn(self.model, self.settings.layers)
-        self.setup()
+        self._noting(self.setup)
         self.to(self.device, None if self.dtype == torch.float32 else self.dtype)
         learning = {name: parameter for name, parameter in self.named_parameters() if parameter.requires_grad}
         vars(self)["learning"] = list(learning.values())
@@ -383,16 +393,18 @@ class Method(nn.Module):
             raise ValueError(f"{name} was moved after it was built. Move or cast the model first, then wrap it.")
 
     def _take_batch_size(self, rows: int) -> None:
-        """A method that was given no batch size takes its first batch's, unless it has already relied on 64."""
         if (given := self._given_without_batch_size) is None or rows == self.batch_size or not self.uses_order:
             return
-        built, needed = (Schema(type(self)).resolve(self.model, given, size) for size in (self.batch_size, rows))
-        if built != needed or "_deyo_setup_read_batch_size" in vars(self):
-            raise ValueError(
-                f"{type(self).__name__}'s settings depend on the batch size. It was built for {self.batch_size}, and "
-                f"the first batch has {rows} images. Pass batch_size={rows} when you build it."
-            )
-        vars(self)["batch_size"] = rows
+        if rows == 1 and self._deyo_needs_batches:
+            raise ValueError(self._deyo_needs_batches)
+        follow(self, rows, given, set(self._deyo_relied_on))
+
+    def _noting(self, hook: Callable[[], None]) -> None:
+        """Run `setup` or `study`. If the batch size is still open, keep which settings it has relied on."""
+        with noting_reads() as read:
+            hook()
+        if self._given_without_batch_size is not None:
+            self._deyo_relied_on = tuple(sorted({*self._deyo_relied_on, *read}))
 
     def _accept(self, images: Tensor) -> Tensor:
         checks.images(images)

@@ -1,10 +1,13 @@
 """A method's settings: how it declares them, which ones it shares with other methods, and how they get their values."""
 
+import contextlib
 import dataclasses
 import json
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Literal, Protocol, TypeVar, cast, dataclass_transform
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, TypeVar, cast, dataclass_transform
 
+import torch
 from torch import nn
 
 from deyo.architectures import is_transformer
@@ -19,6 +22,23 @@ _Filled = TypeVar("_Filled", bound="Settings")
 RESERVED = frozenset(
     {"name", "label", "only", "sweep", "code", "revision", "model", "seed", "batch_size", "mean", "std"}
 )
+
+_READS: ContextVar[set[str] | None] = ContextVar("reads", default=None)
+
+
+@contextlib.contextmanager
+def noting_reads() -> Iterator[set[str]]:
+    """The names of the settings that are read meanwhile. What is made from one would not follow a later change."""
+    token = _READS.set(read := set[str]())
+    try:
+        yield read
+    finally:
+        _READS.reset(token)
+
+
+def note_read(name: str) -> None:
+    if not torch.compiler.is_compiling() and (read := _READS.get()) is not None:
+        read.add(name)
 
 
 @dataclass_transform(kw_only_default=True)
@@ -48,6 +68,12 @@ class Settings:
         if name in vars(self):
             raise AttributeError(f"Settings are read-only. Pass {name} to the method's constructor.")
         super().__setattr__(name, value)
+
+    if not TYPE_CHECKING:  # A type checker would take every misspelt setting for valid.
+
+        def __getattribute__(self, name):
+            note_read(name)
+            return super().__getattribute__(name)
 
 
 @dataclasses.dataclass(frozen=True)

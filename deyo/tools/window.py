@@ -11,8 +11,8 @@ class Windowed(Method):
 
     def setup(self) -> None:
         self.window: list[Tensor] = []
-        if (self._deyo_shared.steps > 1 or self._deyo_shared.episodic) and self.batch_size == 1:
-            raise ValueError(
+        if self._deyo_shared.steps > 1 or self._deyo_shared.episodic:
+            self.refuse_single_images(
                 f"At batch size 1, {type(self).__name__} collects images for one step, so it takes neither `steps` "
                 "nor `episodic`."
             )

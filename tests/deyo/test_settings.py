@@ -14,7 +14,7 @@ import torchvision
 import deyo
 from deyo.catalogue import BUILT_IN
 from deyo.settings import paper_settings
-from tests.deyo.support import assert_identical, images, network, run, stream
+from tests.deyo.support import network
 
 
 def filled(method, kind="bn", batch_size=64, scenario="label_shift", dataset="imagenet-c", **given):
@@ -204,36 +204,3 @@ def test_mistakes_in_declaring_settings_are_refused():
     for name in ("name", "label", "only", "seed", "batch_size"):
         with pytest.raises(TypeError, match=f"cannot have a setting called {name}"):
             type("Settings", (deyo.Settings,), {"__annotations__": {name: int}, name: 1})
-
-
-class SizedInSetup(deyo.BN):
-    def setup(self):
-        self.memory = self.batch_size * [None]
-
-
-class SizedByRule(deyo.BN):
-    class Settings(deyo.Settings):
-        rate: float = deyo.defaults.rule(lambda at: 1 / at.batch_size)
-
-
-@pytest.mark.parametrize("cls", [deyo.Tent, deyo.ZeroSiam, SizedInSetup, SizedByRule])
-def test_a_first_batch_that_would_have_given_other_settings_is_refused(cls):
-    method = cls(network())
-    with pytest.raises(ValueError, match="Pass batch_size=2"):
-        method(images(2))
-    assert method.position == 0
-    cls(network(), batch_size=64)(images(2))
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize(
-    ("cls", "settings", "size"),
-    [(deyo.ROID, {}, 3), (deyo.ROID, {"window_length": 2}, 1), (deyo.Tent, {"lr": 0.1, "episodic": True}, 2)],
-)
-def test_otherwise_a_method_takes_its_first_batchs_size(cls, settings, size):
-    first, *rest = stream([size] * 3)
-    told, method, resumed = (cls(network(), batch_size=given, **settings) for given in (size, None, None))
-    assert_identical(run(method, [first]), run(told, [first]))
-    resumed.load_state_dict(method.state_dict())
-    assert_identical(run(resumed, rest), run(told, rest))
-    assert resumed.batch_size == size

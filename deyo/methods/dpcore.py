@@ -30,8 +30,9 @@ class DPCore(deyo.Method):
     _deyo_hint = ", or lower `source_samples`"  # Shown if a grid has too few clean images.
 
     def setup(self) -> None:
-        if self.batch_size == 1:
-            raise ValueError("DPCore takes each batch's standard deviation, so it needs a batch size of at least 2.")
+        self.refuse_single_images(
+            "DPCore takes each batch's standard deviation, so it needs a batch size of at least 2."
+        )
         deyo.use_source_statistics(self.model)  # A ViT may have BatchNorm in a convolutional stem.
         self.vit, self.clean_samples = deyo.PromptedViT(self.model), self.settings.source_samples
         bound = math.sqrt(6 / (3 * math.prod(self.vit.patch_size) + self.vit.width))

@@ -26,10 +26,9 @@ class UniEnt(deyo.EATA):
     settings: Settings
 
     def setup(self) -> None:
-        if self.batch_size == 1:
-            raise ValueError(
-                "UniEnt splits each batch into known images and outliers, so it needs a batch size of at least 2."
-            )
+        self.refuse_single_images(
+            "UniEnt splits each batch into known images and outliers, so it needs a batch size of at least 2."
+        )
         super().setup()
         if self.settings.base == "tent":
             self.clean_samples = 0

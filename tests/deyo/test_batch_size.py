@@ -40,9 +40,7 @@ def assert_as_if_told(cls, size, **settings):
     assert (resumed.batch_size, vars(resumed.settings)) == (size, vars(told.settings))
 
 
-@pytest.mark.parametrize(
-    "name", [name for name, cls in BUILT_IN.items() if cls.uses_order and name not in ("unient", "dpcore")]
-)
+@pytest.mark.parametrize("name", [name for name, cls in BUILT_IN.items() if cls.uses_order])
 def test_it_gives_the_bits_of_one_that_was_told_its_first_batchs_size(name):
     assert_as_if_told(BUILT_IN[name], 3)
 

@@ -99,8 +99,8 @@ def lively(cls):
 
 
 def cheap(cls):
-    """The method's defaults, but with few clean images and views."""
-    return {name: value for name, value in lively(cls).items() if name.endswith(("samples", "views"))}
+    """The method's defaults, but with few views and clean images, of which a random network need not be confident."""
+    return {name: value for name, value in lively(cls).items() if name.endswith(("samples", "views", "source_entropy"))}
 
 
 @functools.cache

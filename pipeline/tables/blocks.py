@@ -15,7 +15,7 @@ from pipeline.scoring.metrics import METRICS
 from pipeline.store.folder import RunFolder
 from pipeline.store.outcomes import Failure, Result
 from pipeline.tables.labels import Traits, bracketed, caveats, conditions, differences, strengths, texts, without
-from pipeline.tables.protocols import SPEED, in_heading, outlier_digests, outlier_settings
+from pipeline.tables.protocols import in_heading, outlier_digests, outlier_settings
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -126,7 +126,7 @@ class Block:
         stream, row = self.stream, replace(self.rows[0], spread=self.spread)
         severity = [] if stream.severity is None or self.spread == "severity" else [f"severity {stream.severity}"]
         scenario = row.label_of("scenario")
-        protocols = in_heading(stream.scenario, but=self.spread, states_speed=SPEED in scenario.settings)
+        protocols = in_heading(stream.scenario, but={self.spread, *scenario.settings})
         rest = [Label(name=words) for words in (*severity, *protocols, *texts(self.caveats))]
         return [Label(name=stream.dataset), row.label_of("model"), scenario, *rest]
 

@@ -57,9 +57,11 @@ def _baselines(label: str, block: Block) -> dict[str, Row]:
 def _explain(frame: Frame, baselines: dict[str, Row]) -> Iterator[Notice]:
     name = listed(row.label for row in baselines.values())
     if gains := [(mean.row.label, mean.gain) for mean in frame.means if mean.gain]:
-        lower = any(column.metric.higher_is_better is False for column in frame.columns)
+        lower = [column for column in frame.columns if column.metric.higher_is_better is False]
+        where = f"under {listed(column.title for column in lower)} " if len(lower) < len(frame.columns) else ""
+        sign = f", so {where}a negative gain is the better one" if lower else ""
         text = (
-            f"Gain: the row less {name}, paired by seed{', so a negative gain is the better one' if lower else ''}. "
+            f"Gain: the row less {name}, paired by seed{sign}. "
             "p: a two-sided paired t-test, with Holm's correction over the rows of a column. The interval is not "
             "corrected. Both cover the order and the random draws, not the choice of images."
         )

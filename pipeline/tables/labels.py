@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from pipeline.errors import several
 from pipeline.notices import Notice
 from pipeline.plan.plan import Data, Label
 
@@ -65,8 +66,8 @@ def bracketed(words: Iterable[str]) -> str:
 
 
 def listed(words: Iterable[object], most: int = 4, separator: str = ", ") -> str:
-    unique = [str(word) for word in dict.fromkeys(words)]
-    return separator.join(unique[:most]) + (f" and {len(unique) - most} more" if len(unique) > most else "")
+    """Each once."""
+    return several(dict.fromkeys(words), most, separator)
 
 
 def seeds_in_words(seeds: list[int], most: int) -> str:

@@ -1,6 +1,6 @@
 """What tables say of a stream with outliers or a time limit."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 from pipeline.digests import fingerprint
@@ -9,7 +9,7 @@ from pipeline.plan.scenarios import Scenario
 from pipeline.plan.stream import Stream
 from pipeline.scoring.forgetting import PROBE_METRICS
 from pipeline.scoring.metrics import Metric
-from pipeline.tables.labels import listed
+from pipeline.tables.labels import bracketed, listed
 
 SPEED = "stream_speed"
 
@@ -22,14 +22,14 @@ def outlier_settings(stream: Stream) -> dict[str, Any]:
 
 
 def outlier_digests(stream: Stream) -> dict[str, str]:
-    """For each of the stream's parts, a digest of the outliers that go with it, as the model gets them."""
+    """Digests of the outliers as the model gets them: by their own part's name, and by that of the part they join."""
     fed = stream.outlier_preprocessing and stream.outlier_preprocessing.identifying
     pairs = zip(stream.parts, stream.outlier_parts, strict=False)
-    return {str(part): fingerprint([pool.digest, fed]) for part, pool in pairs}
+    return {name: fingerprint([pool.digest, fed]) for part, pool in pairs for name in (f"of {pool}", f"in {part}")}
 
 
-def in_heading(scenario: Scenario, but: str = "", states_speed: bool = False) -> Iterator[str]:
-    """`but` is a setting to leave out."""
+def in_heading(scenario: Scenario, but: Container[str]) -> Iterator[str]:
+    """`but` has the settings that the scenario's label or the columns state."""
     if outliers := scenario.outliers:
         words = {
             "dataset": outliers.dataset,
@@ -37,8 +37,8 @@ def in_heading(scenario: Scenario, but: str = "", states_speed: bool = False) ->
             "mix": f"{outliers.mix} mix",
             "score": f"{outliers.score} score",
         }
-        yield f"outliers ({', '.join(text for key, text in words.items() if f'outliers.{key}' != but)})"
-    if scenario.stream_speed and but != SPEED and not states_speed:
+        yield "outliers" + bracketed(text for key, text in words.items() if f"outliers.{key}" not in but)
+    if scenario.stream_speed and SPEED not in but:
         yield f"stream speed {scenario.stream_speed:g}"
 
 

@@ -47,8 +47,9 @@ def merged_frame(folders: Sequence[RunFolder], notify: Callable[[Notice], None])
         for stream in labelled:
             row = stream.method.label, *stream.row
             meanings[row].add(fingerprint([row_setup(stream), weights]))
-            images = [stream.limit, [part.digest for part in stream.parts], outlier_digests(stream)]
-            meanings[*row, stream.corruption].add(fingerprint(images))
+            meanings[*row, stream.corruption].add(fingerprint([stream.limit, [part.digest for part in stream.parts]]))
+            for name, digest in outlier_digests(stream).items():
+                meanings[*row, "outliers", name].add(digest)
     if mixed := dict.fromkeys(place[0] for place, own in meanings.items() if len(own) > 1):
         text = (
             f"The rows of {several(mixed)} differ in their settings, weights or images, so do not average them by "

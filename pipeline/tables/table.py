@@ -63,7 +63,7 @@ def make_tables(
         return by_setting(frames, setting)
     if paper or columns is not None:
         return [lay_out(frame) for frame in frames]
-    tables = []
+    tables: list[Table] = []
     for own in grouped(frames, lambda frame: sweep_of.get(id(frame.block), id(frame))).values():
         tables += by_setting(own, SPEED_KEY) if id(own[0].block) in sweep_of else map(lay_out, own)
     return tables

@@ -190,8 +190,8 @@ def make_labels(streams):
     """A label that is written as "tent (lr=0.1)" stands for one that a sweep gave."""
     labels = {"method": {}, "model": {}, "scenario": {}}
     for axis, text in {(axis, stream.axes[axis]) for stream in streams for axis in labels}:
-        if swept := re.fullmatch(r"(.*?) \((\w+=.*)\)", text):
-            settings = dict(pair.split("=", 1) for pair in re.split(r", (?=\w+=)", swept[2]))
+        if swept := re.fullmatch(r"(.*?) \(([\w.]+=.*)\)", text):
+            settings = dict(pair.split("=", 1) for pair in re.split(r", (?=[\w.]+=)", swept[2]))
             labels[axis][text] = Label(name=swept[1], settings=settings, swept=True)
     return labels
 

@@ -8,7 +8,7 @@ import pytest
 from pipeline.report import page
 from pipeline.report.charts import charts_of
 from pipeline.tables.blocks import load_blocks
-from tests.pipeline.synthetic import finish, make_folder, make_run, make_scenario, make_stream
+from tests.pipeline.synthetic import finish, make_folder, make_run, make_scenario, make_stream, predictions_from_logits
 from tests.pipeline.tables.reading import records
 from tests.pipeline.tables.test_speeds import swept
 
@@ -51,6 +51,17 @@ def test_the_other_figures_count_known_images_and_the_plane_served_ones(tmp_path
         right = sum(record["images"] * record["accuracy"] / 100 for record in found)
         assert right == pytest.approx((rows.prediction == rows.label).sum())
     assert drawn["accuracy"].stages == {"fog": 125, "snow": 250}
+
+
+def test_a_stream_of_outliers_alone_has_only_their_scores(tmp_path):
+    scenario = make_scenario("continual", outliers={"dataset": "letters", "share": 0.9})
+    stream = make_stream("deyo", ("fog", "snow"), scenario=scenario, limit=5)
+    folder = make_folder(tmp_path, [stream], groups=("a", "b"))
+    finish(folder, stream, predictions=predictions_from_logits(stream, groups="ab")[1:])  # The first is known.
+    assert {record["mean"] for record in records(folder)} == {""}
+    drawn = charts(folder)
+    assert {record["among"] for record in drawn["scores"].records} == {"Outliers"}
+    assert not drawn.keys() & {"quartiles", "calibration", "plane"}
 
 
 def test_the_page_draws_the_scores_and_a_curve_with_gaps(tmp_path, monkeypatch):

@@ -152,6 +152,23 @@ def test_other_outliers_under_one_name_are_neither_averaged_nor_paired(tmp_path)
         pipeline.load_results(ours.path, theirs.path)
 
 
+def test_nor_are_they_averaged_over_corruptions_that_the_folders_share_out(tmp_path):
+    fog, snow = (run_of(tmp_path / name, corruption=name, outlier_images=name) for name in ("fog", "snow"))
+    assert [figure for (_, column), figure in means(fog, snow, metrics=["auroc"]).items() if column == "average"] == [
+        None
+    ] * 2
+    with pytest.warns(UserWarning, match="rows of tent differ"):
+        pipeline.load_results(fog.path, snow.path)
+
+
+def test_a_swept_share_can_be_the_columns(tmp_path):
+    scenarios = [open_set(label=f"mild (outliers.share={share})", share=share) for share in (0.2, 0.5)]
+    folder = make_run(tmp_path, make_grid(["tent"], ["fog"], [1], scenarios=scenarios))
+    (table,) = make_tables([folder], ["auroc"], columns="outliers.share")
+    assert table.block.heading.endswith("mild · severity 5 · outliers (letters, even mix, energy score)")
+    assert ([column.title for column in table.columns], table.notes) == (["0.2", "0.5"], [])
+
+
 def test_a_score_that_means_nothing_is_marked_and_never_the_best(tmp_path):
     methods = ["source", "lame", make_method("t3a", calibrated=False)]
     streams, aliases = (

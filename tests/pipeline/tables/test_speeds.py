@@ -43,6 +43,11 @@ def test_one_speed_shows_three_metrics_for_each_corruption_and_what_is_free(tmp_
     assert [*means(folder, metrics=["missed_percent"]).values()] == [60, 70, 65]
 
 
+def test_beside_the_accuracies_a_negative_gain_is_better_for_the_missed_alone(tmp_path):
+    folder = make_run(tmp_path, make_grid(["source", "tent"], ["fog"], [1], scenarios=[at(1)]))
+    assert "under Missed a negative gain" in notices(folder, against="source")["gain"]
+
+
 def test_a_sweep_has_a_column_for_each_speed(folder):
     accuracy, strict, missed = tables = make_tables([folder])
     assert {table.block.heading for table in tables} == {"digits · cnn · mild · severity 5"}

@@ -16,7 +16,7 @@ from pipeline.plan.chosen_by import Criterion
 def tune(
     grid: arguments.GridName,
     on: Annotated[list[str], Option(metavar="PART[,PART]", help="The corruptions or domains to choose on, or 'all'.")],
-    by: Annotated[Criterion, Option(help="What to choose by. Only accuracy uses labels.")] = "accuracy",
+    by: Annotated[Criterion, Option(help="What to choose by. Only accuracy and h_score use labels.")] = "accuracy",
     out: Annotated[Path | None, Option(metavar="DIR", help="The run folder. Default: runs/<grid name>-tuning.")] = None,
     dataset: arguments.Shards = None,
     settings: arguments.Settings = None,

@@ -4,7 +4,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-Criterion = Literal["accuracy", "entropy", "information"]
+Criterion = Literal["accuracy", "h_score", "entropy", "information"]
+WITH_LABELS = ("accuracy", "h_score")
 
 
 class Choice(BaseModel):
@@ -22,4 +23,4 @@ class Choice(BaseModel):
 
     def saw_labels_of(self, dataset: str, part: str, severity: int | None) -> bool:
         same_part = dataset == self.dataset and part in self.parts and severity in (None, *self.severities)
-        return self.criterion == "accuracy" and same_part
+        return self.criterion in WITH_LABELS and same_part

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.notices import Notice
-from pipeline.plan.chosen_by import Choice
+from pipeline.plan.chosen_by import WITH_LABELS, Choice
 from pipeline.plan.stream import Stream
 from pipeline.scoring.forgetting import PROBE_METRICS
 from pipeline.scoring.metrics import Metric
@@ -17,7 +17,12 @@ from pipeline.tables.labels import listed, seeds_in_words
 from pipeline.tables.means import Mean, by_row
 from pipeline.tables.protocols import explain_protocols
 
-_CRITERIA = {"accuracy": "accuracy", "entropy": "lowest entropy", "information": "highest information"}
+_CRITERIA = {
+    "accuracy": "accuracy",
+    "h_score": "H-score",
+    "entropy": "lowest entropy",
+    "information": "highest information",
+}
 
 
 def notices_of(block: Block, means: list[Mean]) -> list[Notice]:
@@ -126,7 +131,7 @@ def _sentences(choice: Choice, stream: Stream) -> str:
         f" in the scenario {choice.scenario}": choice.scenario != stream.scenario.label,
     }
     place = parts + "".join(words for words, differs in elsewhere.items() if differs)
-    labels = "" if choice.criterion == "accuracy" else ", without labels"
+    labels = "" if choice.criterion in WITH_LABELS else ", without labels"
     text = f"{_pairs(choice.settings)} chosen among {choice.among} by {_CRITERIA[choice.criterion]} on {place}{labels}."
     text += "".join(f" That is the {end} {key} tried." for key, end in choice.edges.items())
     now = {key: stream.method.settings.get(key) for key in choice.settings}

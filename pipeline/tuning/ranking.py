@@ -10,7 +10,8 @@ from pipeline.grid.sweeps import sweeps_of
 from pipeline.notices import Notice
 from pipeline.plan.chosen_by import Choice, Criterion
 from pipeline.plan.stream import Stream
-from pipeline.scoring.metrics import METRICS
+from pipeline.scoring.metrics import METRICS, Metric
+from pipeline.scoring.open_set import OPEN_SET
 from pipeline.scoring.statistics import OverSeeds, over_seeds
 from pipeline.store.outcomes import Result
 from pipeline.tables.blocks import grouped
@@ -18,7 +19,12 @@ from pipeline.tables.formats import printable
 from pipeline.tables.layout import Cell
 from pipeline.tuning.candidates import Candidate
 
-CRITERIA: dict[Criterion, str] = {"accuracy": "accuracy", "entropy": "mean_entropy", "information": "information"}
+CRITERIA: dict[Criterion, Metric] = {
+    "accuracy": METRICS["accuracy"],
+    "h_score": OPEN_SET["h_score"],
+    "entropy": METRICS["mean_entropy"],
+    "information": METRICS["information"],
+}
 
 
 @dataclass
@@ -41,7 +47,7 @@ class Ranking:
     ) -> None:
         self.criterion, self.metric = criterion, CRITERIA[criterion]
         distinct = [same[0] for same in grouped(rivals, lambda rival: rival[1][0].id).values()]
-        sign = -1 if METRICS[self.metric].higher_is_better else 1
+        sign = -1 if self.metric.higher_is_better else 1
         self.places = sorted(
             (self._place(candidate, streams, results) for candidate, streams in distinct),
             key=lambda place: math.inf if place.score.mean is None else sign * place.score.mean,
@@ -56,10 +62,10 @@ class Ranking:
 
     def _place(self, candidate: Candidate, streams: list[Stream], results: Mapping[str, Result]) -> Place:
         parts = grouped(streams, lambda stream: (stream.corruption, stream.severity)).values()
-        score = over_seeds(*({s.seed: results[s.id].scores.metrics[self.metric] for s in own} for own in parts))
-        return Place(
-            candidate, streams, score, sorted({flag for s in streams if (flag := results[s.id].flag)}, key=str)
-        )
+        figures = {s.id: results[s.id].scores.numbers(s.scenario)[self.metric.name] for s in streams}
+        score = over_seeds(*({stream.seed: figures[stream.id] for stream in own} for own in parts))
+        flags = {flag for stream in streams if (flag := results[stream.id].flag)}
+        return Place(candidate, streams, score, sorted(flags, key=str))
 
     @property
     def tried(self) -> dict[str, list[Any]]:
@@ -99,7 +105,7 @@ class Ranking:
         return notices
 
     def __str__(self) -> str:
-        metric, keys, rows = METRICS[self.metric], list(self.tried), []
+        metric, keys, rows = self.metric, list(self.tried), []
         for place in self.places:
             cell = Cell(**vars(place.score), decimals=metric.decimals + 1)
             tied = place.score.mean == self.best.score.mean

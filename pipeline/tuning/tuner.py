@@ -8,7 +8,7 @@ from typing import Any
 
 from pipeline.data.dataset import Dataset
 from pipeline.driver.planning import Request
-from pipeline.errors import InputError
+from pipeline.errors import InputError, several
 from pipeline.files import write_atomically
 from pipeline.grid.inputs import blaming
 from pipeline.grid.load import read_grid
@@ -17,7 +17,7 @@ from pipeline.grid.schema import Grid
 from pipeline.grid.sweeps import labelled_entries
 from pipeline.messages import counted, say
 from pipeline.notices import Notice
-from pipeline.plan.chosen_by import Criterion
+from pipeline.plan.chosen_by import WITH_LABELS, Criterion
 from pipeline.plan.selection import select
 from pipeline.plan.stream import Stream
 from pipeline.store.folder import RunFolder
@@ -40,6 +40,12 @@ class Tuner:
             self.grid = Grid.checked(self.written)
             if not (swept := swept_entries(self.written["methods"])):
                 raise InputError("no method has a sweep to tune. Write one as {name: tent, lr: {sweep: [0.01, 0.1]}}.")
+            closed = [scenario.label for scenario in self.grid.scenarios if not scenario.outliers]
+            if criterion == "h_score" and closed:
+                raise InputError(
+                    f"--by h_score needs `outliers` in every scenario, and there are none in {several(closed)}. "
+                    "Tune such a scenario in a grid of its own, with --by accuracy."
+                )
         if not (parts := list(dict.fromkeys(filter(None, (name.strip() for name in ",".join(on).split(",")))))):
             raise InputError("--on names no part. Give corruptions or domains, or `all` for those of the grid.")
         changes = {
@@ -88,7 +94,7 @@ class Tuner:
         """The grid's parts without those whose labels were used, unless that leaves none."""
         from pipeline.grid.planner import part_names  # It imports torch, which a malformed grid need not wait for.
 
-        if self.criterion != "accuracy":
+        if self.criterion not in WITH_LABELS:
             return {}
         used = {name for ranking in rankings for name in ranking.choice.parts}
         names = part_names(Dataset.open(folder.plan.data.location), self.grid.corruptions)

@@ -7,6 +7,7 @@ import pytest
 
 import pipeline
 from pipeline.grid.load import read_grid
+from tests.pipeline.data import builders
 from tests.pipeline.lab import deyo
 
 # `scale` makes it surer without changing an answer. `bias` makes it answer class 0.
@@ -176,3 +177,34 @@ def test_the_tuned_run_takes_the_weights_that_the_tuning_trained(lab):
     assert "epoch 1" in tune(lab, "--on", "day", models=[model], methods=[dial(lab, scale={"sweep": [1]})]).err
     assert "epoch 1" not in run_tuned(lab).err
     assert set(lab.results().weights_digest) == set(pipeline.load_results(lab.path / "tuning").weights_digest)
+
+
+@pytest.mark.slow
+def test_with_outliers_and_a_time_limit_each_scenario_is_ranked_by_its_own_figure(lab):
+    builders.image_folder(lab.path / "strangers", classes=["ant", "bee"], seed=9)
+    outliers = {"dataset": "strangers", "score": {"sweep": ["energy", "entropy"]}}
+    grid = {
+        "scenarios": [{"name": "mild", "batch_size": 4, "outliers": outliers, "stream_speed": 1}],
+        "methods": [TENT],
+    }
+    for by, column in (("accuracy", "accuracy"), ("entropy", "mean_entropy"), ("h_score", "h_score")):
+        rankings = tune(lab, "--on", "day", "--by", by, **grid).out.split("\n\n")
+        tried = pipeline.load_results(lab.path / "tuning")
+        assert tried.missed_percent.min() > 0 and tried[column].nunique() > 1
+        for ranking, entry, (label, own) in zip(
+            rankings, tuned(lab)["methods"], tried.groupby("scenario"), strict=True
+        ):
+            own = own.sort_values(column, ascending=by == "entropy", kind="stable")
+            shown = [float(line.split()[2]) for line in ranking.splitlines()[1:]]
+            assert shown == pytest.approx(own[column].tolist(), abs=0.006)
+            assert (entry["only"], entry["lr"]) == ({"scenario": label}, own.method_lr.iloc[0])
+    assert rankings[0].splitlines()[1:] != rankings[1].splitlines()[1:]
+    table = run_tuned(lab).out
+    assert (set(lab.results().corruption), len(lab.results())) == ({"night"}, 2)
+    assert "by H-score on day." in " ".join(table.split()) and "oracle" not in table
+    assert "oracle" in run_tuned(lab, "--set", "domains=day").out
+
+
+def test_the_h_score_is_refused_before_launch_without_outliers(lab):
+    assert "needs `outliers`" in tune(lab, "--on", "day", "--by", "h_score", methods=[TENT], code=2).err
+    assert not (lab.path / "tuning").exists()

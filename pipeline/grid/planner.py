@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
-from pipeline.data.corruptions import SEVERITIES
 from pipeline.data.dataset import Dataset
 from pipeline.data.manifest import Part
 from pipeline.digests import fingerprint
@@ -16,17 +15,14 @@ from pipeline.grid.inputs import Inputs, blaming
 from pipeline.grid.kept_files import Held
 from pipeline.grid.method_entries import MethodResolver
 from pipeline.grid.model_entries import resolve_model
-from pipeline.grid.outliers import OutlierChoice, refuse_one_kind
 from pipeline.grid.probes import ProbeChoice
+from pipeline.grid.scenario_entries import ScenarioResolver
 from pipeline.grid.schema import Grid, MethodEntry
 from pipeline.grid.sweeps import labels_of
 from pipeline.models.threads import using_threads
-from pipeline.notices import Notice
 from pipeline.packing.sources import normalised
 from pipeline.packing.text_files import decode_text
-from pipeline.plan.order import StreamImages
 from pipeline.plan.plan import Data, Execution, Label, Plan
-from pipeline.plan.scenarios import Scenario
 from pipeline.plan.selection import axis_named
 from pipeline.plan.shared_work import Computations, cost_of
 from pipeline.plan.stream import Stream
@@ -45,7 +41,6 @@ class Planner:
             self.dataset = labelled(grid.dataset)
         with blaming("clean_dataset"):
             self.clean_dataset = labelled(grid.clean_dataset) if grid.clean_dataset else None
-        self.outliers: dict[str, OutlierChoice] = {}  # By their location.
         self.briefing: list[str] = []
         self.notices = self.dataset.notices
         with blaming("corruptions"):
@@ -54,6 +49,7 @@ class Planner:
             self.subset = self._subset()
         with blaming("probe_dataset"):
             self.probe = self._probe()
+        self.scenarios = ScenarioResolver(grid, self.dataset, self.parts, self.subset, self.inputs, notify)
 
     @using_threads(1)
     def plan(self, written: dict[str, Any]) -> Plan:
@@ -85,7 +81,7 @@ class Planner:
             data=_data(self.dataset),
             clean_data=_data(self.clean_dataset) if self.clean_dataset else None,
             probe_data=_data(self.probe.source) if self.probe else None,
-            outlier_data={choice.name: _data(choice.source) for choice in self.outliers.values()},
+            outlier_data={choice.name: _data(choice.source) for choice in self.scenarios.outliers.values()},
             execution=Execution(**{key: getattr(grid, key) for key in Execution.model_fields}),
             labels=labels,
             briefing=(*(notice.warning for notice in self.notices), *self.briefing),
@@ -98,14 +94,15 @@ class Planner:
     def _streams(self, labels: dict[str, dict[str, Label]]) -> Iterator[Stream]:
         grid, dataset = self.grid, self.dataset
         test_parts = list(itertools.chain(*self.parts))
-        runs = [self._runs(entry) for entry in grid.scenarios]
+        runs = [self.scenarios.resolve(entry) for entry in grid.scenarios]
+        self.notices += self.scenarios.notices
         filters = [self._filter(entry) for entry in grid.methods]
         class_names = cache(lambda: class_names_of(dataset, grid.class_names, self.inputs))
         draws = CleanDraws(dataset, self.clean_dataset or dataset, self.probe, self.inputs)
         others = [(self.probe.source, self.probe.parts)] if self.probe else []
         with blaming("clean_dataset"):
             others += [(self.clean_dataset, studied_parts(self.clean_dataset))] if self.clean_dataset else []
-        mixed_in = [(choice.source, choice.chosen) for choice in self.outliers.values()]
+        mixed_in = [(choice.source, choice.chosen) for choice in self.scenarios.outliers.values()]
         for model_entry in grid.models:
             with blaming(f"models.{model_entry.label}", Exception):  # timm refuses bad `kwargs` in many ways.
                 model, network, lines, feeding = resolve_model(
@@ -184,60 +181,6 @@ class Planner:
         if not (keys := sorted({line.strip() for line in text.splitlines()} - {""})):
             raise InputError(f"{subset} is empty. It should hold one key on each line.")
         return self.inputs.add("\n".join(keys).encode(), ".txt")
-
-    def _runs(self, entry: Scenario) -> tuple[Scenario, dict[tuple[Part, ...], int], OutlierChoice | None]:
-        """A scenario with its files taken in, the parts and the length of each of its streams, and its outliers."""
-        with blaming(f"scenarios.{entry.label}"):
-            copies = {
-                key: self.inputs.add(self.inputs.read(getattr(entry, key)), ".npy") for key in entry.file_settings
-            }
-            scenario = entry.model_copy(update=copies)
-            location, fetch = self.dataset.location, self.inputs.__getitem__
-            lengths, weakness = {}, None
-            for parts in self._groups(scenario):
-                images = StreamImages(location, parts, self.subset, scenario, fetch)
-                lengths[parts], weakness = images.length(), weakness or images.weakness()
-        outliers = None
-        if mixing := entry.outliers:
-            with blaming(f"scenarios.{entry.label}.outliers"):
-                outliers = self._outliers(mixing.dataset)
-                outliers.parts_for(list(itertools.chain(*lengths)))
-                for known in set(lengths.values()):
-                    refuse_one_kind(mixing, known, self.grid.limit, self.grid.seeds)
-            scenario = scenario.model_copy(update={"outliers": mixing.model_copy(update={"dataset": outliers.name})})
-            lengths = {parts: known + mixing.count(known) for parts, known in lengths.items()}
-        if weakness:
-            advice = " Raise `subset`, or leave it out." if self.subset else ""
-            text = f"in {scenario.label}, {weakness}.{advice}"
-            self.notices.append(Notice("weak_scenario", "scenario", text, scenario.label))
-        if (limit := self.grid.limit) and limit > (shortest := min(lengths.values())):
-            self.notify(f"limit is {limit:,}, but a {scenario.label} stream has {shortest:,} images. It runs in full.")
-        return scenario, lengths, outliers
-
-    def _outliers(self, location: str) -> OutlierChoice:
-        if location not in self.outliers:
-            source = Dataset.open(location)
-            namesakes = sum(choice.source.name == source.name for choice in self.outliers.values())
-            name = f"{source.name} ({namesakes + 1})" if namesakes else source.name
-            self.outliers[location] = OutlierChoice(source, name, self.dataset)
-        return self.outliers[location]
-
-    def _groups(self, scenario: Scenario) -> list[tuple[Part, ...]]:
-        """The parts of each of the scenario's streams."""
-        if not scenario.spans_parts:
-            return [(part,) for part in itertools.chain(*self.parts)]
-        if len(set(chosen := self.parts[0])) < len(chosen):
-            if not scenario.parts_in_turn:
-                raise InputError("`corruptions` names a part twice, which would double its share of the mix.")
-            if scenario.repeats_parts:
-                raise InputError("`corruptions` names a part twice. This scenario comes back to each by itself.")
-        if not scenario.spans_severities:
-            return self.parts
-        for part in chosen:
-            if missing := set(SEVERITIES) - {own.severity for own in self.dataset.parts if own.name == part.name}:
-                lack = "has none" if part.severity is None else f"lacks {', '.join(map(str, sorted(missing)))}"
-                raise InputError(f"it needs all five severities, and {part.name} in {self.dataset.name} {lack}.")
-        return [tuple(self.dataset.part(part.name, severity) for part in chosen for severity in SEVERITIES)]
 
     def _filter(self, entry: MethodEntry) -> Callable[..., bool]:
         """Turn a method's `only` into a test such as `applies("model", name, label)`."""

@@ -65,7 +65,7 @@ def test_only_streams_whose_draw_changes_get_new_ids(lab, monkeypatch):
     grid = {"dataset": leaky(lab, 1), "domains": ["day", "night"], "seeds": list(range(12))}
     grid["methods"] = [{"name": "eata", "fisher_samples": 6}]
     streams = lab.plan(**grid).streams
-    monkeypatch.setattr("pipeline.grid.clean_images.CleanDraws.settled", lambda self, stream: stream)
+    monkeypatch.setattr("pipeline.grid.clean_images.CleanDraws.settled", lambda self, stream, _: stream)
     changed = {(s.corruption, s.seed) for s, plain in zip(streams, lab.ids(**grid), strict=True) if s.id != plain}
     copy = 4  # After the four cats of the training split.
     drawn = [seed for seed in range(12) if copy in np.random.RandomState(seed).permutation(13)[:6]]

@@ -216,9 +216,14 @@ class Stream(Frozen):
         return tuple(value for axis, value in self.axes.items() if axis not in ("corruption", "seed"))
 
     @property
-    def title(self) -> str:
+    def cell_title(self) -> str:
+        """What all its seeds have in common."""
         part = self.corruption if self.severity is None else f"{self.corruption}-{self.severity}"
-        return f"{self.method.label} / {self.model.label} / {self.scenario.label} / {part} / seed {self.seed}"
+        return f"{self.method.label} / {self.model.label} / {self.scenario.label} / {part}"
+
+    @property
+    def title(self) -> str:
+        return f"{self.cell_title} / seed {self.seed}"
 
     @property
     def rows(self) -> int:

@@ -118,7 +118,7 @@ def _summaries(
             tags[TO_RERUN] = "true"
         key = fingerprint([identity, weights, sorted(cell[0].corruption for cell in cells)])
         version = fingerprint([{name: values[name] for name in filter(_VERSIONED.fullmatch, values)}, finished])
-        yield Record(key, version, shown.title.rpartition(" / ")[0], finished, finished, params, tags, _final(values))
+        yield Record(key, version, shown.cell_title, finished, finished, params, tags, _final(values))
 
 
 def _parameters(stream: Stream, values: dict[str, Any]) -> tuple[dict[str, str], dict[str, str]]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from pipeline.driver.ledger import Ledger
 from pipeline.driver.planning import Request, make_plan, try_out
 from pipeline.driver.stand_ins import with_stand_ins
+from pipeline.messages import counted
 from pipeline.plan.stream import Model, Stream
 from pipeline.store.folder import RunFolder
 
@@ -23,7 +24,7 @@ def preview(request: Request) -> str:
     lines = [
         *planned.plan.briefing,
         "",
-        f"{planned.plan.name}: {len(streams):,} streams of {_images(streams):,} images, in {folder.path}",
+        f"{planned.plan.name}: {counted(len(streams), 'stream')} of {_images(streams):,} images, in {folder.path}",
         f"{done:,} done already, {len(streams) - done:,} to run, which sends {left:,} images through a model",
         "",
         "Models",
@@ -33,7 +34,7 @@ def preview(request: Request) -> str:
         lines += [f"  {label}: {_weights(model, folder)}", f"    {_listed(model.preprocessing.identifying)}"]
     for heading, rows in _blocks(streams).items():
         lines += ["", ", ".join(heading)]
-        lines += [f"  {label} ({count} streams){settings}" for (label, settings), count in rows.items()]
+        lines += [f"  {label} ({counted(count, 'stream')}){settings}" for (label, settings), count in rows.items()]
     return "\n".join(lines)
 
 

@@ -12,9 +12,11 @@ from pipeline.grid.load import read_grid
 from pipeline.messages import say
 
 _IMAGENET_C = {"dataset": "imagenet-c", "clean_dataset": "imagenet-val"}
-# The benchmarks that each bundled grid is to be given, by their keys in the grid.
+# The benchmarks that each bundled grid is to be given, by the keys that `--set` takes.
 DATASETS = {
     **dict.fromkeys(("table1", "table5", "leaderboard", "continual", "gradual", "ptta", "recurring"), _IMAGENET_C),
+    "time-limited": _IMAGENET_C,
+    "open-set": _IMAGENET_C | {"scenarios.continual.outliers.dataset": "imagenet-o-c"},
     "ablations": {"dataset": "imagenet-c"},
     "clip-shifts": {"dataset": "imagenet-val"},
     "clip-corruptions": {"dataset": "imagenet-c"},
@@ -39,16 +41,24 @@ def with_stand_ins(request: Request, scratch: Path) -> Request:
 
     from pipeline.packing.stand_ins import write_stand_in
 
-    lacking = {key: name for key, name in needed.items() if key not in given}
+    lacking = {key: name for key, name in needed.items() if not _has(given, key)}
     for name in (names := dict.fromkeys(lacking.values())):
         write_stand_in(name, scratch / name)
     say(
-        f"No --dataset is given, so random images stand in for {' and '.join(names)}, in the real numbers and sizes. "
+        f"No --dataset is given, so random images stand in for {', '.join(names)}, in the real numbers and sizes. "
         "No stream counts as finished."
     )
     settings = [f"{key}={json.dumps(str(scratch / name), ensure_ascii=False)}" for key, name in lacking.items()]
     settings += _random_checkpoints(given.get("models") or [], scratch)
     return replace(request, settings=[*request.settings, *settings])
+
+
+def _has(grid: dict[str, Any], key: str) -> bool:
+    """Outliers are lacking only in a scenario that is still there, and still has `outliers`."""
+    if not key.startswith("scenarios."):
+        return key in grid
+    named = (entry.get("outliers") for entry in grid.get("scenarios") or () if entry.get("name") == key.split(".")[1])
+    return all(outliers.keys() & {"dataset", "sweep"} for outliers in named if isinstance(outliers, dict))
 
 
 def _random_checkpoints(models: list[dict[str, Any]], scratch: Path) -> Iterator[str]:

@@ -122,7 +122,7 @@ def test_continual_runs_the_corruptions_in_the_order_of_the_tables(plan_of):
 
 def test_each_names_datasets_that_have_a_stand_in():
     for name, path in bundled_grids().items():
-        named = dict(re.findall(r"(\w*dataset)[ =]shards/([\w-]+)", path.read_text()))  # In its example command.
+        named = dict(re.findall(r"([\w.]*dataset)[ =]shards/([\w-]+)", path.read_text()))  # In its example command.
         assert named == DATASETS.get(name, {}), name
         assert "dataset" in {*named, *read_grid(name)} and set(named.values()) <= benchmarks().keys(), name
 
@@ -130,7 +130,7 @@ def test_each_names_datasets_that_have_a_stand_in():
 def test_a_dry_run_needs_no_data_but_does_not_hide_a_wrong_path(lab):
     few = ["--set", "corruptions=[fog, snow]", "--set", "methods=[source, eata]", "--dry-run"]
     ended = deyo("run", "table1", *few)
-    assert "stand in for imagenet-c and imagenet-val" in ended.err
+    assert "stand in for imagenet-c, imagenet-val" in ended.err
     assert "12 streams of 600,000 images" in ended.out and "sends 400,000 images" in ended.out
     assert "there is no dataset at" in deyo("run", "table1", "--dataset", "shards/imagenet-c", *few).err
     assert "dataset: missing" in deyo("run", "table1").err

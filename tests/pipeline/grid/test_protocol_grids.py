@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+import pipeline
 from pipeline.data.corruptions import CORRUPTIONS
 from pipeline.grid.load import read_grid
 from pipeline.models.cifar import CIFAR_NETWORKS
@@ -18,7 +19,7 @@ pytestmark = pytest.mark.slow
 def run(name, dataset, out, *settings):
     """The folder of a run of all the grid's methods, on one seed and with cheap settings."""
     methods = {entry["name"] for entry in read_grid(name)["methods"]}
-    cheap = {"eata": "fisher_samples=4", "cotta": "views=2"}
+    cheap = {"eata": "fisher_samples=4", "unient": "fisher_samples=4", "cotta": "views=2"}
     settings += ("seeds=1", "threads_per_worker=1", *(f"methods.{m}.{cheap[m]}" for m in methods & cheap.keys()))
     flags = [word for setting in settings for word in ("--set", setting)]
     ended = deyo("run", name, "--dataset", dataset, "--out", out, "--in-process", "--tracking-uri", "none", *flags)
@@ -54,6 +55,32 @@ def test_the_imagenet_c_grids(tmp_path, imagenet_c, name, visits, passes, first,
     cells = means(folder)
     assert len(cells) == columns * len(folder.plan.streams)
     assert None not in cells.values()
+
+
+def test_the_open_set_grid(tmp_path, imagenet_c):
+    dataset, *settings = imagenet_c
+    builders.pack("unlabelled", [builders.class_folders(tmp_path / "o", seed=9)], tmp_path / "outliers")
+    outliers = f"scenarios.continual.outliers.dataset={tmp_path}/outliers"
+    folder = run("open-set", dataset, tmp_path / "run", *settings, "subset=null", outliers)
+    for stream in folder.plan.streams:
+        assert folder.predictions(stream)["outlier"].to_pylist() == [False, True] * 45
+        assert (stream.scenario.batch_size, stream.scenario.outliers.score) == (64, "energy")
+    assert pipeline.load_results(folder.path)[["accuracy", "auroc", "fpr95", "oscr", "h_score"]].notna().all(axis=None)
+
+
+def test_the_time_limited_grid(tmp_path, imagenet_c):
+    dataset, *settings = imagenet_c
+    folder = run("time-limited", dataset, tmp_path, *settings, "corruptions=fog", "scenarios.mild.batch_size=2")
+    missed = pipeline.load_results(folder.path).set_index(["method", "scenario"]).missed_percent
+    assert missed["tent"].fillna(-1).round().tolist() == [-1, 0, 33, 33]
+    assert missed["source"].fillna(-1).tolist() == [-1, 0, 0, 0]
+
+
+def test_the_open_set_grid_is_planned_before_its_data_is_there(lab):
+    few = ["--dry-run", "--set", "methods=tent", "--set", "seeds=1", "--set", "corruptions=[fog, snow]"]
+    ended = deyo("run", "open-set", *few)
+    assert "imagenet-o-c" in ended.err and "1 stream of 20,000 images" in ended.out
+    assert "1 stream of 10,000 images" in deyo("run", "open-set", *few, "--set", "scenarios=continual").out
 
 
 @pytest.mark.parametrize(

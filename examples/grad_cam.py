@@ -78,7 +78,8 @@ def draw(images, classes, title, rows):
         for axes in grid.flat:
             axes.set_axis_off()
         for row, image in zip(grid, sorted(alike, key=lambda image: image["entropy"]), strict=False):
-            names = f"label {classes[image['label']]}", f"predicted {classes[image['prediction']]}"
+            label = f"label {classes[image['label']]}" if image["label"] >= 0 else "an outlier"
+            names = label, f"predicted {classes[image['prediction']]}"
             titles = names[0], f"{names[1]}\nentropy {image['entropy']:.3f}", "shuffled", f"PLPD {image['plpd']:.2f}"
             for column, axes in enumerate(row):
                 picture = image["pictures"][column // 2].permute(1, 2, 0).numpy()

@@ -17,11 +17,13 @@ class Clock:
     stream_speed: float | None  # None for a stream that waits.
     backward_cost: float = 1.5
     to_miss: int = 0  # The batches that will arrive before the method is free again.
+    missed_images: int = 0
 
     def serve(self, method: deyo.Method, images: Tensor, originals: Sequence[Tensor] | None = None) -> Tensor:
         """The next batch's logits. If the method is still busy, its model predicts them as it stands."""
         if self.to_miss:
             self.to_miss -= 1
+            self.missed_images += len(images)
             return method.predict_frozen(images)
         forward, backward = method.forward_images, method.backward_images
         logits: Tensor = method(images, originals)

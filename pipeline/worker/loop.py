@@ -1,6 +1,7 @@
 """The stream loop: shards, batches, method, predictions."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator, MutableMapping
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
@@ -83,10 +84,11 @@ class StreamRun:
         with self._prober(method, images) as prober:
             scenario, save_logits = self.stream.scenario, execution.save_logits
             recorder = Recorder(images, self.start, self.task.data.classes, scenario, save_logits)
+            before = self._passes(method)  # The checkpoint that it goes on from has counted these.
 
             def checkpoint(position: int, with_state: bool = True) -> Checkpoint:
                 rows, state = recorder.take(), to_bytes(method.state_dict()) if with_state else b""
-                usage = self._usage(method, position, started + self.probing_seconds)
+                usage = self._usage(method, before, started + self.probing_seconds)
                 return Checkpoint(position, usage, save_logits, state, rows, tuple(prober.tallies), self.clock.to_miss)
 
             started = time.perf_counter()
@@ -185,7 +187,11 @@ class StreamRun:
         if own_key is not None:
             preparations[key] = from_bytes(to_bytes(method.state_dict()))
 
-    def _usage(self, method: deyo.Method, position: int, started: float) -> Usage:
+    def _passes(self, method: deyo.Method) -> Counter[str]:
+        passes = Counter({name: getattr(method, name) for name in PASSES})
+        return passes + Counter(forward_images=self.clock.missed_images)  # Each took one, which no method counts.
+
+    def _usage(self, method: deyo.Method, before: Counter[str], started: float) -> Usage:
         here = environment() | {"device": device_name(self.device), "compile": str(self.task.execution.compile)}
         usage = Usage(
             seconds=time.perf_counter() - started,
@@ -195,10 +201,5 @@ class StreamRun:
             threads=torch.get_num_threads(),
             weights_digest=self.task.weights_digest,
             environment=here,
-        )
-        if self.task.checkpoint:
-            usage = self.task.checkpoint.usage + usage
-        # The method counts from the start of the stream, since its counts are part of its state.
-        passes = {name: getattr(method, name) for name in PASSES}
-        passes["forward_images"] += position - method.position  # Each image that it missed took one.
-        return usage.model_copy(update=passes)
+        ).model_copy(update=self._passes(method) - before)
+        return self.task.checkpoint.usage + usage if self.task.checkpoint else usage

@@ -9,6 +9,7 @@ from pipeline.data.manifest import Part
 from pipeline.errors import InputError, several
 from pipeline.plan.order import checksums_of
 from pipeline.plan.outliers import Outliers
+from pipeline.plan.scenarios import Scenario
 
 MAX_SHARED = 0.01  # Of a part's images. A strong corruption can make a few different images equal.
 
@@ -55,3 +56,10 @@ def refuse_one_kind(outliers: Outliers, known: int, limit: int | None, seeds: Se
     for seed in seeds if limit and outliers.mix == "shuffled" else ():  # An even mix starts with a known image.
         if (outliers.mixed_into(np.zeros(known, np.int64), [known], seed)[1][:limit] >= 0).all():
             raise InputError(f"with the seed {seed}, the first {limit:,} images are all outliers. Raise `limit`.")
+
+
+def may_fall_in_step(scenario: Scenario) -> bool:
+    """Whether a time limit meets an even mix whose batches are too small to each hold both kinds of image."""
+    if not (outliers := scenario.outliers) or not scenario.stream_speed or outliers.mix != "even":
+        return False
+    return not 1 <= scenario.batch_size * outliers.share <= scenario.batch_size - 1

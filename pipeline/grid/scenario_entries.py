@@ -10,7 +10,7 @@ from pipeline.data.dataset import Dataset
 from pipeline.data.manifest import Part
 from pipeline.errors import InputError
 from pipeline.grid.inputs import Inputs, blaming
-from pipeline.grid.outliers import OutlierChoice, refuse_one_kind
+from pipeline.grid.outliers import OutlierChoice, may_fall_in_step, refuse_one_kind
 from pipeline.grid.schema import Grid
 from pipeline.notices import Notice
 from pipeline.plan.order import StreamImages
@@ -47,6 +47,12 @@ class ScenarioResolver:
             advice = " Raise `subset`, or leave it out." if self.subset else ""
             text = f"in {scenario.label}, {weakness}.{advice}"
             self.notices.append(Notice("weak_scenario", "scenario", text, scenario.label))
+        if may_fall_in_step(scenario):
+            text = (
+                f"in {scenario.label}, outliers and missed batches both come at fixed intervals, so a method may miss "
+                "all the outliers or none of them. Add `mix: shuffled` to its `outliers`."
+            )
+            self.notices.append(Notice("in_step", "scenario", text, scenario.label))
         if (limit := self.grid.limit) and limit > (shortest := min(resolved.lengths.values())):
             self.notify(f"limit is {limit:,}, but a {scenario.label} stream has {shortest:,} images. It runs in full.")
         return resolved

@@ -156,3 +156,12 @@ def test_an_estimate_takes_both_protocols(lab, strangers):
     grid = lab.grid(scenarios=[limited(outliers={"dataset": strangers})], methods=["source", LEARNING])
     ended = deyo("run", grid, "--out", lab.out, "--estimate")
     assert ended.code == 0 and "2 of 2 streams" in ended.out, ended.err
+
+
+def test_an_even_mix_in_tiny_batches_is_warned_of_since_the_missed_ones_may_all_be_outliers(lab, strangers):
+    def entry(label, stream_speed=0.5, batch_size=1, **mixing):
+        return limited(stream_speed, batch_size, label=label, outliers={"dataset": strangers, **mixing})
+
+    sound = [entry("shuffled", mix="shuffled"), entry("pairs", batch_size=2), entry("waiting", None)]
+    plan = lab.plan(scenarios=[entry("single"), entry("rare", batch_size=4, share=0.125), *sound])
+    assert [(own.code, own.label) for own in plan.notices] == [("in_step", "single"), ("in_step", "rare")]

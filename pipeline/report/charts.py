@@ -76,7 +76,7 @@ def _scores(block: Block, pools: list[PooledPredictions]) -> Chart:
     score = outliers.score if (outliers := block.stream.scenario.outliers) else ""
     for found in pools if outliers else ():
         label = found.label
-        if any(map(scores_noise, found.row.entries)):
+        if any(scores_noise(entry.stream, entry.result) for entry in found.row.entries):
             sign, meaning = FLAGS[CONSTANT_ENERGY]
             label, caption = f"{label} {sign}", f" {sign} {meaning}."
         series[label] = found.row

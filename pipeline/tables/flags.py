@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pipeline.notices import Notice
 from pipeline.plan.stream import Stream
 from pipeline.scoring.metrics import Metric
+from pipeline.store.outcomes import Result
 from pipeline.tables.blocks import Entry
 from pipeline.tables.labels import listed
 
@@ -38,7 +39,7 @@ def flags_of(entry: Entry, metric: Metric) -> set[str]:
         applies |= {
             "collapsed": result.scores.collapsed,
             "never_selected": result.never_selected,
-            CONSTANT_ENERGY: metric.needs_outliers and scores_noise(entry),
+            CONSTANT_ENERGY: metric.needs_outliers and scores_noise(entry.stream, result),
             "shared_device": metric.name == "seconds" and result.usage.shared_device,
             "derived": metric.name == "seconds" and result.derived,
             "upper_bound": metric.name == "peak_memory_mb" and result.usage.environment.get("device") == "cpu",
@@ -47,10 +48,10 @@ def flags_of(entry: Entry, metric: Metric) -> set[str]:
     return {flag for flag, holds in applies.items() if holds}
 
 
-def scores_noise(entry: Entry) -> bool:
+def scores_noise(stream: Stream, result: Result | None) -> bool:
     """Whether the stream's outliers are scored by an energy that is the same for every image."""
-    outliers = entry.stream.scenario.outliers
-    return bool(outliers and outliers.score == "energy" and entry.result and entry.result.scores.constant_energy)
+    outliers = stream.scenario.outliers
+    return bool(outliers and outliers.score == "energy" and result and result.scores.constant_energy)
 
 
 def _is_oracle(stream: Stream) -> bool:

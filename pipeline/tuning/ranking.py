@@ -15,6 +15,7 @@ from pipeline.scoring.open_set import OPEN_SET
 from pipeline.scoring.statistics import OverSeeds, over_seeds
 from pipeline.store.outcomes import Result
 from pipeline.tables.blocks import grouped
+from pipeline.tables.flags import scores_noise
 from pipeline.tables.formats import printable
 from pipeline.tables.layout import Cell
 from pipeline.tuning.candidates import Candidate
@@ -58,7 +59,15 @@ class Ranking:
         if len({results[stream.id].usage.weights_digest for place in self.places for stream in place.streams}) > 1:
             raise InputError(f"{self.title}: its streams used different weights. Compute them again with --rerun.")
         if self.best.score.mean is None:
-            raise InputError(f"{self.title}: every value gave logits that are not finite. Sweep gentler ones.")
+            cause = "every value gave logits that are not finite. Sweep gentler ones."
+            if self.metric.needs_outliers and stream.limit:
+                cause += " Or else `limit` ends a stream before a part has an outlier. Then raise it."
+            raise InputError(f"{self.title}: {cause}")
+        if self.metric.needs_outliers and any(scores_noise(s, results[s.id]) for p in self.places for s in p.streams):
+            raise InputError(
+                f"{self.title}: it returns log-probabilities, whose energy is 0, so its H-score is rounding noise. "
+                "Give the `outliers` `score: entropy`, or use --by accuracy. No stream will run again."
+            )
 
     def _place(self, candidate: Candidate, streams: list[Stream], results: Mapping[str, Result]) -> Place:
         parts = grouped(streams, lambda stream: (stream.corruption, stream.severity)).values()

@@ -208,3 +208,13 @@ def test_with_outliers_and_a_time_limit_each_scenario_is_ranked_by_its_own_figur
 def test_the_h_score_is_refused_before_launch_without_outliers(lab):
     assert "needs `outliers`" in tune(lab, "--on", "day", "--by", "h_score", methods=[TENT], code=2).err
     assert not (lab.path / "tuning").exists()
+
+
+def test_an_h_score_of_rounding_noise_chooses_nothing(lab):
+    builders.image_folder(lab.path / "strangers", classes=["ant", "bee"], seed=9)
+    grid = {"scenarios": [{"name": "mild", "outliers": "strangers"}]}
+    grid["methods"] = [{"name": "lame", "neighbours": {"sweep": [1, 3]}}]
+    flags = "--on", "day", "--by", "h_score"
+    assert "`score: entropy`" in tune(lab, *flags, **grid, code=2).err
+    assert not (lab.path / "tuning/tuned.yaml").exists()
+    assert "0 of 2 streams" in tune(lab, *flags, "--set", "scenarios.mild.outliers.score=entropy", **grid).err

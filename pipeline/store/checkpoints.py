@@ -33,7 +33,8 @@ class Checkpoints:
 
     def save(self, checkpoint: Checkpoint) -> None:
         rows = checkpoint.predictions
-        if checkpoint.position == (0 if rows is None else len(rows)):  # A new start must not mix with an earlier one.
+        # A new start must not mix with an earlier one. The first probe's has no pieces, and stays until it is replaced.
+        if checkpoint.position == (0 if rows is None else len(rows)) and any(self.directory.glob("*.predictions")):
             self._clear()
         if rows is not None:
             sink = pa.BufferOutputStream()

@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import pyarrow as pa
 import pytest
 
@@ -35,6 +37,15 @@ def test_a_crash_between_the_predictions_and_the_state_loses_only_that_save(save
     assert saved.load().position == 6
     saved.save(checkpoint(6, 7))
     assert pa.concat_tables(saved.completed_by(checkpoint(7, 10)))["position"].to_pylist() == list(range(10))
+
+
+@pytest.mark.parametrize("later", [Checkpoint(0, USAGE, False, b"later"), checkpoint(0, 4)])
+def test_the_first_probes_checkpoint_outlives_a_save_that_fails(tmp_path, monkeypatch, later):
+    (checkpoints := Checkpoints(tmp_path)).save(Checkpoint(0, USAGE, False, b"probed"))
+    monkeypatch.setattr("pipeline.store.checkpoints.write_sealed", Mock(side_effect=OSError))
+    with pytest.raises(OSError):
+        checkpoints.save(later)
+    assert checkpoints.load().state == b"probed"
 
 
 @pytest.mark.parametrize("name", ["state", "000000000.predictions", "000000004.predictions"])

@@ -96,7 +96,7 @@ def _speed_section(
     number: int, blocks: list[Block], palette: Palette, figures: Path | None, against: str | None
 ) -> dict[str, Any]:
     """All the speeds of a sweep side by side. It stands before their own sections."""
-    frames = [frame for block in blocks for frame in default_frames(block, timed=True)]
+    frames = [frame for block in blocks for frame in default_frames(block, timed=True, apart=True)]
     if against is not None:
         for frame in frames:
             add_gains(frame, against)

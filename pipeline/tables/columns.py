@@ -44,11 +44,11 @@ class View(NamedTuple):
     columns: list[Column]
 
 
-def views_of(block: Block, metrics: list[Metric]) -> list[View]:
+def views_of(block: Block, metrics: list[Metric], apart: bool = False) -> list[View]:
     """Each metric's main table, then any further ones. Metrics that take one column each share their main table."""
     views = [_views(block, metric) for metric in metrics]
     main, further = [own[0] for own in views], [view for own in views for view in own[1:]]
-    if len(main) > 1 and all(len(view.columns) == 1 for view in main):
+    if not apart and len(main) > 1 and all(len(view.columns) == 1 for view in main):
         main = [_side_by_side([column for _, (column,) in main])]
     return main + further
 

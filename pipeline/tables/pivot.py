@@ -28,6 +28,7 @@ def setting_named(name: str, blocks: list[Block]) -> str | None:
     keys += ["severity"] if any(block.stream.severity is not None for block in blocks) else []
     wanted = name.strip().lower()
     fitting = [key for key in keys if wanted in map(str.lower, (key, key.replace(".", "_"), short_name(key)))]
+    fitting = fitting or [key for key in keys if key.lower().endswith(f".{wanted}")]  # As "share" of the outliers.
     if wanted in fitting:  # The full name, which for the data's severity is also a method's short one.
         return wanted
     if len(fitting) > 1:
@@ -67,23 +68,25 @@ def _other_conditions(rows: list[Row], key: str) -> list[str]:
 
 
 def by_setting(frames: list[Frame], key: str) -> list[Table]:
-    """Frames and rows whose labels differ in this setting alone become one. A cell is the figure for all parts."""
+    """Frames and rows whose labels differ in this setting alone become one. A cell is the figure for all parts.
+
+    Each frame has one metric.
+    """
     pieces = [
         replace(
             frame,
             block=replace(frame.block, spread=short_name(key)),
-            title=_title(frame, last),
-            columns=[last],
-            means=[mean for mean in frame.means if mean.column is last],
+            title=_title(frame),
+            columns=frame.columns[-1:],
+            means=[mean for mean in frame.means if mean.column is frame.columns[-1]],
         )
         for frame in frames
-        for last in {column.metric: column for column in frame.columns}.values()
     ]
     return [_joined(own, key) for own in grouped(pieces, lambda piece: (piece.block.heading, piece.title)).values()]
 
 
-def _title(frame: Frame, column: Column) -> str:
-    title = frame.title if all(each.metric is column.metric for each in frame.columns) else column.metric.heading
+def _title(frame: Frame) -> str:
+    title, column = frame.title, frame.columns[-1]
     if column.average:
         names = [(each.span and each.span.part) or each.name for each in frame.columns if each is not column]
         standard = sorted(names) == sorted(CORRUPTIONS)

@@ -52,6 +52,10 @@ def explain_protocols(streams: list[Stream], metrics: list[Metric]) -> Iterator[
         if any(metric.needs_outliers for metric in metrics) and any(len(stream.parts) > 1 for stream in streams):
             text = "A figure for several corruptions is the mean of their own figures."
             yield Notice("mean_of_corruptions", "table", text)
+    yield from explain_clock(streams)
+
+
+def explain_clock(streams: list[Stream]) -> Iterator[Notice]:
     if streams[0].scenario.stream_speed:
         costs = listed((f"{stream.scenario.backward_cost:g}" for stream in streams), separator=" or ")
         text = f"Time is counted in passes, a backward one as {costs} forward ones. Work outside the network is free."

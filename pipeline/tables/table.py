@@ -53,7 +53,10 @@ def make_tables(
         check_against(against, blocks)
     setting, sweeps = columns is not None and setting_named(columns, blocks), speed_sweeps(blocks)
     sweep_of = {id(block): id(sweep) for sweep in sweeps for block in sweep}
-    frames = [frame for name in dict.fromkeys(metrics or [""]) for frame in _frames_named(name, blocks, sweep_of)]
+    by_speed = sweep_of if columns is None and not paper else {}
+    spread = {*map(id, blocks)} if setting else by_speed
+    names = dict.fromkeys(metrics or [""])
+    frames = [frame for name in names for frame in _frames_named(name, blocks, sweep_of, spread)]
     for frame in frames:
         if paper:
             add_published(frame)
@@ -61,37 +64,39 @@ def make_tables(
             add_gains(frame, against)
     if setting:
         return by_setting(frames, setting)
-    if paper or columns is not None:
-        return [lay_out(frame) for frame in frames]
     tables: list[Table] = []
-    for own in grouped(frames, lambda frame: sweep_of.get(id(frame.block), id(frame))).values():
-        tables += by_setting(own, SPEED_KEY) if id(own[0].block) in sweep_of else map(lay_out, own)
+    for own in grouped(frames, lambda frame: by_speed.get(id(frame.block), id(frame))).values():
+        tables += by_setting(own, SPEED_KEY) if id(own[0].block) in by_speed else map(lay_out, own)
     return tables
 
 
-def _frames_named(name: str, blocks: list[Block], timed: Container[int]) -> list[Frame]:
-    """What one `--metric` shows. `timed` has the ids of the blocks in a sweep of speeds."""
+def _frames_named(name: str, blocks: list[Block], timed: Container[int], spread: Container[int]) -> list[Frame]:
+    """What one `--metric` shows.
+
+    `timed` has the ids of the blocks in a sweep of speeds, and `spread` of those whose columns will be a setting's.
+    """
     if not name:
-        return [frame for block in blocks for frame in default_frames(block, id(block) in timed)]
+        return [frame for block in blocks for frame in default_frames(block, id(block) in timed, id(block) in spread)]
     entries = [entry for block in blocks for entry in block.entries]
     recorded = recorded_metrics([entry.result for entry in entries if entry.result])
     if not (metric := own_metric(name, entries) if ".py" in name else recorded.get(name)):
         check_metric(name, blocks, recorded)
     if name == "groups":
-        return [frame for block in blocks for frame in frames_of(block, group_metrics(block))]
+        return [frame for block in blocks for frame in frames_of(block, group_metrics(block), id(block) in spread)]
     metric = metric or metric_named(name)
     fitting = [block for block in blocks if block.stream.scenario.outliers or not metric.needs_outliers]
     return [frame for block in fitting for frame in frames_of(block, [metric])]
 
 
-def default_frames(block: Block, timed: bool = False) -> list[Frame]:
-    frames = frames_of(block, default_metrics(block, timed))
+def default_frames(block: Block, timed: bool = False, apart: bool = False) -> list[Frame]:
+    frames = frames_of(block, default_metrics(block, timed), apart)
     return frames + frames_of(block, [metric_named("forgetting")]) if block.probed else frames
 
 
-def frames_of(block: Block, metrics: list[Metric]) -> list[Frame]:
+def frames_of(block: Block, metrics: list[Metric], apart: bool = False) -> list[Frame]:
+    """Metrics of one column each share a frame, unless they are wanted `apart`."""
     frames = []
-    for title, columns in views_of(block, metrics):
+    for title, columns in views_of(block, metrics, apart):
         means = means_of(block, columns)
         frames.append(frame := Frame(block, title, columns, means, notices_of(block, means), ablated(block.rows)))
         if columns[0].metric.name == "forgetting":

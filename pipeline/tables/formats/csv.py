@@ -10,6 +10,7 @@ from pipeline.tables.labels import texts
 from pipeline.tables.layout import Table
 from pipeline.tables.means import Mean
 from pipeline.tables.notes import how_chosen, warnings_of
+from pipeline.tables.protocols import explain_clock
 from pipeline.tables.results_file import as_text
 
 
@@ -43,7 +44,7 @@ def _record(table: Table, mean: Mean) -> dict[str, object]:
     if table.against:
         record |= {"gain": gain.mean, "gain_low": gain.low, "gain_high": gain.high}
         record |= {"p": gain.p, "p_holm": gain.p_holm, "pairs": mean.gain and len(gain.seeds)}
-    if warnings := warnings_of(row.entries, mean.column.metric):
+    if warnings := [*warnings_of(row.entries, mean.column.metric), *explain_clock([row.stream])]:
         record["warnings"] = " ".join(texts(warnings))
     return record | _settings(row)
 

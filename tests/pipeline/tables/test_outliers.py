@@ -161,10 +161,11 @@ def test_nor_are_they_averaged_over_corruptions_that_the_folders_share_out(tmp_p
         pipeline.load_results(fog.path, snow.path)
 
 
-def test_a_swept_share_can_be_the_columns(tmp_path):
+@pytest.mark.parametrize("name", ["outliers.share", "share"])
+def test_a_swept_share_can_be_the_columns(tmp_path, name):
     scenarios = [open_set(label=f"mild (outliers.share={share})", share=share) for share in (0.2, 0.5)]
     folder = make_run(tmp_path, make_grid(["tent"], ["fog"], [1], scenarios=scenarios))
-    (table,) = make_tables([folder], ["auroc"], columns="outliers.share")
+    (table,) = make_tables([folder], ["auroc"], columns=name)
     assert table.block.heading.endswith("mild · severity 5 · outliers (letters, even mix, energy score)")
     assert ([column.title for column in table.columns], table.notes) == (["0.2", "0.5"], [])
 

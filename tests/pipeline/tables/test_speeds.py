@@ -48,6 +48,17 @@ def test_beside_the_accuracies_a_negative_gain_is_better_for_the_missed_alone(tm
     assert "under Missed a negative gain" in notices(folder, against="source")["gain"]
 
 
+def test_in_a_sweep_on_one_part_each_table_has_the_notes_of_its_own_metric(tmp_path):
+    folder = make_run(tmp_path, make_grid(["source", "tent"], ["fog"], [1], scenarios=[at(0.5), at(1)]))
+    tables = make_tables([folder], against="source")
+    assert ["negative gain" in " ".join(table.notes) for table in tables] == [False, False, True]
+
+
+def test_csv_says_what_is_free_too(folder):
+    told = {own["scenario_stream_speed"]: "network is free" in own["warnings"] for own in records(folder)}
+    assert told == {"": False, "0.5": True, "1.0": True}
+
+
 def test_a_sweep_has_a_column_for_each_speed(folder):
     accuracy, strict, missed = tables = make_tables([folder])
     assert {table.block.heading for table in tables} == {"digits · cnn · mild · severity 5"}

@@ -31,15 +31,16 @@ def page(experiment_id: str) -> str:
 
 
 _AXES = ("model", "method", "scenario", "corruption", "severity")
+_OF_PROTOCOLS = ("auroc", "h_score", "strict_accuracy", "missed_percent")  # The UI leaves out those that no run has.
 STREAMS = View(
     "",
     "A run for each stream. Means over seeds and the tables are in the experiment whose name ends in `-summary`.",
     (*_AXES, "seed"),
-    ("accuracy", "selected_percent"),
+    ("accuracy", "selected_percent", *_OF_PROTOCOLS),
 )
 SUMMARY = View(
     "-summary",
     "Mean and standard deviation over seeds, and a run with the tables and the report.",
     _AXES,
-    ("accuracy_mean", "accuracy_std", "seeds"),
+    ("accuracy_mean", "accuracy_std", "seeds", *(f"{name}_mean" for name in _OF_PROTOCOLS)),
 )

@@ -17,6 +17,7 @@ from pipeline.store.folder import RunFolder
 from pipeline.store.reruns import Rerun
 from pipeline.tables.results_file import measures
 from pipeline.tracking import records
+from pipeline.tracking.experiments import STREAMS, SUMMARY
 from tests.pipeline.lab import deyo
 from tests.pipeline.synthetic import (
     fail,
@@ -371,3 +372,4 @@ def test_each_run_has_the_figures_of_its_own_outlier_score_also_after_an_edit(pa
             for run in runs:
                 expected = numbers[run.data.params["scenario_outliers_score"]]
                 assert [run.data.metrics[name + ending] for name in names] == [expected[name] for name in names]
+            assert {"auroc" + ending, "strict_accuracy" + ending} <= {*(SUMMARY if ending else STREAMS).metrics}

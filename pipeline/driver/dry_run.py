@@ -9,6 +9,7 @@ from pipeline.driver.ledger import Ledger
 from pipeline.driver.planning import Request, make_plan, try_out
 from pipeline.driver.stand_ins import with_stand_ins
 from pipeline.messages import counted
+from pipeline.plan.scenarios import Scenario
 from pipeline.plan.stream import Model, Stream
 from pipeline.store.folder import RunFolder
 
@@ -62,6 +63,12 @@ def _blocks(streams: list[Stream]) -> dict[tuple[str, str], Counter[tuple[str, s
     blocks: dict[tuple[str, str], Counter[tuple[str, str]]] = defaultdict(Counter)
     for stream in streams:
         settings = _listed(stream.method.settings)
-        scenario = f"{stream.scenario.label}, batch size {stream.scenario.batch_size}"
-        blocks[stream.model.label, scenario][stream.method.label, settings and f": {settings}"] += 1
+        blocks[stream.model.label, _described(stream.scenario)][stream.method.label, settings and f": {settings}"] += 1
     return blocks
+
+
+def _described(scenario: Scenario) -> str:
+    every = scenario.settings | {"outliers.score": scenario.outliers and scenario.outliers.score}
+    hidden = ("batch_size", *scenario.file_settings)
+    settings = _listed({key: value for key, value in every.items() if value is not None and key not in hidden})
+    return f"{scenario.label}, batch size {scenario.batch_size}{settings and f': {settings}'}"

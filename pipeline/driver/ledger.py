@@ -235,9 +235,7 @@ class Ledger:
         if stream.id in self.pending:
             self.pending.remove(stream.id)
             self.on_stored(stream)
-            accuracy = scores.metrics["accuracy"]  # A short limit may leave outliers alone.
-            summary = "no known image" if accuracy is None else f"accuracy {accuracy:.2f}"
-            summary += f", {result.flag}" if result.flag else ""
+            summary = f"accuracy {scores.metrics['accuracy']:.2f}" + (f", {result.flag}" if result.flag else "")
             log(f"[{self.total - len(self.pending)}/{self.total}] {stream.title}: {summary}")
         if time.monotonic() > self._frame_due:
             self.write_frame()

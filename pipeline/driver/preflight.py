@@ -38,10 +38,12 @@ from pipeline.models.method import adapt
 from pipeline.models.network import built, load_checkpoint
 from pipeline.models.threads import using_threads
 from pipeline.packing.stand_ins import write_pictures
+from pipeline.plan.listing import name_taken
 from pipeline.plan.plan import Data, Execution
-from pipeline.plan.scenarios import Mild
+from pipeline.plan.scenarios import Mild, Scenario
 from pipeline.plan.stream import Clean, Fetch, Stream
 from pipeline.plugins.bundle import syntax_nodes
+from pipeline.scoring.predictions import added_by
 from pipeline.worker.rehearsal import Stopwatch, rehearse
 from pipeline.worker.tasks import StreamTask
 
@@ -64,7 +66,7 @@ class _CostsTooMuch(BaseException):
 def try_methods(streams: Iterable[Stream], data: Data, fetch: Fetch) -> None:
     """One trial for each model and method class among `streams`, however many settings, seeds and scenarios it has."""
     chosen: dict[str, dict[object, Stream]] = defaultdict(dict)
-    for stream in sorted(streams, key=lambda own: (own.scenario.batch_size < IMAGES, not own.scenario.stream_speed)):
+    for stream in sorted(streams, key=_tries_least):
         chosen[stream.model.weights].setdefault((stream.method.name, stream.method.plugin), stream)
     trials = [list(by_method.values()) for by_method in chosen.values()]
     files = {name: fetch(name) for streams in trials for stream in streams for name in stream.inputs}
@@ -73,6 +75,10 @@ def try_methods(streams: Iterable[Stream], data: Data, fetch: Fetch) -> None:
         if fault.certain:
             raise InputError(fault.words)
         say(f"Warning: {fault.words}")
+
+
+def _tries_least(stream: Stream) -> tuple[bool, ...]:
+    return stream.scenario.batch_size < IMAGES, not stream.scenario.stream_speed, not stream.scenario.outliers
 
 
 def _can_learn() -> None:
@@ -110,7 +116,7 @@ def _faults(trials: list[list[Stream]], data: Data, files: dict[str, bytes]) -> 
             few = data.model_copy(update={"location": scratch, "classes": len(manifest.classes)})
             for stream in streams:
                 task = _one_step(stream, few, part)
-                if fault := _in_a_child(_trial, task, network, fetch):
+                if fault := _in_a_child(_trial, task, stream.scenario, network, fetch):
                     faults.append(
                         fault._replace(words=f"methods.{stream.method.label} on {stream.model.label}: {fault.words}")
                     )
@@ -165,10 +171,11 @@ def _in_a_child(work: Callable[..., Fault | None], *arguments: Any) -> Fault | N
             os.waitpid(child, 0)
 
 
-def _trial(task: StreamTask, network: nn.Module, fetch: Fetch) -> Fault | None:
+def _trial(task: StreamTask, scenario: Scenario, network: nn.Module, fetch: Fetch) -> Fault | None:
+    """`scenario` is the real one, whose predictions may have more columns than the trial's."""
     os.environ.pop("DEYO_STAGE_DATA", None)  # The cache is for the real data, on the workers' nodes.
     try:
-        rehearse(task, network, Stopwatch(Shape(1, 0), fetch))
+        rows = rehearse(task, network, Stopwatch(Shape(1, 0), fetch)).predictions
     except _CostsTooMuch:
         return None
     except (Exception, SystemExit) as error:
@@ -179,7 +186,8 @@ def _trial(task: StreamTask, network: nn.Module, fetch: Fetch) -> Fault | None:
             f"a trial step failed. The run goes on, since the trial had a batch of {task.stream.samples}, no GPU, and "
             f"perhaps other weights. In it, {words}"
         )
-    return None
+    recorded = set(rows.column_names if rows else ()) - set(added_by(task.stream.scenario))
+    return next((Fault(name_taken(name), certain=True) for name in added_by(scenario) if name in recorded), None)
 
 
 def _limit_rows(network: nn.Module, limit: int) -> None:

@@ -158,6 +158,8 @@ def _assign(node: Any, key: str, value: Any) -> None:
 
 def _anchor(data: dict[str, Any], base: Path) -> dict[str, Any]:
     def absolute(value: Any) -> Any:
+        if isinstance(value, str) and value.startswith("bundled:") and value not in BUNDLED_DATA:
+            raise InputError(unknown("bundled dataset", value, BUNDLED_DATA))
         is_path = isinstance(value, str) and "://" not in value and value not in BUNDLED_DATA
         return str(resolved(value, base)) if is_path else value
 

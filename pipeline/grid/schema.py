@@ -9,6 +9,7 @@ from pipeline.data.preprocessing import RESIZES
 from pipeline.errors import InputError, unknown
 from pipeline.grid.sweeps import ENTRY_AXES, labelled_entries
 from pipeline.plan.chosen_by import Choice
+from pipeline.plan.outliers import Outliers
 from pipeline.plan.scenarios import SCENARIOS, Mild, Scenario
 
 Count = Annotated[int, Field(gt=0)]
@@ -45,6 +46,8 @@ def _scenario(entry: dict[str, Any]) -> Scenario:
     for key in given.keys() - SCENARIOS[name].model_fields.keys():
         if takers := [f"`{other}`" for other, kind in SCENARIOS.items() if key in kind.model_fields]:
             raise ValueError(f"only {' or '.join(takers)} takes `{key}`.")
+        if key in Outliers.model_fields:
+            raise ValueError(f"`{key}` belongs under `outliers`, as in `outliers: {{{key}: {given[key]}}}`.")
         raise ValueError(unknown("key", key, SCENARIOS[name].model_fields))
     if "backward_cost" in given and "stream_speed" not in entry:
         raise ValueError("`backward_cost` counts only under a time limit. Add `stream_speed: 1`, or drop it.")
@@ -161,6 +164,8 @@ class Grid(Strict):
     @classmethod
     def checked(cls, data: Mapping[str, Any]) -> Self:
         data = {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
+        for key in data.keys() & Scenario.model_fields.keys() - Entry.model_fields.keys():
+            raise InputError(f"`{key}` is a scenario's setting. Write `scenarios: [{{name: mild, {key}: ...}}]`.")
         data |= {axis: labelled_entries(axis, data[axis]) for axis in ENTRY_AXES if axis in data}
         for entry in (entry for axis in ENTRY_AXES for entry in data.get(axis, ())):
             entry.pop("latex_label", None)  # The plan keeps it apart from the streams.

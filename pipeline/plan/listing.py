@@ -74,5 +74,9 @@ class Listing:
 def with_record(rows: pa.Table, name: str, values: pa.Array | pa.ChunkedArray) -> pa.Table:
     """Add what a method recorded. Some names are taken in some scenarios only, so the method could not know."""
     if name in rows.column_names:
-        raise InputError(f"this scenario's predictions already have a column {name!r}. Record under another name.")
+        raise InputError(name_taken(name))
     return rows.append_column(name, values)
+
+
+def name_taken(name: str) -> str:
+    return f"this scenario's predictions already have a column {name!r}. Record under another name."

@@ -44,6 +44,8 @@ def test_other_spellings_give_the_same_grid(load, content, tmp_path, monkeypatch
     [
         (CLEAN + "seeds: [1]\n", 'line 6: found duplicate key "seeds"'),
         (CLEAN.replace("0.001", "0.001, lr: 2"), 'duplicate key "lr"'),
+        (CLEAN + "stream_speed: 1\n", "`scenarios: [{name: mild, stream_speed: ...}]`"),
+        (CLEAN + "probe_dataset: bundled:digit\n", "Did you mean 'bundled:digits'?"),
         (CLEAN + "limt: 5\n", "unknown key 'limt'. Did you mean 'limit'?"),
         (CLEAN + "limit: true\n", "limit: should be an integer, but is True"),
         (CLEAN + "limit: 0\n", "limit: should be greater than 0"),

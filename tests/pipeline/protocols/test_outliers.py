@@ -202,6 +202,15 @@ def test_a_wrong_setting_is_refused_before_launch(lab, strangers, mixing, words)
     assert words in lab.refusal(scenarios=[{"name": "mild", "outliers": {"dataset": strangers} | mixing}])
 
 
+def test_a_setting_beside_outliers_is_sent_under_them(lab, strangers):
+    assert "`outliers: {share: 0.2}`" in lab.refusal(scenarios=[{"name": "mild", "outliers": strangers, "share": 0.2}])
+
+
+def test_a_dry_run_shows_the_settings_of_both_protocols(lab, strangers):
+    shown = lab.run("--dry-run", scenarios=[scenario(strangers) | {"stream_speed": 0.5}], methods=["source"]).out
+    assert "stream_speed=0.5 backward_cost=1.5 outliers.share=0.5 outliers.mix=even outliers.score=energy" in shown
+
+
 def test_data_that_cannot_serve_is_refused_before_launch(lab, strangers, corrupted):
     assert "also test images" in lab.refusal(scenarios=[scenario(lab.dataset)])
     assert "no part day" in lab.refusal(scenarios=[scenario(corrupted[1])])
@@ -218,3 +227,10 @@ def test_a_method_does_not_study_the_outliers_of_its_stream(lab, tmp_path):
     clean = builders.image_folder(tmp_path / "clean", seed=5).location
     grid = {"clean_dataset": clean, "methods": [{"name": "eata", "fisher_samples": 4}]}
     assert "must not see" in lab.refusal(**grid, scenarios=[scenario(clean)])
+
+
+def test_a_plug_in_that_records_under_a_name_of_the_scenario_is_refused_before_launch(lab, strangers):
+    lab.write("spy.py", SPY.replace("brightness", "energy"))
+    scenarios = [{"name": "mild", "label": "closed"}, scenario(strangers)]
+    assert "already have a column 'energy'" in lab.refusal(methods=["spy.py:Spy"], scenarios=scenarios)
+    lab.run("--only", "scenario=closed", "--dry-run", methods=["spy.py:Spy"], scenarios=scenarios)

@@ -1,57 +1,105 @@
 """A method that is given no batch size is built for 64, and then follows the size of its first batch.
 
-It changes in place, so references to its model and optimizer stay good, and its state holds the change. What `setup`
-or `study` made from the old values cannot change, so that is refused.
+It changes in place, so references to its model and optimizer stay good, and its state holds the change. What it has
+already made from the old values cannot change, so that is refused.
 """
 
-from collections.abc import Mapping
+import contextlib
+import operator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 
+from deyo.seeding import seeded
 from deyo.settings import Schema, noting_reads
 from deyo.state import unchanged
 
 ASSUMED = 64
 
 
-def follow(method: Any, rows: int, given: Mapping[str, Any], relied_on: set[str]) -> None:
-    """Give the method what it would have if it were built for `rows`, with the settings `given`."""
-    schema = Schema(type(method))
-    built, needed = (vars(schema.resolve(method.model, given, size)) for size in (method.batch_size, rows))
-    changes = {name: value for name, value in needed.items() if value != built[name]}
-    names = {"batch_size", *changes, *(["__dict__"] if changes else [])}  # `vars(settings)` reads them all.
-    if used := sorted(names & relied_on):
-        raise _refusal(method, rows, f"it has already used {'its settings' if '__dict__' in used else used[0]}")
-    if method.learning and (fresh := _optimizer_for(method, rows, changes, names)):
-        method.optimizer.defaults.update(fresh.defaults)
-        for group, options in zip(method.optimizer.param_groups, _options(fresh), strict=True):
-            group.update(options)
-    _change(method, rows, changes)
+class BatchSize:
+    """The B of a method's stream. The method keeps it, so it is saved and reset with the rest."""
 
+    def __init__(self, given: int | None, settings: Mapping[str, Any], *, matters: bool) -> None:
+        """`settings` are those that the caller gave. The others may depend on B."""
+        if given is not None and given < 1:
+            raise ValueError(f"batch_size must be at least 1, not {given}.")
+        self.value, self.follows = operator.index(given or ASSUMED), given is None and matters
+        self.settings = settings if self.follows else {}
+        self.relied_on: tuple[str, ...] = ()
+        self.why_not_one = ""
 
-def _optimizer_for(method: Any, rows: int, changes: dict[str, Any], names: set[str]) -> torch.optim.Optimizer | None:
-    """One whose options the method's own can take over, or None if it would not differ."""
-    with unchanged(method):
-        before = dict(vars(method))
+    @contextlib.contextmanager
+    def noting(self) -> Iterator[None]:
+        """Around a method's own code: keep the names of the settings that it reads, and "batch_size" if it does."""
         with noting_reads() as read:
-            old = method.make_optimizer()
-        if not names & read:
-            return None
-        made_more = any(value is not before.get(name) for name, value in vars(method).items())
-        _change(method, rows, changes)
-        fresh: torch.optim.Optimizer = method.make_optimizer()
-    own = method.optimizer
-    if made_more or not type(own).__module__.startswith("torch.optim.") or _layout(fresh) != _layout(own):
-        raise _refusal(method, rows, "make_optimizer() makes more than one of PyTorch's plain optimizers")
-    if own.state or _options(own) != _options(old) or not all(map(torch.equal, method.learning, method.source_values)):
-        raise _refusal(method, rows, "its optimizer or its weights have changed since")
-    return fresh
+            yield
+        if self.follows:
+            self.relied_on = tuple(sorted({*self.relied_on, *read}))
 
+    def refuse_one(self, why: str) -> None:
+        self.why_not_one = why
+        if self.value == 1:
+            raise ValueError(why)
 
-def _change(method: Any, rows: int, changes: dict[str, Any]) -> None:
-    vars(method)["batch_size"] = rows
-    vars(method.settings).update(changes)
+    def follow(self, method: Any, rows: int) -> None:
+        """Give the method what it would have if it were built for `rows`."""
+        if not self.follows or rows == self.value:
+            return
+        if rows == 1 and self.why_not_one:
+            raise ValueError(self.why_not_one)
+        changes = self._changes(method, rows)
+        stale = {"batch_size", *changes, *(["__dict__"] if changes else [])}  # `vars(settings)` reads them all.
+        if used := sorted(stale.intersection(self.relied_on)):
+            raise self._refusal(method, rows, f"it has already used {used[0].replace('__dict__', 'its settings')}")
+        if method.learning:
+            self._update_optimizer(method, rows, changes, stale)
+        self._take(method, rows, changes)
+
+    def check_later(self, method: Any, rows: int) -> None:
+        """A shorter batch may be a stream's last. A longer one shows that the first batch's size was not B."""
+        if self.follows and rows > self.value and ("batch_size" in self.relied_on or self._changes(method, rows)):
+            raise ValueError(
+                f"{type(method).__name__} took its batch size, {self.value}, from its first batch, and now gets "
+                f"{rows} images. It depends on that size, so pass the stream's batch_size when you build it."
+            )
+
+    def _changes(self, method: Any, rows: int) -> dict[str, Any]:
+        schema = Schema(type(method))
+        built, needed = (vars(schema.resolve(method.model, self.settings, size)) for size in (self.value, rows))
+        return {name: value for name, value in needed.items() if value != built[name]}
+
+    def _take(self, method: Any, rows: int, changes: dict[str, Any]) -> None:
+        self.value = rows
+        vars(method.settings).update(changes)
+
+    def _update_optimizer(self, method: Any, rows: int, changes: dict[str, Any], stale: set[str]) -> None:
+        """Make one for the old size and one for the new. The method's own must equal the first to become the second."""
+        with unchanged(method), seeded(method.seed, "setup", device=method.device):  # So that the step draws as ever.
+            before = dict(vars(method))
+            with noting_reads() as read:
+                old = method.make_optimizer()
+            if not stale & read:
+                return
+            made_more = any(value is not before.get(name) for name, value in vars(method).items())
+            self._take(method, rows, changes)
+            new = method.make_optimizer()
+        own = method.optimizer
+        if made_more or not type(own).__module__.startswith("torch.optim.") or _layout(new) != _layout(own):
+            raise self._refusal(method, rows, "make_optimizer() makes more than one of PyTorch's plain optimizers")
+        has_learnt = own.state or not all(map(torch.equal, method.learning, method.source_values))
+        if has_learnt or _options(own) != _options(old):
+            raise self._refusal(method, rows, "its optimizer or its weights have changed since")
+        own.defaults.update(new.defaults)
+        for group, options in zip(own.param_groups, _options(new), strict=True):
+            group.update(options)
+
+    def _refusal(self, method: object, rows: int, cause: str) -> ValueError:
+        return ValueError(
+            f"{type(method).__name__} was built for batches of {self.value}, and cannot follow one of {rows}: {cause}. "
+            f"Pass batch_size={rows} when you build it."
+        )
 
 
 def _options(optimizer: torch.optim.Optimizer) -> list[dict[str, Any]]:
@@ -60,10 +108,3 @@ def _options(optimizer: torch.optim.Optimizer) -> list[dict[str, Any]]:
 
 def _layout(optimizer: torch.optim.Optimizer) -> object:
     return type(optimizer), [list(map(id, group["params"])) for group in optimizer.param_groups]
-
-
-def _refusal(method: object, rows: int, cause: str) -> ValueError:
-    return ValueError(
-        f"{type(method).__name__} was built for batches of {ASSUMED}, and cannot follow one of {rows}: {cause}. "
-        f"Pass batch_size={rows} when you build it."
-    )

@@ -100,7 +100,9 @@ class Network:
         logits, features = self._run(lambda: logits_of(forward(*args, **kwargs), model))
         checks.logits(logits, None, "The model")
         logits, step = self._cut(logits), passes.current()
-        step.logits, step.features = logits.detach(), features
+        step.features = features
+        if not torch._C._are_functorch_transforms_active():  # Such logits cannot be read outside their `vmap`.
+            step.logits = logits.detach()
         if counted:
             counted.watch([logits, features])
         return logits

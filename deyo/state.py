@@ -15,6 +15,7 @@ import queue
 import random
 import sys
 import types
+import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -138,15 +139,17 @@ class Snapshot:
 
 
 @contextlib.contextmanager
-def unchanged(root: nn.Module) -> Iterator[list[str]]:
+def unchanged(root: nn.Module, *, by_value: bool = False) -> Iterator[list[str]]:
     """Undo what a block does to a method's attributes, containers, buffers and arrays, without waiting for the device.
 
     Other tensors may be large, and are not copied. The list gets the names of those that the block changed in place.
+    A write through `.data` shows only `by_value`, which reads every tensor on the CPU twice.
     """
     objects, entries = _reach(root)
     arrays = [(value, value.copy()) for value in objects.values() if isinstance(value, np.ndarray)]
     tensors = {name: value for name, value in objects.items() if isinstance(value, Tensor) and not value.is_inference()}
-    versions, spoilt = {name: tensor._version for name, tensor in tensors.items()}, list[str]()
+    stamps, spoilt = {name: _stamp(tensor, by_value) for name, tensor in tensors.items()}, list[str]()
+    learns = {tensor: tensor.requires_grad for tensor in tensors.values() if isinstance(tensor, nn.Parameter)}
     try:
         for module in objects.values():
             if isinstance(module, nn.Module):
@@ -157,7 +160,16 @@ def unchanged(root: nn.Module) -> Iterator[list[str]]:
             _fill(objects[name], before)
         for array, values in arrays:
             array[...] = values
-    spoilt += [name for name, tensor in tensors.items() if tensor._version != versions[name]]
+        for parameter, did_learn in learns.items():
+            parameter.requires_grad = did_learn
+    spoilt += [name for name, tensor in tensors.items() if _stamp(tensor, by_value) != stamps[name]]
+
+
+def _stamp(tensor: Tensor, by_value: bool) -> object:
+    if not (by_value and tensor.is_cpu):
+        return tensor._version
+    values = tensor.detach().clone(memory_format=torch.contiguous_format).view(-1)
+    return tensor._version, zlib.crc32(values.view(torch.uint8).numpy().data)
 
 
 def copy_class_attributes(method: nn.Module) -> None:

@@ -64,9 +64,10 @@ class DPCore(deyo.Method):
 
     def step(self, images: Tensor) -> Tensor:
         self.record(new=False)
-        if len(images) == 1:
-            return self.vit(images)[0]
-        plain = self.look(images)[1]
+        logits, features = self.vit(images)
+        if len(images) == 1 or not features.isfinite().all():  # An entry of NaN would spoil every later blend.
+            return logits
+        plain = _statistics(features[:, -1])
         if len(self.core_prompts):
             weights = (-_distance(self.core_statistics, plain) / self.settings.temperature).softmax(0)[:, None, None]
             blend = (weights * self.core_prompts).sum(0)

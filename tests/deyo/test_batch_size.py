@@ -74,6 +74,34 @@ def test_after_a_reset_it_follows_the_new_stream():
     assert_identical(run(method, stream((4, 4))), run(build(deyo.Tent, 4), stream((4, 4))))
 
 
+@pytest.mark.parametrize(
+    ("cls", "settings"), [(deyo.Tent, {}), (deyo.Tent, {"episodic": True}), (deyo.ROID, {"episodic": True})]
+)
+def test_a_longer_batch_after_the_first_is_refused_where_the_size_matters(cls, settings):
+    method = build(cls, **settings)
+    run(method, stream((2, 2)))
+    before = method.state_dict()
+    with pytest.raises(ValueError, match="from its first batch, and now gets 3"):
+        method(images(3))
+    assert_identical(method.state_dict(), before)
+
+
+@pytest.mark.parametrize(("cls", "size", "settings"), [(deyo.Tent, 2, {}), (deyo.Tent, None, {"lr": 0.1})])
+def test_it_is_served_where_the_size_was_given_or_does_not_matter(cls, size, settings):
+    batches = stream((2, 3))
+    assert_identical(run(build(cls, size, **settings), batches), run(build(cls, 2, **settings), batches))
+
+
+def test_a_step_that_resets_its_method_keeps_the_size():
+    class Restarting(deyo.Tent):
+        def step(self, images):
+            if self.batches == 1:
+                self.reset()
+            return super().step(images)
+
+    assert_as_if_told(Restarting, 3)
+
+
 def test_a_method_that_needs_batches_refuses_a_first_single_image():
     with pytest.raises(ValueError, match="At batch size 1"):
         build(deyo.ROID, steps=2)(images(1))

@@ -157,6 +157,30 @@ def test_an_override_that_takes_more_than_its_one_pass_is_refused(frozen_step, c
     assert (method.calls, method.forward_images, method.backward_images) == (1, 4, 4)
 
 
+@pytest.mark.parametrize(
+    "write", [lambda mine, new: mine.data.copy_(new), lambda mine, new: setattr(mine, "data", new.clone())]
+)
+def test_so_is_a_teacher_that_follows_through_data(write):
+    class Follower(Meddler):
+        def frozen_step(self, batch):
+            write(self.teacher.bn1.bias, self.model.bn1.bias)
+            return self.teacher(batch)
+
+    method = build(Follower)
+    method(images(4))
+    with pytest.raises(ValueError, match=r"self\.teacher\.bn1\.bias in place"):
+        method.predict_frozen(images(4))
+
+
+def test_layers_that_an_override_freezes_learn_again_afterwards():
+    class Careful(deyo.Tent):
+        def frozen_step(self, batch):
+            self.model.layer1.requires_grad_(False)
+            return self.model(batch)
+
+    assert_missed_batches_leave_no_trace(lambda: build(Careful))
+
+
 def test_it_refuses_what_a_served_batch_would():
     with pytest.raises(ValueError, match="clean images first"):
         built("foa", prepared=False).predict_frozen(images(2))

@@ -205,6 +205,14 @@ def test_dpcore_needs_two_confident_clean_images_unless_it_is_only_tried():
     assert method(images(4)).isfinite().all()
 
 
+def test_a_batch_with_a_nan_does_not_enter_dpcores_core():
+    (first, broken, last), method, other = stream((4, 4, 4)), *(build(deyo.DPCore, network("vit")) for _ in range(2))
+    broken[0] = torch.nan
+    method(first), other(first)
+    assert method(broken).isnan().any(1).tolist() == [True, False, False, False]
+    assert_identical([method(last), method.core_statistics], [other(last), other.core_statistics])
+
+
 def test_dpcore_refuses_steps():
     with pytest.raises(ValueError, match=r"no setting 'steps'.*`new_steps`"):
         deyo.DPCore(network("vit"), steps=2)

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
-from deyo import checks, defaults, passes, subclass_checks
+from deyo import checks, defaults, passes, probabilities, subclass_checks
 from deyo.batch_size import BatchSize
 from deyo.batchnorm import use_batch_statistics
 from deyo.classifier import ClassifierCheck
@@ -161,12 +161,12 @@ class Method(Toolkit):
         ):
             images, counted.frozen = self._accept(images), True
             vars(self).update(records={}, _rows=len(images))
-            logits = self.frozen_step(images)
+            logits, latest = self.frozen_step(images), counted.logits
         vars(self).update(records={})
         subclass_checks.frozen_step(self, len(images), counted, spoilt)
         checks.logits(logits, len(images), maker := f"{type(self).__name__}.frozen_step")
         if self.calibrated and logits.is_cpu:  # Elsewhere it would wait for the device.
-            checks.no_probabilities(logits, maker)
+            probabilities.refuse_from_step(logits, latest, maker)
         return logits.detach()
 
     def prepare(self, batches: Batches, *, at_most: int | None = None) -> None:
@@ -257,8 +257,9 @@ class Method(Toolkit):
         self._deyo_size.follow(self, len(images))
         logits = self._steps(images)
         # Only once, since these wait for the device.
-        checks.no_probabilities(passes.current().logits, "The model")
-        checks.no_probabilities(logits if self.calibrated else None, f"{type(self).__name__}.step")
+        probabilities.refuse_from_model(self.model, images, latest := passes.current().logits)
+        if self.calibrated:
+            probabilities.refuse_from_step(logits, latest, f"{type(self).__name__}.step")
         return logits
 
     def _deyo_later_batch(self, images: Tensor) -> Tensor:

@@ -32,10 +32,10 @@ def run_as(model: nn.Module, kept_logits: Sequence[int] | None, precision: str, 
     network.precision, network.compile = precision, compile
 
 
-def copy_of(model: nn.Module, without: type | tuple[type, ...] = ()) -> nn.Module:
+def copy_of(model: nn.Module, without: type | tuple[type, ...] = (), *, hooks: bool = True) -> nn.Module:
     """A frozen copy in evaluation mode, also of a model that keeps a computed tensor, as `weight_norm` does.
 
-    Its modules of the types `without` become None.
+    Its modules of the types `without` become None. Without `hooks` it has none, and nothing that they refer to.
     """
     computed = {
         id(value): value.detach().clone()
@@ -44,7 +44,8 @@ def copy_of(model: nn.Module, without: type | tuple[type, ...] = ()) -> nn.Modul
         if isinstance(value, Tensor) and not value.is_leaf
     }
     dropped = {id(module): None for module in model.modules() if isinstance(module, without)}
-    copied = copy.deepcopy(model, computed | dropped)
+    tables = [] if hooks else [vars(module)[name] for module in model.modules() for name in HOOK_TABLES]
+    copied = copy.deepcopy(model, computed | dropped | {id(table): type(table)() for table in tables})
     copied.eval()  # A model's own `train` need not return the model.
     copied.requires_grad_(False)
     return copied

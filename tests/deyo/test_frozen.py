@@ -146,6 +146,7 @@ def with_gradient(method, batch):
         (lambda self, batch: self.teacher(batch) + self.mean.add_(1), r"self\.mean in place"),
         (lambda self, batch: self.teacher(batch) + self.model.fc.bias.add_(1), r"self\.model\.fc\.bias in place"),
         (lambda self, batch: self.model(batch).softmax(1), "frozen_step returns probabilities"),
+        (lambda self, batch: self.model(batch).sigmoid(), "frozen_step returns probabilities from a sigmoid"),
         (lambda self, batch: self.model(batch)[:1], r"frozen_step must return logits \[4, C\]"),
     ],
 )

@@ -95,11 +95,11 @@ class Method(Toolkit):
         self._deyo_shared = schema.shared_values(settings)
         self._rows, self.image_hw = 0, image_hw
         self._prepared: dict[str, Tensor] | None = None
-        with self._running("setup"):
+        with self.__running("setup"):
             self._mean_and_std = mean_and_std(model, mean, std, like)
             self.model = copy_of(model, without=() if self.uses_texts else TextTower)
             self._classifier_check = ClassifierCheck(model, self.model)
-            self._build()
+            self.__build()
         built_schema(self).check_names(settings)
         if words := schema.layers_fall_back(model, settings):
             warnings.warn(f"{type(self).__name__}: {words}.", stacklevel=2)
@@ -141,25 +141,25 @@ class Method(Toolkit):
 
         `originals` are the same images before any resizing, each uint8 [3, h, w]. By default the batch is all there is.
         """
-        with self._running(self.position) as counted:
-            images = self._accept(images)
+        with self.__running(self.position) as counted:
+            images = self.__accept(images)
             if originals is not None:
                 checks.originals(originals, len(images))
                 counted.originals = list(originals)
-            logits = self._deyo_later_batch(images) if self.position else self._deyo_first_batch(images)
+            logits = self.__later_batch(images) if self.position else self.__first_batch(images)
         vars(self).update({name: getattr(self, name) + getattr(counted, name) for name in passes.COUNTS})
         vars(self).update(position=self.position + len(images), batches=self.batches + 1)
         return logits.detach()
 
     def predict_frozen(self, images: Tensor) -> Tensor:
         """Predict a batch of any size without adapting to it. Nothing changes, except that `records` is emptied."""
-        self._deyo_check_ready()
+        self.__check_ready()
         with (
-            self._running(f"frozen at {self.position}") as counted,
+            self.__running(f"frozen at {self.position}") as counted,
             unchanged(self, by_value=self.batches == 1) as spoilt,  # Too slow for every batch.
             torch.no_grad(),
         ):
-            images, counted.frozen = self._accept(images), True
+            images, counted.frozen = self.__accept(images), True
             vars(self).update(records={}, _rows=len(images))
             logits, latest = self.frozen_step(images), counted.logits
         vars(self).update(records={})
@@ -175,11 +175,11 @@ class Method(Toolkit):
         `at_most` lowers that number, to try a method or to time it.
         """
         if self.clean_samples:
-            with self._running("prepare"):
+            with self.__running("prepare"):
                 self._snapshot.restore(self)
                 wanted = min(self.clean_samples, at_most or self.clean_samples)
                 with self._deyo_size.noting():
-                    self.study(CleanBatches(batches, wanted, self._accept))
+                    self.study(CleanBatches(batches, wanted, self.__accept))
                 self._prepared = self._snapshot.changes(self)
             Method.reset(self)  # What `study` kept comes back without its graph, as it does in a resumed stream.
 
@@ -187,7 +187,7 @@ class Method(Toolkit):
     def reset(self) -> None:
         """Go back to the start of the stream. What `prepare` computed is kept."""
         prepared = self._prepared
-        self._deyo_restore(prepared)
+        self.__restore(prepared)
         self._prepared = prepared
 
     @torch.inference_mode(False)
@@ -198,16 +198,16 @@ class Method(Toolkit):
     @torch.inference_mode(False)
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:  # type: ignore[override]
         """Continue exactly from the `state_dict()` of a method that was built with the same arguments."""
-        self._deyo_restore(state)
+        self.__restore(state)
 
     def train(self, mode: bool = True) -> Self:
         """Do nothing: a method decides the modes of its layers, whatever the loop around it calls."""
         return self
 
-    # How that is done. `_deyo_` keeps a name clear of a plug-in's own.
+    # How that is done. Two underscores leave these names free for a subclass.
 
     @contextlib.contextmanager
-    def _running(self, moment: int | str) -> Iterator[passes.Passes]:
+    def __running(self, moment: int | str) -> Iterator[passes.Passes]:
         with (
             torch.inference_mode(False),
             torch.enable_grad(),
@@ -217,7 +217,7 @@ class Method(Toolkit):
             yield counted
         passes.current().add(counted)  # A method that runs inside another is part of that one's cost.
 
-    def _build(self) -> None:
+    def __build(self) -> None:
         copy_class_attributes(self)
         Network.of(self.model)
         use_batch_statistics(self.model)
@@ -235,7 +235,7 @@ class Method(Toolkit):
         self._snapshot = Snapshot(self, self.device, learning)
         subclass_checks.all_can_learn(self._snapshot.objects, self.learning)
 
-    def _deyo_check_ready(self) -> None:
+    def __check_ready(self) -> None:
         name = type(self).__name__
         if self.clean_samples and self._prepared is None:
             raise ValueError(
@@ -245,32 +245,32 @@ class Method(Toolkit):
         if any((p.device, p.dtype) != (self.device, self.dtype) for p in self.learning[:1]):
             raise ValueError(f"{name} was moved after it was built. Move or cast the model first, then wrap it.")
 
-    def _accept(self, images: Tensor) -> Tensor:
+    def __accept(self, images: Tensor) -> Tensor:
         checks.images(images)
         # Autograd cannot use a tensor that was made in inference mode, but it can use a copy.
         passes.current().images = images = images.to(self.device, self.dtype, copy=images.is_inference()).detach()
         self._classifier_check.run()
         return images
 
-    def _deyo_first_batch(self, images: Tensor) -> Tensor:
-        self._deyo_check_ready()
+    def __first_batch(self, images: Tensor) -> Tensor:
+        self.__check_ready()
         self._deyo_size.follow(self, len(images))
-        logits = self._steps(images)
+        logits = self.__steps(images)
         # Only once, since these wait for the device.
         probabilities.refuse_from_model(self.model, images, latest := passes.current().logits)
         if self.calibrated:
             probabilities.refuse_from_step(logits, latest, f"{type(self).__name__}.step")
         return logits
 
-    def _deyo_later_batch(self, images: Tensor) -> Tensor:
+    def __later_batch(self, images: Tensor) -> Tensor:
         self._deyo_size.check_later(self, len(images))
         if self._deyo_shared.episodic:
             place = {"position": self.position, "batches": self.batches}
             Method.reset(self)
             vars(self).update(place)
-        return self._steps(images)
+        return self.__steps(images)
 
-    def _steps(self, images: Tensor) -> Tensor:
+    def __steps(self, images: Tensor) -> Tensor:
         """The last step's logits and records. An image is `selected` if any of the steps has learnt from it."""
         selected = None
         for left in reversed(range(self._deyo_shared.steps)):
@@ -283,7 +283,7 @@ class Method(Toolkit):
                 self.records["selected"] = selected = now if selected is None else selected | now
         return logits
 
-    def _deyo_restore(self, state: Mapping[str, Tensor] | None) -> None:
+    def __restore(self, state: Mapping[str, Tensor] | None) -> None:
         """A step may go back to an earlier state. It keeps its stream's size, its cost so far, and its records."""
         size, kept = self._deyo_size.value, {name: vars(self)[name] for name in (*passes.COUNTS, "records", "_rows")}
         self._snapshot.restore(self, state)

@@ -125,12 +125,12 @@ class Toolkit(nn.Module):
                 f"{type(self).__name__} reads the input of the model's last linear layer, and "
                 f"{type(self.model).__name__} has none. {HOW_TO_NAME}"
             )
-        self._ask_for_features()
+        self.__ask_for_features()
         return self.model.get_submodule(name)
 
     def logits_and_features(self, images: Tensor, model: nn.Module | None = None) -> tuple[Tensor, Tensor]:
         """One pass through `self.model` or a copy of it: the logits [B, C] and the classifier's input [B, D]."""
-        self._ask_for_features()
+        self.__ask_for_features()
         if hasattr(model := self.model if model is None else model, "_orig_mod"):
             Network.of(model)  # What torch.compile returns loses its wrapper when it is copied.
         logits = model(images)
@@ -140,7 +140,7 @@ class Toolkit(nn.Module):
 
     def denormalise(self, images: Tensor) -> Tensor:
         """Normalised images [..., 3, H, W] as floats in [0, 1]."""
-        mean, std = self._ask_for_pixels()
+        mean, std = self.__ask_for_pixels()
         return images * std + mean
 
     def to_pixels(self, images: Tensor) -> Tensor:
@@ -149,15 +149,15 @@ class Toolkit(nn.Module):
 
     def normalise(self, pixels: Tensor) -> Tensor:
         """Pixels [..., 3, H, W], uint8 or floats in [0, 1], as input for the model."""
-        mean, std = self._ask_for_pixels()
+        mean, std = self.__ask_for_pixels()
         scaled = pixels.to(self.dtype) / 255 if pixels.dtype == torch.uint8 else pixels.to(self.dtype)
         return (scaled - mean) / std
 
-    def _ask_for_features(self) -> None:
+    def __ask_for_features(self) -> None:
         self._classifier_check.wants_features = True
         self._classifier_check.run()
 
-    def _ask_for_pixels(self) -> tuple[Tensor, Tensor]:
+    def __ask_for_pixels(self) -> tuple[Tensor, Tensor]:
         if self._mean_and_std is None:
             raise ValueError(
                 f"{type(self).__name__} works on pixels, and a model of transformers does not say how its images are "

@@ -158,6 +158,14 @@ def test_an_estimate_takes_both_protocols(lab, strangers):
     assert ended.code == 0 and "2 of 2 streams" in ended.out, ended.err
 
 
+def test_a_method_that_resets_itself_still_pays_for_its_passes(lab):
+    step = "    def step(self, images):\n        self.reset()\n        return super().step(images)"
+    lab.write("afresh.py", f"import deyo\n\nclass Afresh(deyo.Tent):\n{step}")
+    lab.run(methods=["afresh.py:Afresh"], scenarios=[limited(), limited(None, label="waiting")], limit=24)
+    assert missed_batches(rows_of(lab.out, scenario="mild")) == [0, 1, 1, 0, 1, 1]
+    assert lab.results()[["forward_images", "backward_images"]].to_numpy().tolist() == [[24, 8], [24, 24]]
+
+
 def test_an_even_mix_in_tiny_batches_is_warned_of_since_the_missed_ones_may_all_be_outliers(lab, strangers):
     def entry(label, stream_speed=0.5, batch_size=1, **mixing):
         return limited(stream_speed, batch_size, label=label, outliers={"dataset": strangers, **mixing})

@@ -316,3 +316,9 @@ def test_a_dropped_method_is_freed_without_the_garbage_collector():
         assert [reference() for reference in references] == [None, None]
     finally:
         gc.enable()
+
+
+def test_a_plug_ins_helpers_may_have_any_plain_name():
+    helpers = dict.fromkeys(["_build", "_steps", "_accept", "_running", "_restore", "_first_batch"], lambda self: None)
+    mine = type("Mine", (deyo.Tent,), helpers)
+    assert_identical(run(build(mine), stream((4, 4))), run(build(deyo.Tent), stream((4, 4))))

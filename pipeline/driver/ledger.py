@@ -19,6 +19,7 @@ from pipeline.driver.shared_work import look_up, repeated_probe
 from pipeline.errors import InputError
 from pipeline.files import Damaged, replacing, write_atomically
 from pipeline.messages import log, say
+from pipeline.plan.listing import Listing
 from pipeline.plan.stream import Stream
 from pipeline.scoring.forgetting import Tally
 from pipeline.scoring.scores import score
@@ -183,10 +184,11 @@ class Ledger:
             raise InputError("its parts were computed with different weights. Compute them again with --rerun.")
         passes = [computation for computation in self._computations_of(stream) if not computation.probe]
         results = [self.done[computation.id] for computation in passes]
-        predictions = look_up(stream, passes, self.folder, self._file)
+        listing = Listing(stream, self.plan.data, None, self._file)
+        predictions = look_up(listing, passes, self.folder, self._file)
         if not self.extras(stream).save_logits:  # Only some of the computations may have them.
             predictions = (piece.drop_columns({"logits"} & {*piece.column_names}) for piece in predictions)
-        probes = repeated_probe(stream, self.done[stream.computations[-1]], self.folder, self._file)
+        probes = repeated_probe(listing, self.done[stream.computations[-1]])
         state = self.folder.adapted_file(passes[0]).read_bytes() if self.extras(stream).save_weights else b""
         earlier = self.done[stream.id].accounts_for if stream.id in self.done else ()
         own = [result for result in results if result.stream_id not in self._counted or result.stream_id in earlier]

@@ -17,10 +17,10 @@ from pipeline.store.prediction_files import GROUP_ROWS
 _LISTED = ("position", "key", "label", "group")
 
 
-def look_up(stream: Stream, computations: list[Stream], folder: RunFolder, fetch: Fetch) -> Iterator[pa.Table]:
+def look_up(listing: Listing, computations: list[Stream], folder: RunFolder, fetch: Fetch) -> Iterator[pa.Table]:
     """The predictions, piece by piece."""
-    listing = Listing(stream, folder.plan.data, None, fetch)
-    images, covered, tables = listing.images, [], []
+    stream, images = listing.stream, listing.images
+    covered, tables = [], []
     for start, part in zip(images.starts, stream.parts, strict=True):
         for computation in computations:
             if part in computation.parts:
@@ -42,9 +42,8 @@ def look_up(stream: Stream, computations: list[Stream], folder: RunFolder, fetch
         yield predictions
 
 
-def repeated_probe(stream: Stream, probing: Result, folder: RunFolder, fetch: Fetch) -> tuple[Tally, ...]:
+def repeated_probe(listing: Listing, probing: Result) -> tuple[Tally, ...]:
     """The method carries nothing from image to image, so the one probe in `probing` holds for every visit."""
-    if not stream.probe:
+    if not listing.stream.probe:
         return ()
-    positions = Listing(stream, folder.plan.data, None, fetch).probe_positions()
-    return tuple(probing.scores.probes[0]._replace(position=position) for position in positions)
+    return tuple(probing.scores.probes[0]._replace(position=position) for position in listing.probe_positions())

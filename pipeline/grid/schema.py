@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from pipeline.data.preprocessing import RESIZES
 from pipeline.errors import InputError, unknown
@@ -11,6 +11,7 @@ from pipeline.grid.sweeps import ENTRY_AXES, labelled_entries
 from pipeline.plan.chosen_by import Choice
 from pipeline.plan.outliers import Outliers
 from pipeline.plan.scenarios import SCENARIOS, Mild, Scenario
+from pipeline.plan.strict import Strict
 
 Count = Annotated[int, Field(gt=0)]
 Positive = Annotated[float, Field(gt=0)]
@@ -19,19 +20,6 @@ Side = Annotated[int, Field(gt=0, le=4096)]
 Text = Annotated[str, Field(min_length=1, max_length=1000)]
 
 TEMPLATE_SETS = ("simple", "openai")
-
-
-class Strict(BaseModel):
-    model_config = ConfigDict(strict=True, allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def refuse_unknown_keys(cls, data: Any) -> Any:
-        if isinstance(data, dict) and cls.model_config.get("extra") != "allow":
-            for key in data:
-                if key not in cls.model_fields:
-                    raise ValueError(unknown("key", key, cls.model_fields))
-        return data
 
 
 class Entry(Strict):

@@ -5,9 +5,9 @@ import math
 import numpy as np
 import pyarrow as pa
 
+from pipeline.data.manifest import NO_LABEL
 from pipeline.errors import InputError
 from pipeline.plan.order import StreamImages, index_of
-from pipeline.plan.outliers import OUTLIER
 from pipeline.plan.plan import Data
 from pipeline.plan.scenarios import Indices
 from pipeline.plan.stream import Fetch, Stream
@@ -24,7 +24,7 @@ class Listing:
         self.stream, self.images = stream, StreamImages.of(stream, data.location, fetch)
         indexes = self.images.indexes
         pools = [index_of(outlier_data.location, part) for part in stream.pools] if outlier_data else []
-        unknown = np.full(sum(part.size for part in stream.pools), OUTLIER)
+        unknown = np.full(sum(part.size for part in stream.pools), NO_LABEL)  # The outliers' labels, and their groups.
         self._keys = pa.concat_arrays([pa.array(index.keys, pa.string()) for index in (*indexes, *pools)])
         self._labels = np.concatenate([*(index.labels for index in indexes), unknown])
         groups = [index.groups for index in indexes if index.groups is not None]
@@ -67,7 +67,7 @@ class Listing:
             columns["visit"] = self._visits[np.searchsorted(self._stage_ends, positions, side="right")]
             columns["severity"] = pa.array([part.severity for part in parts], pa.int32()).take(part_of)
         if scenario.outliers:
-            columns["outlier"] = self._labels[order] == OUTLIER
+            columns["outlier"] = self._labels[order] == NO_LABEL
         return pa.table(columns)
 
 

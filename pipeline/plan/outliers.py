@@ -3,36 +3,27 @@
 import math
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from numpy.random import RandomState
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field
 
-from pipeline.errors import unknown
+from pipeline.plan.strict import Strict
 
 Indices = NDArray[np.int64]
 
-OUTLIER = -1  # The label and the group of one.
 
-
-class Outliers(BaseModel):
+class Outliers(Strict):
     """A scenario's `outliers`. The defaults are UniEnt's (Gao, Zhang and Liu, CVPR 2024)."""
 
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True)
 
     dataset: Annotated[str, Field(min_length=1)]  # A path in the grid, and a key of `outlier_data` in the plan.
     share: Annotated[float, Field(gt=0, lt=1)] = 0.5  # Of the whole stream.
     mix: Literal["even", "shuffled"] = "even"
     score: Literal["energy", "entropy"] = "energy"  # It changes no prediction, so it is not in a stream's id.
-
-    @model_validator(mode="before")
-    @classmethod
-    def refuse_unknown_keys(cls, data: Any) -> Any:
-        for key in data.keys() - cls.model_fields.keys() if isinstance(data, dict) else ():
-            raise ValueError(unknown("key", key, cls.model_fields))
-        return data
 
     def count(self, known: int) -> int:
         """How many go with this many known images."""

@@ -156,7 +156,13 @@ def test_a_step_on_momentum_alone_can_be_asked_for(reduce):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("cls", [deyo.RoTTA, deyo.CMF, deyo.FOA, deyo.SPA, deyo.ZeroSiam, deyo.NEO, deyo.T3A])
+@pytest.mark.parametrize(
+    "cls",
+    [
+        *(deyo.RoTTA, deyo.CMF, deyo.FOA, deyo.SPA, deyo.ZeroSiam, deyo.NEO, deyo.T3A),
+        *(deyo.UniEnt, deyo.OSTTA, deyo.REM, deyo.DPCore),
+    ],
+)
 def test_they_work_on_a_compiled_network_with_a_class_subset(cls, monkeypatch):
     torch.compiler.reset()
     # Tracing is what could lose a hook or a gradient, so no kernels need to be built.

@@ -10,7 +10,6 @@ from torch import nn
 
 import deyo
 from deyo.methods.unient import lower_posteriors
-from deyo.network import run_as
 from tests.deyo.support import (
     NEED_A_BATCH,
     assert_identical,
@@ -20,10 +19,8 @@ from tests.deyo.support import (
     network,
     run,
     stream,
-    suited,
 )
 from tests.deyo.test_beyond_the_traces import unmoved
-from tests.deyo.test_classifier import Net
 from tests.deyo.test_settings import filled
 
 SGD = {"lr": 1e-3, "optimizer": "sgd", "momentum": 0.9, "layers": "all"}
@@ -239,20 +236,6 @@ def test_streams_share_a_study_of_clean_images_only_where_it_is_the_same(cls, sa
     assert_identical(run(second, stream((4, 4))), run(build(cls, network("vit"), **same), stream((4, 4))))
     for settings in others:
         assert build(cls, network("vit"), prepared=False, **settings).preparation_key() != first.preparation_key()
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("cls", [deyo.UniEnt, deyo.OSTTA, deyo.REM, deyo.DPCore])
-def test_they_work_on_a_compiled_network_with_a_class_subset(cls, monkeypatch):
-    torch.compiler.reset()
-    # Tracing is what could lose a hook or a gradient, so no kernels need to be built.
-    monkeypatch.setattr("deyo.network._compiled", lambda forward: torch.compile(forward, backend="aot_eager"))
-    results = []
-    for compile in (False, True):
-        model = (network("vit") if suited(cls) == "vit" else Net(5, nn.Identity())).double().eval()
-        run_as(model, [3, 0, 1], "float32", compile)
-        results.append(run(build(cls, model), stream((4, 4, 3))))
-    torch.testing.assert_close(*results)
 
 
 def test_a_study_may_stop_once_enough_clean_images_have_passed_its_filter():

@@ -15,7 +15,7 @@ from deyo.seeding import seeded
 from deyo.settings import Schema, noting_reads
 from deyo.state import unchanged
 
-ASSUMED = 64
+UNTIL_THE_FIRST_BATCH = 64
 
 
 class BatchSize:
@@ -25,7 +25,7 @@ class BatchSize:
         """`settings` are those that the caller gave. The others may depend on B."""
         if given is not None and given < 1:
             raise ValueError(f"batch_size must be at least 1, not {given}.")
-        self.value, self.follows = operator.index(given or ASSUMED), given is None and matters
+        self.value, self.follows = operator.index(given or UNTIL_THE_FIRST_BATCH), given is None and matters
         self.settings = settings if self.follows else {}
         self.relied_on: tuple[str, ...] = ()
         self.why_not_one = ""
